@@ -1,0 +1,88 @@
+"""Compiled code on disk. A stale entry would give a wrong verdict, so a key covers all that the code depends on."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+from blake3 import blake3
+
+from reprokit.errors import SetupError
+from reprokit.files import replacing
+from reprokit.ir.digests import Digest
+from reprokit.runtime import integer_setting
+
+_CHECKSUM_BYTES = 32
+_PRUNE_EVERY = 1000
+_stored = 0
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("REPROKIT_CACHE_DIR") or platformdirs.user_cache_dir("reprokit")) / "kernels"
+
+
+@cache
+def _source_digest() -> bytes:
+    """Of all code that has a say in what a kernel's text turns into."""
+    package, digest = Path(__file__).parent.parent, Digest("source")
+    for part in ("loops", "plan", "backends"):
+        for path in sorted((package / part).rglob("*.py")):
+            digest.raw(path.read_bytes())
+    return digest.finish()
+
+
+def cache_key(*parts: str) -> str:
+    return Digest("kernel").raw(_source_digest()).strings(parts).finish()[:20].hex()
+
+
+def _is_private(folder: Path) -> bool:
+    """Entries are machine code that we run, so nobody else may be able to put one there."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError:
+        return False
+    return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    """The entry for `key`. One that is missing or damaged is built; where it cannot be stored, it is just used."""
+    global _stored
+    folder = cache_folder()
+    if not _is_private(folder):
+        return build()
+    with suppress(OSError):
+        entry = (folder / key).read_bytes()
+        if entry[:_CHECKSUM_BYTES] == _checksum(key, entry[_CHECKSUM_BYTES:]):
+            return entry[_CHECKSUM_BYTES:]
+    content = build()
+    if _stored % _PRUNE_EVERY == 0:
+        prune(integer_setting("REPROKIT_CACHE_MEGABYTES", 1024) << 20)
+    _stored += 1
+    with suppress(SetupError), replacing(folder / key) as stream:
+        stream.write(_checksum(key, content) + content)
+    return content
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return blake3(key.encode() + content).digest()
+
+
+def entries() -> Sequence[tuple[Path, os.stat_result]]:
+    found = []
+    for path in cache_folder().glob("[0-9a-f]" * 40):
+        with suppress(OSError):
+            found.append((path, path.stat()))
+    return found
+
+
+def prune(limit_bytes: int) -> None:
+    """Remove the entries that were used least recently, until the rest fit."""
+    total = 0
+    for path, status in sorted(entries(), key=lambda entry: -entry[1].st_atime):
+        total += status.st_size
+        if total > limit_bytes:
+            with suppress(OSError):
+                path.unlink()

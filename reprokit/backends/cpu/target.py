@@ -1,0 +1,68 @@
+"""The CPU that code is generated for."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from reprokit.ir.types import DType
+
+_NAMED_VECTOR_BYTES = {"x86-64-v4": 64, "x86-64-v3": 32, "haswell": 32, "broadwell": 32, "skylake": 32}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    features: str
+
+    @property
+    def vector_bytes(self) -> int:
+        features = self.features.split(",")
+        if "+avx512f" in features or "+avx" in features:
+            return 64 if "+avx512f" in features else 32
+        return _NAMED_VECTOR_BYTES.get(self.name, 16)
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.vector_bytes == 64 or "+neon" in self.features else 16
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // max(dtype.itemsize, 4)
+
+    def panel_width(self, dtype: DType, columns: int) -> int:
+        """The columns of a register tile: as many vectors as fit, or fewer where that wastes less on padding."""
+        lanes, most = self.lanes(dtype), self.registers // 8
+        widths = [lanes * vectors for vectors in range(most, 0, -1)]
+        # A tile one vector wide loads as often as it multiplies.
+        return min(widths, key=lambda width: -(-columns // width) * width * {1: 1.6, 2: 1.1, 3: 1.03}.get(width // lanes, 1))
+
+    def tile_rows(self, vectors: int) -> int:
+        """Beside its accumulators, a tile holds one row of the right operand and one broadcast."""
+        return min((self.registers - vectors - 2) // vectors, 12)
+
+    def describe(self) -> str:
+        return f"{self.name}, {self.vector_bytes * 8}-bit vectors"
+
+
+@cache
+def _host() -> Target:
+    return Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+def current_target() -> Target:
+    """The host, unless Numba's own settings name another. As in Numba, `generic` has no features by default."""
+    name = os.environ.get("NUMBA_CPU_NAME") or _host().name
+    return Target(name, os.environ.get("NUMBA_CPU_FEATURES", "" if name.lower() == "generic" else _host().features))
+
+
+@cache
+def toolchain() -> str:
+    """Identifies the compiler without importing Numba, which takes longer than a warm replay."""
+    spec = find_spec("numba")
+    assert spec and spec.origin
+    version = Path(spec.origin).with_name("_version.py").read_text()
+    return f"{llvm.get_process_triple()} {llvmlite.__version__} {llvm.llvm_version_info} {version}"

@@ -1,0 +1,156 @@
+"""Matmul and convolution on the CPU: one register tile, fed by a packed right operand and an unpacked left one.
+
+A task is one panel of columns by one chunk of rows. Its sums gather in a scratch tile, block of 256 by block,
+and the fused epilogue then reads them from there.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from reprokit.backends.cpu.target import Target
+from reprokit.backends.cpu.vectors import VectorRenderer
+from reprokit.backends.llvm_writer import Operand, Variable, memory_type, number
+from reprokit.loops import Buffer, Expr, Var
+from reprokit.loops.reductions import CONTRACTION_BLOCK
+from reprokit.loops.simplify import affine, integer, rewrite, substitute, terms_of
+from reprokit.plan.kernels import Kernel, byte_size
+from reprokit.plan.schedule import stride_in
+
+_MOST_CHUNK_ROWS, _LEAST_CHUNK_ROWS, _WANTED_TASKS = 132, 48, 12
+_PREFETCHED_BYTES = 1 << 18
+
+
+class Tiles(NamedTuple):
+    batches: int
+    panels: int
+    chunks: int
+    panel_width: int
+    chunk_rows: int
+    tile_rows: int
+
+    @classmethod
+    def of(cls, kernel: Kernel, target: Target) -> Tiles:
+        assert kernel.contraction is not None
+        batches, rows, columns = (axis.size for axis in kernel.axes)
+        width = target.panel_width(kernel.contraction.dtype, columns)
+        tile = min(target.tile_rows(width // target.lanes(kernel.contraction.dtype)), rows)
+        panels = -(-columns // width)
+        chunks = max(-(-rows // _MOST_CHUNK_ROWS), min(-(-_WANTED_TASKS // (batches * panels)), rows // _LEAST_CHUNK_ROWS))
+        chunk_rows = -(-rows // (chunks * tile)) * tile
+        return cls(batches, panels, -(-rows // chunk_rows), width, chunk_rows, tile)
+
+    @property
+    def tasks(self) -> int:
+        return math.prod(self[:3])
+
+
+class TileRenderer(VectorRenderer):
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        super().__init__(kernel, target)
+        assert kernel.contraction is not None
+        self._tiles, self._contraction = Tiles.of(kernel, target), kernel.contraction
+        self._batch, self._row, self._column = kernel.axes
+        depth, self._left, self._right = kernel.contraction.args
+        assert isinstance(depth, Var)
+        self._depth, self._lanes = depth, target.lanes(kernel.contraction.dtype)
+        terms, offset = terms_of(self._left.args[0])
+        self._row_part = affine([(term, c) for term, c in terms.items() if depth not in term.free], offset)
+        self._depth_part = affine([(term, c) for term, c in terms.items() if depth in term.free])
+        self._scratch = Buffer(kernel.contraction.dtype, [self._tiles.chunk_rows * self._tiles.panel_width])
+        self.pointers[self._scratch] = self.allocate(memory_type(self._scratch.dtype), self._scratch.size)
+
+    def task(self, task: Operand) -> None:
+        tiles = self._tiles
+        # Threads get neighbouring tasks, so the larger operand is the one that is divided among them.
+        if self._row.size > self._column.size:
+            batch, chunk, panel = self.unravel(task, (tiles.batches, tiles.chunks, tiles.panels))
+        else:
+            batch, panel, chunk = self.unravel(task, (tiles.batches, tiles.panels, tiles.chunks))
+        first_row = self.binary("mul", chunk, tiles.chunk_rows)
+        rows = self.smaller(self.binary("sub", number(self._row.size), first_row), tiles.chunk_rows)
+        with self.binding({self._batch: batch}):
+            with self.loop(0, self._depth.size, CONTRACTION_BLOCK) as start:
+                self._block(panel, first_row, rows, start)
+            whole, rest = divmod(self._column.size, tiles.panel_width)
+            is_whole = self.binary("icmp slt", panel, whole)
+            for holds, columns in ((True, tiles.panel_width * bool(whole)), (False, rest)):
+                if columns:
+                    with self.when(is_whole, holds):
+                        self._epilogue(Var("panel", whole) if holds else integer(whole), panel, columns, first_row, rows)
+
+    def _block(self, panel: Operand, first_row: Operand, rows: Operand, start: Operand) -> None:
+        tiles, number_of_panel = self._tiles, Var("panel", self._tiles.panels)
+        count = self.smaller(self.binary("sub", number(self._depth.size), start), CONTRACTION_BLOCK)
+        position = substitute(self._right.args[0], {self._column: affine([(number_of_panel, tiles.panel_width)])})
+        with self.binding({number_of_panel: panel, self._depth: start}):
+            right = self.offset(self.pointers[self._right.value], self.operand(self.expanded(position)))
+        offsets = None
+        if stride_in(self._depth_part, self._depth) is None:
+            # A convolution walks its input in jumps. They are the same for every row, so they are tabled.
+            offsets = self.allocate("i64", CONTRACTION_BLOCK)
+            with self.loop(0, count) as k, self.binding({self._depth: self.binary("add", start, k)}):
+                self.write(self.offset(offsets, k), self.operand(self.expanded(self._depth_part)))
+        rest = self._row.size % tiles.tile_rows
+        whole = self.binary("sub", rows, self.binary("urem", rows, tiles.tile_rows))
+        with self.loop(0, whole, tiles.tile_rows) as row:
+            self._tile(tiles.tile_rows, first_row, row, right, offsets, start, count)
+        if rest:
+            with self.when(self.binary("icmp slt", whole, rows)):
+                self._tile(rest, first_row, whole, right, offsets, start, count)
+
+    def _tile(
+        self, height: int, first_row: Operand, row: Operand, right: Operand, offsets: Operand | None, start: Operand, count: Operand
+    ) -> None:
+        width, lanes = self._tiles.panel_width, self._lanes
+        lefts = []
+        for distance in range(height):
+            with self.binding({self._row: self.binary("add", self.binary("add", first_row, row), distance)}):
+                lefts.append(self.offset(self.pointers[self._left.value], self.operand(self.expanded(self._row_part))))
+        sums = [[Variable(self, self.zero(self._contraction, lanes)) for _ in range(0, width, lanes)] for _ in lefts]
+        right_step = stride_in(self._right.args[0], self._depth) or 0
+        with self.loop(0, count) as k:
+            if offsets is None:
+                along = self.binary("mul", self.binary("add", start, k), stride_in(self._depth_part, self._depth) or 0)
+            else:
+                along = self.read(self.offset(offsets, k))
+            line = self.offset(right, self.binary("mul", k, right_step))
+            vectors = [self.read(self.offset(line, column), lanes) for column in range(0, width, lanes)]
+            if right_step == width and byte_size(self._right.value) >= _PREFETCHED_BYTES and height == self._tiles.tile_rows:
+                self._prefetch(right, row, k, count)
+            for left, totals in zip(lefts, sums, strict=True):
+                factor = self.splat(self.read(self.offset(left, along)), lanes)
+                for vector, total in zip(vectors, totals, strict=True):
+                    total.set(self.multiply_add(factor, vector, total.get()))
+        corner = self.offset(self.pointers[self._scratch], self.binary("mul", row, width))
+        places = [(self.offset(corner, r * width + v * lanes), total) for r, totals in enumerate(sums) for v, total in enumerate(totals)]
+        if self._depth.size > CONTRACTION_BLOCK:
+            with self.when(self.binary("icmp ne", start, 0)):
+                for place, total in places:
+                    total.set(self.add(self.read(place, lanes), total.get()))
+        for place, total in places:
+            self.write(place, total.get())
+
+    def _prefetch(self, right: Operand, row: Operand, k: Operand, count: Operand) -> None:
+        """While a chunk works through one block of the packed operand, its tiles take turns to fetch the next."""
+        tiles = self._tiles
+        step = -(-tiles.panel_width // max(min(tiles.chunk_rows, self._row.size) // tiles.tile_rows, 1))
+        turn = self.binary("mul", self.binary("udiv", row, tiles.tile_rows), count)
+        ahead = self.scaled(self.binary("add", turn, k), step, self.binary("mul", count, tiles.panel_width))
+        self.call("llvm.prefetch.p0", "void", 0, self.offset(right, ahead), *(number(n, "i32") for n in (0, 2, 1)))
+
+    def _epilogue(self, panel: Expr, panel_value: Operand, columns: int, first_row: Operand, rows: Operand) -> None:
+        width, store = self._tiles.panel_width, self.kernel.store
+        lane, inner_row = Var("lane", columns), Var("row", self._tiles.chunk_rows)
+        done = {
+            self._column: affine([(panel, width), (lane, 1)]),
+            self._contraction: self._scratch[affine([(inner_row, width), (lane, 1)])],
+        }
+        position, value = (self.expanded(rewrite(part, done)) for part in store.parts(Expr))
+        with self.binding({panel: panel_value} if isinstance(panel, Var) else {}):
+            self.hoist([position, value])
+            with self.loop(0, rows) as row, self.binding({inner_row: row, self._row: self.binary("add", first_row, row)}):
+                self.hoist([position, value])
+                with self.vector_loop(lane):
+                    self.store(self.pointers[store.buffer], position, store.buffer.size, value)

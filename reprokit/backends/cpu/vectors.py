@@ -1,0 +1,174 @@
+"""Kernels for the CPU, with one loop variable at a time spread over the lanes of a vector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from reprokit.backends.cpu.target import Target
+from reprokit.backends.llvm_writer import Operand, Variable, memory_type, number, suffix
+from reprokit.backends.renderer import Renderer, fits_32_bits
+from reprokit.ir.types import float32
+from reprokit.loops import Expr, Var
+from reprokit.loops.expressions import BINDERS, postorder
+from reprokit.loops.reductions import LANES, reducer_of
+from reprokit.loops.simplify import terms_of, within
+from reprokit.plan.kernels import Kernel
+
+_ELEMENTS_PER_TASK = 4096
+_WIDEST_SHUFFLED_STRIDE = 4
+
+
+def task_extents(kernel: Kernel) -> list[int]:
+    """The loops that are shared out among threads."""
+    extents = [axis.size for axis in kernel.axes]
+    if kernel.is_sequential or kernel.rows is not None or not extents:
+        return extents[: kernel.rows]
+    return [*extents[:-1], -(-extents[-1] // _ELEMENTS_PER_TASK)]
+
+
+class VectorRenderer(Renderer):
+    """Renders `i64 kernel(slots, slot numbers, first task, last task)`."""
+
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        super().__init__()
+        self.kernel, self.target = kernel, target
+        self._lane: Var | None = None
+        self._first_lane = number(0)
+        for position, buffer in enumerate(kernel.parameters):
+            slot = self.read(self.offset(Operand("%numbers", "i64*"), position))
+            address = self.read(self.offset(Operand("%slots", "i8**"), slot))
+            self.pointers[buffer] = self.convert("bitcast", address, f"{memory_type(buffer.dtype)}*")
+
+    def render(self, symbol: str) -> str:
+        if not self.kernel.is_sequential:
+            self.hoist([self.expanded(self.kernel.store.value)])
+        with self.loop(Operand("%first", "i64"), Operand("%last", "i64")) as task:
+            self.task(task)
+        return self.function(f"i64 @{symbol}(i8** %slots, i64* %numbers, i64 %first, i64 %last)", "ret i64 0")
+
+    def task(self, task: Operand) -> None:
+        kernel = self.kernel
+        if kernel.is_sequential:
+            with self.at_point(task, kernel.axes):
+                self.statement(kernel.body)
+            return
+        target, position, value = kernel.store.buffer, *map(self.expanded, kernel.store.parts(Expr))
+        extents = task_extents(kernel)
+        coordinates = self.unravel(task, extents)
+        block = coordinates.pop() if kernel.rows is None and kernel.axes else None
+        inner = kernel.axes[len(coordinates) :]
+        with ExitStack() as scopes:
+            scopes.enter_context(self.binding(dict(zip(kernel.axes, coordinates, strict=False))))
+            for axis in inner:
+                self.hoist([position, value])
+                if axis is inner[-1]:
+                    scopes.enter_context(self.vector_loop(axis, block))
+                else:
+                    scopes.enter_context(self.binding({axis: scopes.enter_context(self.loop(0, axis.size))}))
+            self.store(self.pointers[target], position, target.size, value)
+
+    @contextmanager
+    def lanes(self, axis: Var, first: Operand, width: int) -> Iterator[None]:
+        element = "i32" if fits_32_bits(axis) else "i64"
+        steps = Operand(f"<{', '.join(f'{element} {lane}' for lane in range(width))}>", element, width)
+        outer, self._lane, self._first_lane = (self._lane, self._first_lane), axis, first
+        with self.binding({axis: self.binary("add", self.splat(self.resize(first, element), width), steps)}):
+            yield
+        self._lane, self._first_lane = outer
+
+    @contextmanager
+    def vector_loop(self, axis: Var, block: Operand | None = None) -> Iterator[None]:
+        """Over the whole axis or one block. The last vector steps back to fit, so no lane is ever masked off."""
+        width = min(self.target.lanes(float32), axis.size)
+        start = number(0) if block is None else self.binary("mul", block, _ELEMENTS_PER_TASK)
+        is_whole = block is None or axis.size <= _ELEMENTS_PER_TASK
+        bounds = (0, axis.size) if is_whole else (start, self.smaller(self.binary("add", start, _ELEMENTS_PER_TASK), axis.size))
+        with self.loop(*bounds, width) as first, self.lanes(axis, self.smaller(first, axis.size - width) if axis.size % width else first, width):
+            yield
+
+    def _progression(self, index: Expr) -> tuple[Operand, int] | None:
+        """The first lane's index and the step between lanes, if that is constant."""
+        terms, offset = terms_of(index)
+        step = terms.pop(self._lane, 0)  # type: ignore[arg-type]
+        if not step or any(self.value(term).width for term in terms):
+            return None
+        return self.scaled(self._first_lane, step, self.affine(terms, offset, "i64", 0)), step
+
+    def load(self, pointer: Operand, index: Expr, size: int) -> Operand:
+        width, element = self.value(index).width, pointer.element[:-1]
+        first, step = (self._progression(index) if width else None) or (number(0), 0)
+        if 0 < abs(step) <= _WIDEST_SHUFFLED_STRIDE and within(index, size):
+            reach = (width - 1) * step
+            whole = self.read(self.offset(pointer, self.binary("add", first, min(reach, 0))), abs(reach) + 1)
+            return whole if step == 1 else self.shuffle(whole, whole, [lane * step - min(reach, 0) for lane in range(width)])
+        if step == 1 and fits_32_bits(index) and size < 1 << 31:
+            inside = self.binary("icmp ult", self.operand(index, width, "i32"), size)
+            arguments = (self.offset(pointer, first), number(1, "i32"), inside, Operand("zeroinitializer", element, width))
+            return self.call(f"llvm.masked.load.{suffix(element, width)}.p0", element, width, *arguments)
+        return super().load(pointer, index, size)
+
+    def gather(self, pointer: Operand, position: Operand) -> Operand:
+        if not position.width:
+            return super().gather(pointer, position)
+        element, width = pointer.element[:-1], position.width
+        arguments = (self.offset(pointer, position), number(1, "i32"), self.splat(number(1, "i1"), width), Operand("poison", element, width))
+        return self.call(f"llvm.masked.gather.{suffix(element, width)}.v{width}p0", element, width, *arguments)
+
+    def store(self, pointer: Operand, index: Expr, size: int, value: Expr) -> None:
+        width = self.value(index).width
+        if not width:
+            return super().store(pointer, index, size, value)
+        assert within(index, size)
+        stored, progression = self.stored_form(value, width), self._progression(index)
+        if progression and progression[1] == 1:
+            return self.write(self.offset(pointer, progression[0]), stored)
+        arguments = (stored, self.offset(pointer, self.value(index)), number(1, "i32"), self.splat(number(1, "i1"), width))
+        self.call(f"llvm.masked.scatter.{suffix(stored.element, width)}.v{width}p0", "void", 0, *arguments)
+        return None
+
+    def stage(self, node: Expr) -> Operand:
+        axis, body = node.args
+        assert isinstance(axis, Var) and not self.width_of(node)
+        self.hoist([body])
+        row = self.allocate(memory_type(node.dtype), axis.size)
+        if any(inner.op in BINDERS for inner in postorder([body], self.known)):
+            with self.loop(0, axis.size) as position, self.binding({axis: position}):
+                self.store(row, axis, axis.size, body)
+        else:
+            with self.vector_loop(axis):
+                self.store(row, axis, axis.size, body)
+        return row
+
+    def reduce(self, node: Expr) -> list[Operand]:
+        """For a single result, the 32 lanes of the contract are those of a vector."""
+        if self.width_of(node):
+            return super().reduce(node)
+        axis, *bodies = node.args
+        assert isinstance(axis, Var)
+        self.hoist(bodies)
+        reducer, neutral = reducer_of(node), self.neutral(node, LANES)
+        totals = [Variable(self, value) for value in neutral]
+        whole, rest = axis.size - axis.size % LANES, axis.size % LANES
+
+        def take_in(values: Sequence[Operand]) -> None:
+            for total, value in zip(totals, self.combine(reducer, [total.get() for total in totals], values), strict=True):
+                total.set(value)
+
+        if whole:
+            with self.loop(0, whole, LANES) as first, self.lanes(axis, first, LANES):
+                take_in([self.operand(body, LANES) for body in bodies])
+        if rest:
+            with self.lanes(axis, number(whole), rest):
+                pairs = zip((self.operand(body, rest) for body in bodies), self.neutral(node, rest), strict=True)
+                take_in([self.shuffle(value, absent, [min(lane, rest) for lane in range(LANES)]) for value, absent in pairs])
+        values = [total.get() for total in totals]
+        for distance in (16, 8, 4, 2, 1):
+            low, high = ([self.shuffle(x, x, range(start, start + distance)) for x in values] for start in (0, distance))
+            values = self.combine(reducer, low, high)
+        return [self.let(f"extractelement {value}, i32 0", value.element) for value in values]
+
+
+def count_tasks(kernel: Kernel) -> int:
+    return math.prod(task_extents(kernel))

@@ -1,0 +1,76 @@
+"""From a kernel to checked PTX, through Numba CUDA's compiler. Needs no GPU and no driver."""
+
+import re
+from functools import cache
+from importlib import metadata
+
+from reprokit.backends.cache import cache_key, cached
+from reprokit.backends.cuda.kernels import CudaRenderer
+from reprokit.errors import SetupError, missing_extra
+from reprokit.plan.kernels import Kernel
+from reprokit.runtime import Debug, debug, timed
+
+# The oldest that CUDA 13 supports. One PTX then serves every GPU, and is the very PTX that the emulator checks.
+ARCHITECTURE = "compute_75"
+COMPILER_OPTIONS = {"fma": False, "ftz": False, "prec_div": True, "prec_sqrt": True}
+_PACKAGES = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
+_FORBIDDEN = re.compile(r"\b(?:(?:add|sub|mul|mad|fma|div|sqrt|rcp)(?:\.(?!rn\b)\w+)*\.f(?:16|32|64)\w*|\w[\w.]*\.(?:ftz|approx)\b[\w.]*)")
+
+
+@cache
+def toolchain() -> str:
+    try:
+        return ", ".join(f"{package} {metadata.version(package)}" for package in _PACKAGES)
+    except metadata.PackageNotFoundError:
+        raise missing_extra("The CUDA path", "cuda") from None
+
+
+def contract_violations(ptx: str) -> list[str]:
+    """Instructions whose bits are not fixed: ptxas may fuse a float add or mul that lacks `.rn`."""
+    return sorted(set(_FORBIDDEN.findall(ptx)))
+
+
+def compile_source(source: str) -> str:
+    from numba.cuda.cudadrv import nvvm
+
+    unit = nvvm.CompilationUnit({"arch": ARCHITECTURE, **COMPILER_OPTIONS})
+    unit.add_module(source.encode())
+    try:
+        ptx = unit.compile().decode().rstrip("\0")
+    except Exception as error:
+        raise SetupError(f"libNVVM could not compile a kernel: {error} {unit.get_log()}") from error
+    if violations := contract_violations(ptx):
+        raise SetupError(f"libNVVM produced {', '.join(violations)}, which would break the numerics contract.")
+    return ptx
+
+
+def ptx_for(kernel: Kernel) -> str:
+    def build() -> bytes:
+        with timed(f"compile {kernel.kind} kernel to PTX"):
+            source = CudaRenderer(kernel).render()
+            debug(Debug.SOURCE, lambda: source)
+            return compile_source(source).encode()
+
+    ptx = cached(cache_key(kernel.text, toolchain(), ARCHITECTURE), build).decode()
+    debug(Debug.ASSEMBLY, lambda: ptx)
+    return ptx
+
+
+def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
+    """Machine code for one GPU. A driver older than libNVVM would refuse the PTX itself, but runs this."""
+
+    def build() -> bytes:
+        from cuda.bindings import nvjitlink
+
+        options = ["-arch=sm_{}{}".format(*capability), "-fma=0", "-ftz=0"]
+        linker = nvjitlink.create(len(options), options)
+        try:
+            nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx.encode(), len(ptx), "kernel")
+            nvjitlink.complete(linker)
+            binary = bytearray(nvjitlink.get_linked_cubin_size(linker))
+            nvjitlink.get_linked_cubin(linker, binary)
+            return bytes(binary)
+        finally:
+            nvjitlink.destroy(linker)
+
+    return cached(cache_key(ptx, toolchain(), str(capability)), build)

@@ -1,0 +1,27 @@
+"""The words that Python, the scheduler and a translated kernel share."""
+
+# The machine: one launch's state.
+(
+    STEP, ACCESS, BLOCKS, THREADS, BLOCK, EPOCH, FRAMES, FRAME_BYTES, SHARED, SHADOW, SHARED_BYTES, EXCHANGE, RESUME,
+    FAULT, FAULT_THREAD, FAULT_ADDRESS, REGIONS, SINK,
+) = range(18)  # fmt: skip
+TABLE = SINK + 8
+"""For each region of memory: its base, its size, and whether it may be written."""
+
+# A region's number is in the high bits of an address, so an overrun cannot reach its neighbour unnoticed.
+GLOBAL_SPACE, SHARED_SPACE, LOCAL_SPACE = range(3)
+GLOBAL_SHIFT, WINDOW_SHIFT = 40, 20
+
+# A step returns 0 when its thread has ended. Otherwise the lowest bit says what it waits for.
+AT_BARRIER, AT_SHUFFLE = 0, 1
+
+FAULTS = (
+    "",
+    "an access outside its buffer",
+    "a misaligned access",
+    "a store to a buffer that it may only read",
+    "a race on shared memory: a barrier is missing",
+    "a read of shared memory that nothing has written",
+    "threads that wait at different barriers or shuffles",
+)
+OUT_OF_BOUNDS, MISALIGNED, READ_ONLY, RACE, UNWRITTEN, DIVERGED = range(1, 7)

@@ -1,0 +1,55 @@
+"""The errors that bad input raises. An `assert` is for our own bugs."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ReprokitError(Exception):
+    """Base of every error that bad input raises."""
+
+
+class FormatError(ReprokitError, ValueError):
+    """A file is missing, damaged, or not in a format that can be read."""
+
+
+class ProgramError(ReprokitError, ValueError):
+    """A program, type or attribute is not well formed."""
+
+
+class UnsupportedError(ReprokitError):
+    """A well-formed program uses something that cannot run."""
+
+
+class RegistryError(ReprokitError, LookupError):
+    """A name does not resolve, or is already taken."""
+
+
+class InputError(ReprokitError, ValueError):
+    """The values given to a program do not fit it."""
+
+
+class ExecutionError(ReprokitError):
+    """A program failed while it ran, the same way on every backend."""
+
+
+class SetupError(ReprokitError):
+    """This machine lacks something that was asked for: an extra, a GPU, room on the disk."""
+
+
+class StructuralMismatchError(ReprokitError, AssertionError, ValueError):
+    """Two objects that should be structurally equal are not."""
+
+
+class FingerprintWarning(UserWarning):
+    """An env function's code is not the code that it had when the file was saved."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known names, or nothing."""
+    near = get_close_matches(name, list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def missing_extra(purpose: str, extra: str) -> SetupError:
+    # Never "pip install reprokit": that name on the public index is someone else's package.
+    return SetupError(f'{purpose} needs the {extra!r} extra. In a clone of reprokit, run: pip install ".[{extra}]"')

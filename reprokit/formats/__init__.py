@@ -1,0 +1,1 @@
+"""Spellings of saveable objects: JSON, msgpack, printed text, and TVM's JSON."""

@@ -1,0 +1,39 @@
+"""The byte encoding that digests cover. `docs/format.md` specifies it; no codec's output is ever hashed."""
+
+from array import array
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from blake3 import blake3
+
+from reprokit.errors import ProgramError
+
+_THREADED_BYTES = 1 << 22
+
+
+class Digest:
+    """BLAKE3 over a run of items, each preceded by its length in bytes."""
+
+    def __init__(self, purpose: str, expected_bytes: int = 0) -> None:
+        self._state = blake3(max_threads=blake3.AUTO if expected_bytes >= _THREADED_BYTES else 1)
+        self.raw(purpose.encode())
+
+    def raw(self, data: Any) -> Self:
+        self._state.update(len(data).to_bytes(8, "little"))
+        self._state.update(data)
+        return self
+
+    def numbers(self, values: Any, dtype: str) -> Self:
+        return self.raw(np.ascontiguousarray(values, dtype).view(np.uint8).data)
+
+    def strings(self, values: Sequence[str]) -> Self:
+        try:
+            text = "".join(values).encode()
+        except UnicodeEncodeError as error:
+            around = error.object[max(0, error.start - 20) : error.end + 20]
+            raise ProgramError(f"The text {around!r} is not valid Unicode. Use bytes for it.") from None
+        return self.numbers(array("i", map(len, values)), "<i4").raw(text)
+
+    def finish(self) -> bytes:
+        return self._state.digest()

@@ -1,0 +1,144 @@
+"""Programs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from reprokit.errors import FormatError, ProgramError
+from reprokit.ir.columns import REGION, YIELD, Columns, flatten
+from reprokit.ir.context import Digestible
+from reprokit.ir.functions import EnvFunc
+from reprokit.ir.graph import EMPTY, Op, Region
+from reprokit.ir.types import AnyType
+
+DEFAULTS = "defaults"
+
+
+class Program(Digestible):
+    """An immutable tensor program. It is held as columns; op objects are made on the first walk.
+
+    `==` is structural equality.
+    """
+
+    columns: Columns
+    _digests: dict[tuple[bool, bool], bytes]
+
+    def __init__(self, body: Region, output_names: Sequence[str], attributes: Mapping[str, Any] = EMPTY) -> None:
+        """The names of the inputs are those of the arguments of `body`."""
+        self.__dict__.update(columns=flatten(body, attributes, list(output_names)), _digests={})
+        try:
+            self.columns.validate()
+        except FormatError as error:
+            raise ProgramError(f"The program is not well formed: {error}") from None
+
+    @classmethod
+    def from_columns(cls, columns: Columns) -> Self:
+        """Wrap columns as they are. `validated` must be called on any that come from a file."""
+        program = object.__new__(cls)
+        program.__dict__.update(columns=columns, _digests={})
+        return program
+
+    def validated(self) -> Program:
+        """This program, checked, and brought into canonical form if its writer did not."""
+        return self if self.columns.validate() else Program(self.body, self.output_names, self.attributes)
+
+    def digest(self, *, structural: bool = True, map_free_vars: bool = False) -> bytes:
+        key = structural, map_free_vars
+        if key not in self._digests:
+            self._digests[key] = self.columns.digest(structural, map_free_vars)
+        return self._digests[key]
+
+    @cached_property
+    def _objects(self) -> tuple[Region, Mapping[str, Any]]:
+        return self.columns.to_region()
+
+    @property
+    def body(self) -> Region:
+        # Two threads may both make the objects; both must then see the same ones.
+        return self.__dict__.setdefault("_first_objects", self._objects)[0]  # type: ignore[no-any-return]
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        return self.body.ops
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        """What bears on the meaning of the whole program, such as its opsets."""
+        return self._objects[1]
+
+    @property
+    def defaults(self) -> Mapping[str, np.ndarray]:
+        """The values of inputs that may be left out."""
+        defaults = self.attributes.get(DEFAULTS, EMPTY)
+        if not isinstance(defaults, Mapping) or not all(isinstance(value, np.ndarray) for value in defaults.values()):
+            raise ProgramError(f"The program's attribute {DEFAULTS!r} must be a dictionary of tensors.")
+        return defaults
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(self.columns.input_names)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(self.columns.output_names)
+
+    @property
+    def inputs(self) -> dict[str, AnyType]:
+        return {value.name: value.type for value in self.body.arguments}
+
+    @property
+    def outputs(self) -> dict[str, AnyType]:
+        return {name: value.type for name, value in zip(self.output_names, self.body.results, strict=True)}
+
+    def walk(self) -> Iterator[Op]:
+        """Every op at any depth, each before the ops inside it."""
+        return self.body.walk()
+
+    def op_counts(self) -> Counter[str]:
+        counts = zip(self.columns.kinds, np.bincount(self.columns.kind).tolist(), strict=True)
+        return Counter({kind: count for kind, count in counts if kind not in (REGION, YIELD)})
+
+    def env_functions(self) -> list[EnvFunc]:
+        """The env functions that this program, or a program inside it, refers to."""
+        table = self.columns.table
+        is_function = np.array([tag.startswith(f"{EnvFunc.type_key}(") for tag in table.tags], bool)
+        found = [table.get(entry) for entry in np.flatnonzero(is_function[table.tag]).tolist()]
+        for inner in table.programs:
+            assert isinstance(inner, Program)
+            found += inner.env_functions()
+        return list(dict.fromkeys(found))
+
+    def replace(self, old: Op, new: Op) -> Program:
+        """A program in which `new`, which must keep the results of `old`, stands in its place."""
+        if not any(op is old for op in self.walk()):
+            raise ProgramError(f"{old.describe()} is not an op of this program.")
+        return self.map_ops(lambda op, original: new if original is old else op)
+
+    def map_ops(self, change: Callable[[Op, Op], Op]) -> Program:
+        """A program with each op replaced by `change(op with its inner ops already changed, original op)`."""
+        changed: dict[int, Op] = {}
+
+        def rebuilt(region: Region) -> Region:
+            return region._replace(ops=tuple(changed.pop(id(op)) for op in region.ops))
+
+        for op in reversed(list(self.walk())):
+            changed[id(op)] = change(op._replace(regions=tuple(map(rebuilt, op.regions))), op)
+        return Program(rebuilt(self.body), self.output_names, self.attributes)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a program is immutable")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self.digest() == other.digest()
+
+    def __hash__(self) -> int:
+        return int.from_bytes(self.digest()[:7], "little")
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(self.input_names), ", ".join(self.output_names)
+        return f"<Program ({inputs}) -> ({outputs}), {self.op_counts().total()} ops>"

@@ -1,0 +1,228 @@
+"""The loop form evaluated with NumPy: the plain statement of the numerics contract.
+
+It folds shape arithmetic for every backend, and it is the `reference` backend. It shares the definitions of the
+scalar functions with the others, and none of their fusion, layout or scheduling.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from reprokit.loops.control import Body, Branch, Loop
+from reprokit.loops.exact_fma import fma
+from reprokit.loops.expansion import expand
+from reprokit.loops.expressions import BINDERS, Expr, Var, machine_type, postorder, unsigned_type
+from reprokit.loops.reductions import CHUNK, CONTRACTION_BLOCK, LANES, Reducer, reducer_of
+from reprokit.loops.statements import Block, For, If, Local, Procedure, Statement, Store
+from reprokit.loops.tensors import Computed, Constant, Produced, Step, Tensor, ancestors
+
+# Elements evaluated at once: the temporaries of a long expression then stay in the cache.
+_PIECE = 1 << 15
+_PRIMITIVES: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "sqrt", "floor", "rint")},
+    **{name: getattr(np, name) for name in ("equal", "not_equal", "less", "less_equal", "maximum", "minimum")},
+    **{name: getattr(np, name) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
+    "fma": fma,
+    "select": np.where,
+    "shift_up": np.left_shift,
+    "shift_down": np.right_shift,
+    "residue": np.fmod,
+    "quotient": lambda a, b: (a - np.fmod(a, b)) // b,
+}
+Values = dict[Any, Any]
+
+
+def evaluate(outputs: Sequence[Tensor], known: Values, keep: bool = False) -> list[np.ndarray]:
+    """The arrays for `outputs`. `known` has those of the placeholders; with `keep`, it gains all the others."""
+    with np.errstate(all="ignore"):
+        return _Graph(known if keep else dict(known), keep).run(outputs)
+
+
+class _Graph:
+    def __init__(self, values: Values, keep: bool, expanded: dict[Expr, Expr] | None = None) -> None:
+        self.values, self._keep = values, keep
+        self.expanded = {} if expanded is None else expanded
+
+    def run(self, outputs: Sequence[Tensor]) -> list[np.ndarray]:
+        steps = ancestors(outputs, self.values)
+        readers = Counter([*outputs, *(source for step in steps for source in step.inputs)])
+        for step in steps:
+            self.values[step] = self._step(step)
+            for source in step.inputs:
+                readers[source] -= 1
+                if not readers[source] and not self._keep:
+                    del self.values[source]
+        return [self.values[output] for output in outputs]
+
+    def _step(self, step: Step) -> Any:
+        if isinstance(step, Constant):
+            return step.array
+        if isinstance(step, Computed):
+            return self._computed(step)
+        if isinstance(step, Produced):
+            return self.values[step.producer][step.position]
+        if isinstance(step, Procedure):
+            starts = zip(step.buffers, step.initial, strict=True)
+            arrays = [np.zeros(b.shape, b.dtype.numpy) if x is None else self.values[x].copy() for b, x in starts]
+            self.values.update(zip(step.buffers, arrays, strict=True))
+            self._execute(step.body, {})
+            return [self.values.pop(buffer) for buffer in step.buffers]
+        if isinstance(step, Branch):
+            return self._body(step, step.bodies[0 if self.values[step.condition] else 1], {})
+        assert isinstance(step, Loop), step
+        carried = [self.values[tensor] for tensor in step.initial]
+        stacks = [np.zeros(shape, dtype.numpy) for dtype, shape in step.result_types()[len(carried) :]]
+        while carried[0]:
+            results = self._body(step, step.body, dict(zip(step.arguments, carried, strict=True)))
+            for stack, row in zip(stacks, results[len(carried) :], strict=True):
+                stack[carried[1]] = row
+            carried = results[: len(carried)]
+        return carried + stacks
+
+    def _body(self, owner: Step, body: Body, arguments: Values) -> list[np.ndarray]:
+        captured = {source: self.values[source] for source in owner.inputs}
+        return _Graph(captured | arguments, False, self.expanded).run(body.results)
+
+    def _computed(self, tensor: Computed) -> np.ndarray:
+        result = np.empty(tensor.shape, machine_type(tensor.dtype).numpy)
+        body = expand(tensor.body, self.expanded)
+        inner_loop = max((n.args[0].extent for n in postorder([body]) if n.op == "reduce"), default=1)  # type: ignore[attr-defined]
+        for piece in _pieces(tensor.shape, max(_PIECE // max(inner_loop // LANES, 1), 1)):
+            grid = np.ogrid[piece] if piece else ()
+            result[piece] = _Scope(self, dict(zip(tensor.axes, grid, strict=True)), tensor.ndim).value(body)
+        return result.view(tensor.dtype.numpy)
+
+    def _execute(self, statement: Statement, variables: Values) -> None:
+        def value(expression: Expr) -> np.ndarray:
+            expanded = self.expanded.get(expression)
+            return _Scope(self, dict(variables), 0).value(expand(expression, self.expanded) if expanded is None else expanded)
+
+        if isinstance(statement, Store):
+            target = self.values[statement.buffer]
+            index = tuple(int(value(position)) for position in statement.indices)
+            if all(0 <= position < extent for position, extent in zip(index, target.shape, strict=True)):
+                target.view(machine_type(statement.buffer.dtype).numpy)[index] = value(statement.value)
+        elif isinstance(statement, For):
+            for count in range(int(value(statement.extent))):
+                self._execute(statement.body, variables | {statement.variable: np.asarray(count, np.int64)})
+        elif isinstance(statement, If):
+            self._execute(statement.then if value(statement.condition) else statement.otherwise, variables)
+        elif isinstance(statement, Local):
+            self.values[statement.buffer] = np.zeros(statement.buffer.shape, statement.buffer.dtype.numpy)
+            self._execute(statement.body, variables)
+        else:
+            assert isinstance(statement, Block)
+            for inner in statement.statements:
+                self._execute(inner, variables)
+
+
+def _pieces(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:
+    ranges = []
+    for axis, extent in enumerate(shape):
+        step = max(limit // max(math.prod(shape[axis + 1 :]), 1), 1)
+        ranges.append([slice(start, min(start + step, extent)) for start in range(0, extent, step)])
+    return itertools.product(*ranges)
+
+
+class _Scope:
+    """Values of expressions as arrays that broadcast against `depth` axes. An inner loop adds an axis in front."""
+
+    def __init__(self, graph: _Graph, variables: Values, depth: int) -> None:
+        self._graph, self._known, self._depth = graph, variables, depth
+
+    def value(self, expression: Expr) -> Any:
+        known = self._known
+        for node in postorder([expression], known, enter_binders=False):
+            if node.op in BINDERS:
+                known[node] = self._reduce(node) if node.op == "reduce" else self._contract(node)
+            else:
+                known[node] = np.asarray(self._apply(node, [known[argument] for argument in node.args]))
+        return known[expression]
+
+    def _apply(self, node: Expr, args: list[Any]) -> Any:
+        op, dtype = node.op, machine_type(node.dtype).numpy
+        if op in _PRIMITIVES:
+            return _PRIMITIVES[op](*args)
+        if op == "const":
+            return np.asarray(node.value, unsigned_type(node.dtype).numpy if dtype.kind == "f" else dtype).view(dtype)
+        if op == "affine":
+            return sum((term * c for term, c in zip(args, node.value[1:], strict=True)), np.int64(node.value[0]))
+        if op == "load":
+            array = self._graph.values[node.value].view(dtype)
+            # What an index out of range reads never reaches a result: a Select drops it, or a check fails.
+            index = tuple(np.minimum(np.maximum(i, 0), n - 1) for i, n in zip(args, array.shape, strict=True))
+            return array[index] if array.size else np.zeros((), dtype)
+        if op == "item":
+            return args[0][node.value]
+        assert op in ("convert", "reinterpret"), node
+        return args[0].astype(dtype) if op == "convert" else args[0].view(dtype)
+
+    def _along(self, axis: Var, positions: range, bodies: Sequence[Expr]) -> list[np.ndarray]:
+        """Each body for each position, along a new first axis."""
+        shape = (len(positions),) + (1,) * self._depth
+        outer = {node: value for node, value in self._known.items() if axis not in node.free}
+        inner = _Scope(self._graph, outer | {axis: np.arange(positions.start, positions.stop).reshape(shape)}, self._depth + 1)
+        values = [inner.value(body) for body in bodies]
+        return [np.broadcast_to(value, np.broadcast_shapes(value.shape, shape)) for value in values]
+
+    def _contract(self, node: Expr) -> np.ndarray:
+        axis, *factors = node.args
+        assert isinstance(axis, Var)
+        total = zero = np.zeros((), node.dtype.numpy)
+        for start in range(0, axis.size, CONTRACTION_BLOCK):
+            block = zero
+            lefts, rights = self._along(axis, range(start, min(start + CONTRACTION_BLOCK, axis.size)), factors)
+            for left, right in zip(lefts, rights, strict=True):
+                block = fma(left, right, block) if node.dtype.is_float else left * right + block
+            total = total + block if start else block
+        return np.asarray(total)
+
+    def _reduce(self, node: Expr) -> list[np.ndarray]:
+        axis, *bodies = node.args
+        assert isinstance(axis, Var)
+        reducer = reducer_of(node)
+        if axis.size == 0:
+            return [self.value(expand(value, self._graph.expanded)) for value in reducer.identity]
+        stride = CHUNK * LANES
+        pieces = [
+            self._reduce_chunks(reducer, np.broadcast_arrays(*self._along(axis, range(start, min(start + stride, axis.size)), bodies)))
+            for start in range(0, axis.size, stride)
+        ]
+        values = [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
+        while len(values[0]) > 1:
+            values = self._reduce_chunks(reducer, values)
+        return [np.asarray(value[0]) for value in values]
+
+    def _reduce_chunks(self, reducer: Reducer, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """One result for each chunk of the first axis."""
+        whole = len(values[0]) // CHUNK * CHUNK
+        groups = []
+        if whole:
+            groups.append([x[:whole].reshape(whole // CHUNK, CHUNK, *x.shape[1:]).swapaxes(0, 1) for x in values])
+        if whole < len(values[0]):
+            groups.append([x[whole:, None] for x in values])
+        return [np.concatenate(parts) for parts in zip(*(self._reduce_chunk(reducer, g) for g in groups), strict=True)]
+
+    def _reduce_chunk(self, reducer: Reducer, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+        lanes = [x[:LANES].copy() for x in values]
+
+        def take_in(others: Sequence[np.ndarray]) -> None:
+            count = len(others[0])
+            if count:
+                operands: Mapping[Any, Any] = dict(zip(reducer.left + reducer.right, [*(x[:count] for x in lanes), *others], strict=True))
+                scope = _Scope(self._graph, dict(operands), 0)
+                results = [scope.value(expand(result, self._graph.expanded)).copy() for result in reducer.results]
+                for lane, result in zip(lanes, results, strict=True):
+                    lane[:count] = result
+
+        for start in range(LANES, len(values[0]), LANES):
+            take_in([x[start : start + LANES] for x in values])
+        for distance in (16, 8, 4, 2, 1):
+            take_in([x[distance : 2 * distance] for x in lanes])
+        return [x[0] for x in lanes]

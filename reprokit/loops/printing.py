@@ -1,0 +1,90 @@
+"""Loop forms as text. The text is complete and uses no names from outside, so it also serves as a kernel's key."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from reprokit.loops.expressions import BINDERS, Expr, Var, constant_value, postorder
+from reprokit.loops.reductions import Reducer
+from reprokit.loops.statements import Block, For, If, Local, Statement, Store
+
+_INFIX = {
+    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%",
+    "less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!=",
+    "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^",
+}  # fmt: skip
+_LONGEST_INLINE = 48
+
+
+class Printer:
+    """Names variables and tensors in order of appearance, and gives each long subexpression a line of its own."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._names: dict[Any, str] = {}
+        self._texts: dict[Expr, str] = {}
+        self._indent = ""
+        self._keep_variable_names = False
+
+    def name(self, thing: Any, prefix: str) -> str:
+        return self._names.setdefault(thing, f"{prefix}{len(self._names)}")
+
+    def inline(self, expression: Expr) -> str:
+        """One expression for a message, in the user's own variable names."""
+        self._keep_variable_names = True
+        text = self.text(expression)
+        return "; ".join([*self.lines, text])
+
+    def text(self, expression: Expr) -> str:
+        for node in postorder([expression], self._texts):
+            text = self._format(node, [self._texts[argument] for argument in node.args])
+            if len(text) > _LONGEST_INLINE:
+                self.lines.append(f"{self._indent}{self.name(node, 't')} = {text}")
+                text = self._names[node]
+            self._texts[node] = text
+        return self._texts[expression]
+
+    def _texts_of(self, expressions: Iterable[Expr]) -> str:
+        return ", ".join([self.text(expression) for expression in expressions])
+
+    def _format(self, node: Expr, args: list[str]) -> str:
+        if isinstance(node, Var):
+            return node.name if self._keep_variable_names else self.name(node, "i")
+        if node.op == "const":
+            number = constant_value(node)
+            shown = f"bits {node.value:#x}" if number is None or number != number else repr(number)
+            return shown if node.dtype.name == "int64" else f"{node.dtype}({shown})"
+        if node.op == "affine":
+            terms = [text if c == 1 else f"{text}*{c}" for text, c in zip(args, node.value[1:], strict=True)]
+            return f"({' + '.join(terms + [str(node.value[0])] * bool(node.value[0]))})"
+        if node.op == "load":
+            return f"{self.name(node.value, 'b')}[{', '.join(args)}]"
+        if node.op in _INFIX:
+            return f"({args[0]} {_INFIX[node.op]} {args[1]})"
+        if node.op in BINDERS:
+            args[0] += f" < {node.args[0].extent}"  # type: ignore[attr-defined]
+        detail = node.value
+        if isinstance(detail, Reducer):
+            parts = (detail.left, detail.right, detail.results, detail.identity)
+            detail = "({}), ({}) -> ({}) else ({})".format(*map(self._texts_of, parts))
+        changes_type = node.op in ("cast", "bitcast", "convert", "reinterpret")
+        details = ", ".join([str(node.dtype)] * changes_type + [str(detail)] * (detail is not None))
+        return f"{node.op}{f'<{details}>' * bool(details)}({', '.join(args)})"
+
+    def statement(self, statement: Statement, depth: int = 0) -> None:
+        indent = self._indent = "  " * depth
+        if isinstance(statement, Store):
+            target = f"{self.name(statement.buffer, 'b')}[{self._texts_of(statement.indices)}]"
+            value = self.text(statement.value)
+            self.lines.append(f"{indent}{target} := {value}")
+        elif isinstance(statement, For):
+            extent = self.text(statement.extent)
+            self.lines.append(f"{indent}for {self.text(statement.variable)} < {extent}:")
+        elif isinstance(statement, If):
+            condition = self.text(statement.condition)
+            self.lines.append(f"{indent}if {condition}:")
+        elif isinstance(statement, Local):
+            self.lines.append(f"{indent}local {self.name(statement.buffer, 'b')}: {statement.buffer!r}")
+        for position, inner in enumerate(statement.parts(Statement)):
+            if position and isinstance(statement, If):
+                self.lines.append(f"{indent}else:")
+            self.statement(inner, depth + (not isinstance(statement, Block)))

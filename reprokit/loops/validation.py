@@ -1,0 +1,61 @@
+"""Expressions from a file are rebuilt through the typed constructors, so a backend never sees an ill-typed one."""
+
+from typing import Any
+
+from reprokit.errors import ProgramError
+from reprokit.ir.nodes import brief
+from reprokit.loops.expressions import (
+    SIGNATURES,
+    Cast,
+    Expr,
+    Select,
+    Var,
+    apply,
+    bitcast,
+    is_computable,
+    is_narrow,
+    kind_letter,
+    make,
+)
+from reprokit.loops.reductions import BUILT_IN, Reducer, contract, reducer_of
+from reprokit.loops.tensors import Tensor
+
+
+def restore_expression(fields: dict[str, Any]) -> Expr:
+    op, dtype, args, value = (fields[name] for name in ("op", "dtype", "args", "value"))
+    is_plain = isinstance(value, None | int | str | Tensor | Reducer)
+    claimed = make(op, dtype, args, value) if is_computable(dtype) and is_plain and (args or op in ("const", "load")) else None
+    if claimed is None or not _is_valid(claimed) or fields.get("axis") is not getattr(claimed, "axis", None):
+        raise ProgramError(f"{brief(op)} of {[argument.dtype for argument in args]} is not a valid loop expression.")
+    return claimed
+
+
+def _is_valid(claimed: Expr) -> bool:
+    op, dtype, args, value = claimed.op, claimed.dtype, claimed.args, claimed.value
+    if any(argument.op == "reduce" for argument in args) != (op == "item"):
+        return False
+    if op in SIGNATURES:
+        return apply(op, *args) is claimed
+    has_axis = bool(args) and isinstance(args[0], Var) and args[0].extent is not None
+    match op, len(args):
+        case "const", 0:
+            low, high = (0, (1 << dtype.bits) - 1) if is_narrow(dtype) else dtype.limits
+            return type(value) is int and low <= value <= high
+        case "load", _:
+            return isinstance(value, Tensor) and value[args] is claimed
+        case "select", 3:
+            return Select(*args) is claimed
+        case "cast", 1:
+            return Cast(dtype, args[0], bool(value)) is claimed
+        case "bitcast", 1:
+            return bitcast(dtype, args[0]) is claimed
+        case "contract", 3:
+            return has_axis and contract(args[1], args[2], args[0]) is claimed  # type: ignore[arg-type]
+        case "item", 1:
+            bodies = args[0].args[1:]
+            return type(value) is int and 0 <= value < len(bodies) and bodies[value].dtype is dtype
+        case "reduce", _:
+            is_known = isinstance(value, Reducer) or (kind_letter(dtype) in BUILT_IN.get(value, "") and not is_narrow(dtype))
+            dtypes = [body.dtype for body in args[1:]]
+            return has_axis and is_known and dtypes[:1] == [dtype] and dtypes == [v.dtype for v in reducer_of(claimed).left]
+    return False

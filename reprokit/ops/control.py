@@ -1,0 +1,83 @@
+"""Loops, branches and calls of env functions."""
+
+from collections.abc import Sequence
+
+from reprokit.errors import ProgramError
+from reprokit.ir.builder import compatible
+from reprokit.ir.functions import EnvFunc
+from reprokit.ir.graph import EMPTY, Op
+from reprokit.ir.nodes import field
+from reprokit.ir.registry import register_op
+from reprokit.ir.types import AnyType, TensorType, tensor_type
+from reprokit.loops import Tensor
+from reprokit.ops.lowering import Lowered, current
+from reprokit.ops.rules import type_of
+
+
+def _require_regions(op: Op, count: int) -> None:
+    if len(op.regions) != count:
+        raise ProgramError(f"It needs {count} regions, not {len(op.regions)}.")
+
+
+def common_type(first: AnyType, second: AnyType) -> AnyType:
+    """The narrowest type that admits the values of both."""
+    if first == second:
+        return first
+    if not (isinstance(first, TensorType) and isinstance(second, TensorType) and first.dtype == second.dtype):
+        raise ProgramError(f"A value is {first} on one path and {second} on another.")
+    if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
+        return tensor_type(first.dtype)
+    return tensor_type(first.dtype, [a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)])
+
+
+def lower_while(op: Op, operands: list[Lowered]) -> list[Lowered]:
+    """The operands are a condition and the carried values. The region gives the next condition and the next values."""
+    _require_regions(op, 1)
+    if not operands or len(op.regions[0].results) != len(operands):
+        raise ProgramError("Its region must give a condition and then each carried value.")
+    lowering = current()
+
+    def body(_: Tensor, carried: list[Lowered]) -> tuple[Tensor, Sequence[Lowered], Sequence[Tensor]]:
+        again, *updated = lowering.call_region(op.regions[0], carried)
+        return again, updated, ()
+
+    return lowering.loop(operands[0], operands[1:], body)[0]
+
+
+def _infer_while(op: Op) -> list[AnyType]:
+    _require_regions(op, 1)
+    carried = [argument.type for argument in op.regions[0].arguments]
+    for given in (op.operands[1:], op.regions[0].results[1:]):
+        types = [value.type for value in given if value is not None]
+        if len(types) != len(carried) or not all(map(compatible, types, carried)):
+            raise ProgramError(f"It carries {carried}, but is given {types}.")
+    return carried
+
+
+def lower_if(op: Op, operands: list[Lowered]) -> list[Lowered]:
+    _require_regions(op, 2)
+    if len(operands) != 1:
+        raise ProgramError("It takes one operand, the condition.")
+    lowering, (then, otherwise) = current(), op.regions
+    return lowering.branch(operands[0], lambda: lowering.call_region(then, []), lambda: lowering.call_region(otherwise, []))
+
+
+def _infer_if(op: Op) -> list[AnyType]:
+    _require_regions(op, 2)
+    then, otherwise = (region.results for region in op.regions)
+    if len(then) != len(otherwise):
+        raise ProgramError(f"One branch gives {len(then)} values and the other {len(otherwise)}.")
+    return [common_type(a.type, b.type) for a, b in zip(then, otherwise, strict=True)]
+
+
+def _lower_call(op: Op, operands: list[Lowered]) -> list[Lowered]:
+    if not all(isinstance(operand, Tensor) for operand in operands):
+        raise ProgramError("Its operands must be tensors.")
+    lowering, function, keywords = current(), op.attributes["function"], op.attributes.get("keywords", EMPTY)
+    body = lowering.functions.body(function, [type_of(operand) for operand in operands], keywords)
+    return lowering.call_host(function, operands, keywords) if body is None else lowering.call_program(body, operands)
+
+
+register_op("core.while", {}, infer=_infer_while, lower=lower_while)
+register_op("core.if", {}, infer=_infer_if, lower=lower_if)
+register_op("core.call", {"function": EnvFunc, "keywords": field(None, kind=dict)}, lower=_lower_call)

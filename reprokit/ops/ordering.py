@@ -1,0 +1,124 @@
+"""Ops in which the order along an axis matters: scans, sorts and searches."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from reprokit import loops
+from reprokit.errors import ProgramError
+from reprokit.ir.types import boolean, int64
+from reprokit.loops import Buffer, Cast, Expr, For, Select, Store, Tensor, Var, compute
+from reprokit.loops.expressions import arithmetic_type
+from reprokit.loops.reducers import order_key
+from reprokit.loops.reductions import CHUNK
+from reprokit.ops.indexing import Combine
+from reprokit.ops.lowering import current, integers, is_lowering
+from reprokit.ops.reduction import sum_
+from reprokit.ops.rules import core_op, normalize_axis, replaced
+from reprokit.ops.shapes import flip, move_axis, pad, reshape, strided
+
+
+def _by_rows(x: Tensor, axis: int, dtype: Any, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply `change`, which keeps the shape of a matrix, with `axis` laid along its rows."""
+    moved = move_axis(x, axis, -1)
+    if not is_lowering() or x.size == 0:
+        return Cast(dtype, x)
+    return move_axis(reshape(change(reshape(moved, (-1, moved.shape[-1]))), moved.shape), -1, axis)
+
+
+def _scan_rows(x: Tensor, combine: Combine) -> Tensor:
+    rows, length = x.shape
+    if length <= CHUNK:
+        result = Buffer(x.dtype, x.shape)
+        body = For(rows, lambda r: For(length - 1, lambda k: Store(result, (r, k + 1), combine(result[r, k], result[r, k + 1]))))
+        return loops.execute(body, result, initial={result: x})
+    chunks = -(-length // CHUNK)
+    inner = _scan_rows(reshape(pad(x, before=(0, 0), after=(0, chunks * CHUNK - length)), (-1, CHUNK)), combine)
+    totals = _scan_rows(compute((rows, chunks - 1), lambda r, c: inner[r * chunks + c, CHUNK - 1]), combine)
+
+    def element(r: Var, k: Var) -> Expr:
+        own = inner[r * chunks + k // CHUNK, k % CHUNK]
+        return Select(k < CHUNK, own, combine(totals[r, k // CHUNK - 1], own))
+
+    return compute(x.shape, element)
+
+
+def scan(x: Tensor, axis: int, combine: Combine, first: Any = None, reverse: bool = False) -> Tensor:
+    """Running results along `axis`. With `first`, each leaves its own element out, and they start with that value."""
+    axis = normalize_axis(axis, x.ndim)
+    wide = flip(Cast(arithmetic_type(x.dtype), x), [axis] * reverse)
+    result = _by_rows(wide, axis, wide.dtype, lambda rows: _scan_rows(rows, combine))
+    if first is not None:
+        running = result
+        result = compute(x.shape, lambda *i: Select(i[axis] == 0, first, running[replaced(i, axis, i[axis] - 1)]))
+    return flip(result, [axis] * reverse)
+
+
+@core_op
+def cumsum(x: Tensor, *, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    return scan(x, axis, lambda a, b: a + b, 0 if exclusive else None, reverse)
+
+
+@core_op
+def cumprod(x: Tensor, *, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    return scan(x, axis, lambda a, b: a * b, 1 if exclusive else None, reverse)
+
+
+def count_leading(holds: Callable[[Expr], Expr], limit: int) -> Expr:
+    """By bisection, how many of 0, 1, 2, ... satisfy a condition that holds up to some point below `limit` + 1."""
+    count = loops.constant(0, int64)
+    for bit in reversed(range(limit.bit_length())):
+        count = Select(holds(count + ((1 << bit) - 1)), count + (1 << bit), count)
+    return count
+
+
+def _merge_sort(keys: Tensor) -> Tensor:
+    """Each element of a round finds its own source by bisection, so all of them can run at once."""
+    length = keys.shape[1]
+
+    def merge(number: Tensor, carried: list[Tensor]) -> tuple[None, Sequence[Tensor], Sequence[Tensor]]:
+        runs = carried[0]
+
+        def source(r: Var, k: Var) -> Expr:
+            width = 1 << number[()]
+            start = k & -2 * width
+            middle, end, rank = loops.minimum(start + width, length), loops.minimum(start + 2 * width, length), k - start
+
+            def goes_first(left: Expr, right: Expr) -> Expr:
+                return (left < middle) & ((right >= end) | (runs[r, left] <= runs[r, right]))
+
+            taken = count_leading(lambda i: (i < rank) & goes_first(start + i, middle + rank - i - 1), length - 1)
+            left, right = start + taken, middle + rank - taken
+            return Select(goes_first(left, right), left, right)
+
+        sources = compute(keys.shape, source)
+        return None, [compute(keys.shape, lambda r, k, x=x: x[r, sources[r, k]]) for x in carried], ()
+
+    return current().loop(None, [keys, compute(keys.shape, lambda _, k: k)], merge, (length - 1).bit_length())[0][1]
+
+
+@core_op
+def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> Tensor:
+    """Stable, with NaN highest and the two zeros equal."""
+    keys = loops.elementwise(order_key, x)
+    return _by_rows(~keys if descending else keys, normalize_axis(axis, x.ndim), int64, _merge_sort)
+
+
+def reorder(x: Tensor, order: Tensor, axis: int) -> Tensor:
+    """`x` along `axis` at positions that are known to be in range."""
+    axis = normalize_axis(axis, x.ndim)
+    return compute(order.shape, lambda *index: x[replaced(index, axis, order[index])])
+
+
+def top_k(x: Tensor, k: int, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
+    if not 0 <= k <= x.shape[normalize_axis(axis, x.ndim)]:
+        raise ProgramError(f"Axis {axis} of {x!r} does not have {k} elements.")
+    order = strided(argsort(x, axis=axis, descending=largest), axis, 0, k)
+    return reorder(x, order, axis), order
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    """The row-major positions of the elements that are not zero."""
+    ones = Cast(int64, Cast(boolean, reshape(mask, [mask.size])))
+    (count,) = integers(sum_(ones))
+    running = cumsum(ones, axis=0)
+    return compute((count,), lambda n: count_leading(lambda i: (i < mask.size) & (running[i] <= n), mask.size))

@@ -1,0 +1,101 @@
+"""Reductions along axes, and the normalisations made of them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from reprokit import loops
+from reprokit.errors import ProgramError
+from reprokit.ir.types import float64
+from reprokit.loops import Cast, Expr, Select, Tensor, Var, compute
+from reprokit.loops.expressions import arithmetic_type, as_expression
+from reprokit.loops.reductions import product_of
+from reprokit.loops.tensors import same_extent
+from reprokit.ops.rules import Ints, core_op, normalize_axes, normalize_axis
+
+
+def reduce(x: Tensor, reducer: Callable[[Expr, Any], Expr], axes: Sequence[int] | None, keepdims: bool) -> Tensor:
+    reduced = normalize_axes(axes, x.ndim)
+
+    def element(*index: Var) -> Expr:
+        kept = iter(i for axis, i in enumerate(index) if not (keepdims and axis in reduced))
+        inner = {axis: loops.reduce_axis(x.shape[axis]) for axis in reduced}
+        return reducer(x[[inner[axis] if axis in inner else next(kept) for axis in range(x.ndim)]], list(inner.values()))
+
+    return compute([1 if a in reduced else n for a, n in enumerate(x.shape) if keepdims or a not in reduced], element)
+
+
+def _reduction(name: str, reducer: Callable[[Expr, Any], Expr]) -> Callable[..., Tensor]:
+    def rule(x: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
+        return reduce(x, reducer, axes, keepdims)
+
+    return core_op(rule, name)
+
+
+sum_, prod = _reduction("sum", loops.sum), _reduction("prod", loops.product)
+max_, min_ = _reduction("max", loops.max), _reduction("min", loops.min)
+all_, any_ = _reduction("all", loops.all), _reduction("any", loops.any)
+
+
+def _position(name: str, reducer: Callable[[Expr, Any], Expr]) -> Callable[..., Tensor]:
+    def rule(x: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
+        if any(same_extent(x.shape[axis], 0) for axis in normalize_axes(axes, x.ndim)):
+            raise ProgramError(f"{x!r} has no elements along the reduced axis.")
+        return reduce(x, reducer, axes, keepdims)
+
+    return core_op(rule, name)
+
+
+argmax, argmin = _position("argmax", loops.argmax), _position("argmin", loops.argmin)
+
+
+@core_op
+def mean(x: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
+    """The sum divided by the count. For integers the division truncates."""
+    total = sum_(x, axes=axes, keepdims=keepdims)
+    count = Cast(total.dtype, as_expression(product_of([x.shape[axis] for axis in normalize_axes(axes, x.ndim)])))
+    return total / count if total.dtype.is_float else loops.truncate_divide(total, count)
+
+
+@core_op
+def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    weights = loops.exp(x - max_(x, axes=(axis,), keepdims=True))
+    return weights / sum_(weights, axes=(axis,), keepdims=True)
+
+
+def _log_of_total(shifted: Tensor, axes: Ints | None) -> Tensor:
+    """log(sum(exp(shifted))) where the maximum is 0. Its term of 1 is kept apart, or it would swallow the others."""
+    is_top = loops.equal(shifted, 0)
+    others = sum_(Select(is_top, 0, loops.exp(shifted)), axes=axes, keepdims=True)
+    ties = sum_(Cast(shifted.dtype, is_top), axes=axes, keepdims=True) - 1
+    return loops.log1p(others + ties)
+
+
+@core_op
+def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    shifted = x - max_(x, axes=(axis,), keepdims=True)
+    return shifted - _log_of_total(shifted, (axis,))
+
+
+def log_sum_exp(x: Tensor, axes: Ints | None) -> Tensor:
+    """With the reduced axes kept."""
+    wide = Cast(arithmetic_type(x.dtype) if x.dtype.is_float else float64, x)
+    top = max_(wide, axes=axes, keepdims=True)
+    result = Select(loops.equal(abs(top), math.inf), top, top + _log_of_total(wide - top, axes))
+    return result if x.dtype.is_float else Cast(x.dtype, result)
+
+
+def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """`x` brought to mean 0 and variance 1 along `axes`, its mean, and the reciprocal of its standard deviation."""
+    centre = mean(x, axes=tuple(axes), keepdims=True)
+    deviation = x - centre
+    scale = 1 / loops.sqrt(mean(deviation * deviation, axes=tuple(axes), keepdims=True) + float(epsilon))
+    return deviation * scale, centre, scale
+
+
+def along_axis(vector: Tensor, axis: int, like: Tensor) -> Tensor:
+    """A vector shaped to broadcast along one axis of `like`."""
+    axis = normalize_axis(axis, like.ndim)
+    if vector.ndim != 1 or vector.shape[0] not in (1, like.shape[axis]):
+        raise ProgramError(f"{vector!r} does not match axis {axis} of {like!r}.")
+    return compute([vector.shape[0], *[1] * (like.ndim - axis - 1)], lambda i, *_: vector[i])

@@ -1,0 +1,139 @@
+"""Registering a Python function as an op's lowering rule. Its signature declares the op."""
+
+import inspect
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+from reprokit.errors import ProgramError, UnsupportedError
+from reprokit.ir.graph import Op
+from reprokit.ir.nodes import Field, bind_fields
+from reprokit.ir.registry import register_op
+from reprokit.ir.types import AnyType, TensorType, tensor_type
+from reprokit.loops import Cast, Placeholder, Tensor, Var
+from reprokit.loops.expressions import arithmetic_type
+from reprokit.ops.lowering import Lowered, activated
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Ints = tuple[int, ...]
+Floats = tuple[float, ...]
+# What a rule written for well-formed input raises on operands or attributes that do not fit together.
+_MISUSE = (IndexError, KeyError, ValueError, TypeError, AttributeError, ZeroDivisionError, OverflowError)
+
+
+class Rule(Mapping[str, Field]):
+    """Positional parameters are operands, and keyword-only ones are attributes. As a mapping, it has the latter."""
+
+    def __init__(self, function: Callable[..., Any], rounds: bool, ignored: Sequence[str] = ()) -> None:
+        self.function, self._rounds, self._ignored = function, rounds, ignored
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def _fields(self) -> dict[str, Field]:
+        hints = typing.get_type_hints(self.function)
+        keywords = [p for p in self._signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+        declared = {p.name.removesuffix("_"): Field(p.default, kind=hints.get(p.name, Any)) for p in keywords}
+        return {name: Field(None) for name in self._ignored} | declared
+
+    def __getitem__(self, name: str) -> Field:
+        return self._fields[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def lower(self, op: Op, operands: Sequence[Lowered]) -> list[Lowered]:
+        parameters = self._signature.parameters
+        bound = bind_fields(op.kind, "attribute", self._fields, op.attributes)
+        keywords = {name: bound[name.removesuffix("_")] for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
+        try:
+            returned = self.function(*operands, **keywords)
+        except ProgramError:
+            raise
+        except _MISUSE as error:
+            raise ProgramError(f"It cannot take the operands {list(operands)} with these attributes ({error}).") from error
+        results = list(returned) if isinstance(returned, tuple) else [returned]
+        return [round_like(result, operands[0]) for result in results] if self._rounds and operands else results
+
+    def infer(self, op: Op) -> list[AnyType]:
+        """The type rule is the loop form, run on symbolic shapes."""
+        with activated(None):
+            results = self.lower(op, placeholders([None if value is None else value.type for value in op.operands]))
+        return [type_of(result) for result in results]
+
+
+def round_like(result: Lowered, operand: Lowered) -> Lowered:
+    """Arithmetic on a narrow type is done in a wider one, and rounded once at the end of the op."""
+    if isinstance(result, Tensor) and isinstance(operand, Tensor) and result.dtype is arithmetic_type(operand.dtype):
+        return Cast(operand.dtype, result, saturate=False)
+    return result
+
+
+def placeholders(types: Sequence[AnyType | None]) -> list[Any]:
+    named: dict[str, Var] = {}
+
+    def extent(dimension: Any) -> Any:
+        if isinstance(dimension, str):
+            return named.setdefault(dimension, Var(dimension))
+        return Var("") if dimension is None else dimension
+
+    def placeholder(declared: AnyType) -> Placeholder:
+        if not isinstance(declared, TensorType) or declared.shape is None:
+            raise UnsupportedError(f"An operand must be a tensor of known rank, not {declared}.")
+        return Placeholder(declared.dtype, map(extent, declared.shape))
+
+    return [None if declared is None else placeholder(declared) for declared in types]
+
+
+def type_of(tensor: Tensor) -> TensorType:
+    shape = [n if isinstance(n, int) else (n.name or None) if isinstance(n, Var) else None for n in tensor.shape]
+    return tensor_type(tensor.dtype, shape)
+
+
+def register_lowering(
+    kind: str, *, rounds: bool = True, ignored: Sequence[str] = (), override: bool = False
+) -> Callable[[Function], Function]:
+    """Make a function on loop-language tensors the meaning of the op `kind`.
+
+    With `rounds`, float32 results are rounded to the type of the first operand if that is narrower.
+    `ignored` names attributes that have no effect. Any other unknown attribute stops the op from running.
+    """
+
+    def register(function: Function) -> Function:
+        rule = Rule(function, rounds, ignored)
+        register_op(kind, rule, lower=rule.lower, override=override)
+        return function
+
+    return register
+
+
+def core_op(function: Function, name: str = "", rounds: bool = True) -> Function:
+    """Register `function` as `core.NAME`. Rules of other dialects call it directly."""
+    rule = Rule(function, rounds)
+    register_op(f"core.{name or function.__name__.removesuffix('_')}", rule, infer=rule.infer, lower=rule.lower)
+    return function
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ProgramError(f"The axis {axis} is out of range for rank {rank}.")
+    return axis % rank
+
+
+def normalize_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
+    """In rising order. None is all of them."""
+    result = sorted(range(rank) if axes is None else (normalize_axis(axis, rank) for axis in axes))
+    if len(set(result)) < len(result):
+        raise ProgramError(f"The axes {list(axes or ())} name one axis twice.")
+    return result
+
+
+def replaced(items: Sequence[Any], position: int, *new: Any) -> list[Any]:
+    """`items` with any number of new ones in the place of one."""
+    return [*items[:position], *new, *items[position + 1 :]]

@@ -1,0 +1,240 @@
+"""Ops that rearrange elements and compute nothing."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from reprokit import loops
+from reprokit.errors import ProgramError
+from reprokit.ir.types import DType, format_shape, int64
+from reprokit.loops import Expr, Select, Tensor, Var, compute
+from reprokit.loops.expressions import Extent, as_expression
+from reprokit.loops.reductions import coordinates, product_of
+from reprokit.loops.tensors import Shape, broadcast_index, broadcast_shapes, is_one, may_equal, same_extent
+from reprokit.ops.lowering import integers, is_lowering
+from reprokit.ops.rules import Ints, core_op, normalize_axes, normalize_axis, replaced
+
+PartialShape = tuple[int | None, ...]
+"""A shape in which each None is filled from the op's next scalar operand."""
+
+
+def _filled(shape: PartialShape, extents: Sequence[Tensor]) -> list[Any]:
+    if shape.count(None) != len(extents):
+        raise ProgramError(f"The shape {format_shape(shape)} needs {shape.count(None)} extents, not {len(extents)}.")
+    given = iter(extents)
+    return [n if n is not None else integers(next(given))[0] if is_lowering() else Var("") for n in shape]
+
+
+def same_shape(first: Shape, second: Sequence[Any]) -> bool:
+    return len(first) == len(second) and all(map(same_extent, first, second))
+
+
+def linear_index(index: Sequence[Any], shape: Shape) -> Any:
+    position: Any = 0
+    for i, extent in zip(index, shape, strict=True):
+        position = position * extent + i
+    return position
+
+
+def reshape(x: Tensor, shape: Sequence[Any]) -> Tensor:
+    """One extent may be -1, which takes up the rest."""
+    free = [axis for axis, extent in enumerate(shape) if same_extent(extent, -1)]
+    known = product_of([extent for axis, extent in enumerate(shape) if axis not in free])
+    if len(free) == 1 and not same_extent(known, 0):
+        shape = replaced(shape, free[0], x.size // known)
+    if any(isinstance(extent, int) and extent < 0 for extent in shape) or not may_equal(product_of(shape), x.size):
+        raise ProgramError(f"{x!r} cannot be reshaped to {format_shape(shape)}.")
+    if same_shape(x.shape, shape):
+        return x
+    if same_extent(x.size, 0):
+        return compute(shape, lambda *_: x[[0] * x.ndim])
+    return compute(shape, lambda *index: x[coordinates(linear_index(index, tuple(shape)), x.shape)])
+
+
+def broadcast_to(x: Tensor, shape: Sequence[Any]) -> Tensor:
+    joined = broadcast_shapes(x.shape, tuple(shape))
+    if len(joined) != len(shape) or not all(map(may_equal, joined, shape)):
+        raise ProgramError(f"{x!r} cannot be broadcast to {format_shape(shape)}.")
+    return x if same_shape(x.shape, shape) else compute(shape, lambda *index: x[broadcast_index(x.shape, index)])
+
+
+def arange(count: Extent) -> Tensor:
+    return compute((count,), lambda i: i)
+
+
+def full(shape: Sequence[Any], value: Any, dtype: DType) -> Tensor:
+    return compute(shape, lambda *_: loops.constant(value, dtype))
+
+
+def _reshape(x: Tensor, *extents: Tensor, shape: PartialShape) -> Tensor:
+    return reshape(x, _filled(shape, extents))
+
+
+def _broadcast_to(x: Tensor, *extents: Tensor, shape: PartialShape) -> Tensor:
+    return broadcast_to(x, _filled(shape, extents))
+
+
+def _arange(*extents: Tensor, shape: PartialShape) -> Tensor:
+    (count,) = _filled(shape, extents)
+    return arange(max(count, 0) if isinstance(count, int) else count)
+
+
+core_op(_reshape, "reshape")
+core_op(_broadcast_to, "broadcast_to")
+core_op(_arange, "arange")
+
+
+@core_op
+def dimension(x: Tensor, *, axis: int) -> Tensor:
+    return compute((), lambda: as_expression(x.shape[normalize_axis(axis, x.ndim)], int64))
+
+
+@core_op
+def transpose(x: Tensor, *, axes: Ints) -> Tensor:
+    order = [normalize_axis(axis, x.ndim) for axis in axes]
+    if sorted(order) != list(range(x.ndim)):
+        raise ProgramError(f"{list(axes)} is not an order of the {x.ndim} axes.")
+    if order == sorted(order):
+        return x
+    return compute([x.shape[axis] for axis in order], lambda *index: x[[index[order.index(a)] for a in range(x.ndim)]])
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = [axis for axis in range(x.ndim) if axis != normalize_axis(source, x.ndim)]
+    order.insert(normalize_axis(destination, x.ndim), source)
+    return transpose(x, axes=tuple(order))
+
+
+@core_op
+def expand_dims(x: Tensor, *, axes: Ints) -> Tensor:
+    rank = x.ndim + len(axes)
+    new, extents = normalize_axes(axes, rank), iter(x.shape)
+    shape = [1 if axis in new else next(extents) for axis in range(rank)]
+    return compute(shape, lambda *index: x[[i for axis, i in enumerate(index) if axis not in new]])
+
+
+@core_op
+def squeeze(x: Tensor, *, axes: Ints | None = None) -> Tensor:
+    dropped = [a for a in range(x.ndim) if is_one(x.shape[a])] if axes is None else normalize_axes(axes, x.ndim)
+    if not all(may_equal(x.shape[axis], 1) for axis in dropped):
+        raise ProgramError(f"The axes {dropped} of {x!r} are not all of extent 1.")
+
+    def element(*index: Var) -> Expr:
+        kept = iter(index)
+        return x[[0 if axis in dropped else next(kept) for axis in range(x.ndim)]]
+
+    return compute([extent for axis, extent in enumerate(x.shape) if axis not in dropped], element)
+
+
+def strided(x: Tensor, axis: int, start: Any, count: Extent, step: int = 1) -> Tensor:
+    axis = normalize_axis(axis, x.ndim)
+    return compute(replaced(x.shape, axis, count), lambda *index: x[replaced(index, axis, index[axis] * step + start)])
+
+
+@core_op
+def slice_(x: Tensor, *, axis: int, start: int | None = None, stop: int | None = None, step: int = 1) -> Tensor:
+    """As a Python slice."""
+    extent = x.shape[normalize_axis(axis, x.ndim)]
+    if step == 0:
+        raise ProgramError("A slice's step cannot be 0.")
+    if not isinstance(extent, int):
+        return strided(x, axis, 0, extent if start is None and stop is None and abs(step) == 1 else Var(""))
+    chosen = range(extent)[start:stop:step]
+    return x if chosen == range(extent) else strided(x, axis, chosen.start, len(chosen), step if len(chosen) > 1 else 1)
+
+
+def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
+    for axis in axes:
+        x = slice_(x, axis=axis, step=-1)
+    return x
+
+
+def split(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+    if min(sizes, default=0) < 0 or sum(sizes) != x.shape[normalize_axis(axis, x.ndim)]:
+        raise ProgramError(f"Axis {axis} of {x!r} cannot be split into {list(sizes)}.")
+    return [strided(x, axis, sum(sizes[:position]), size) for position, size in enumerate(sizes)]
+
+
+@core_op
+def concatenate(*parts: Tensor, axis: int = 0) -> Tensor:
+    first = parts[0]
+    axis = normalize_axis(axis, first.ndim)
+    for part in parts:
+        fits = part.ndim == first.ndim and all(map(may_equal, replaced(part.shape, axis), replaced(first.shape, axis)))
+        if part.dtype is not first.dtype or not fits:
+            raise ProgramError(f"{first!r} and {part!r} cannot be joined along axis {axis}.")
+    parts = tuple(part for part in parts if not same_extent(part.shape[axis], 0)) or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    # Each element evaluates every part, so many parts are joined as a tree.
+    if len(parts) > 8:
+        size = -(-len(parts) // 8)
+        return concatenate(*(concatenate(*parts[i : i + size], axis=axis) for i in range(0, len(parts), size)), axis=axis)
+    starts = [sum(part.shape[axis] for part in parts[:position]) for position in range(len(parts) + 1)]
+
+    def element(*index: Var) -> Expr:
+        values = [part[replaced(index, axis, index[axis] - start)] for part, start in zip(parts, starts, strict=False)]
+        result = values.pop()
+        for end, value in reversed(list(zip(starts[1:], values, strict=False))):
+            result = Select(index[axis] < end, value, result)
+        return result
+
+    return compute(replaced(first.shape, axis, starts[-1]), element)
+
+
+def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return concatenate(*(expand_dims(part, axes=(axis,)) for part in parts), axis=axis)
+
+
+def tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
+    shape = [extent * count for extent, count in zip(x.shape, repeats, strict=True)]
+    return compute(shape, lambda *index: x[[i % extent for i, extent in zip(index, x.shape, strict=True)]])
+
+
+def is_inside(index: Sequence[Any], shape: Shape) -> Expr:
+    inside = as_expression(True)
+    for i, extent in zip(index, shape, strict=True):
+        inside = inside & (i >= 0) & (i < extent)
+    return inside
+
+
+PadMode = Literal["constant", "edge", "reflect", "wrap"]
+
+
+@core_op
+def pad(x: Tensor, value: Tensor | None = None, *, before: Ints, after: Ints, mode: PadMode = "constant") -> Tensor:
+    """Negative amounts crop."""
+    if not len(before) == len(after) == x.ndim:
+        raise ProgramError(f"{x!r} needs {x.ndim} amounts of padding on each side.")
+    for axis, (low, high) in enumerate(zip(before, after, strict=True)):
+        if min(low, high) < 0 and mode != "constant":
+            x = slice_(x, axis=axis, start=max(-low, 0), stop=min(high, 0) or None)
+    if mode != "constant":
+        before, after = (tuple(max(amount, 0) for amount in side) for side in (before, after))
+    if not any(before) and not any(after):
+        return x
+    shape = [n + low + high if low or high else n for n, low, high in zip(x.shape, before, after, strict=True)]
+    if mode != "constant" and same_extent(x.size, 0) and not same_extent(product_of(shape), 0):
+        raise ProgramError(f"{x!r} has no elements to pad with.")
+
+    def source(i: Expr, extent: Any) -> Expr:
+        if mode == "reflect":
+            return extent - 1 - abs(i % loops.maximum(2 * extent - 2, 1) - (extent - 1))
+        return i % extent if mode == "wrap" else loops.clip(i, 0, extent - 1)
+
+    def element(*index: Var) -> Expr:
+        shifted = [i - low for i, low in zip(index, before, strict=True)]
+        if mode != "constant":
+            return x[[source(i, n) if low or high else i for i, n, low, high in zip(shifted, x.shape, before, after, strict=True)]]
+        return Select(is_inside(shifted, x.shape), x[shifted], 0 if value is None else value[[0] * value.ndim])
+
+    return compute(shape, element)
+
+
+def triangle(x: Tensor, diagonal: Any, upper: bool) -> Tensor:
+    """`x` with zeros on one side of a diagonal of its last two axes."""
+
+    def element(*index: Var) -> Expr:
+        offset = index[-1] - index[-2]
+        return Select(offset >= diagonal if upper else offset <= diagonal, x[index], 0)
+
+    return compute(x.shape, element)

@@ -1,0 +1,1 @@
+"""From a program and concrete shapes to a list of kernel launches."""

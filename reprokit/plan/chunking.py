@@ -1,0 +1,104 @@
+"""Reductions in the only form that renderers know: at most 1024 elements, with a value that stands for none.
+
+Each rewrite here keeps the order of `docs/numerics.md`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from reprokit.ir.types import boolean
+from reprokit.loops import Expr, Select, Var, constant
+from reprokit.loops.expressions import make
+from reprokit.loops.reductions import CHUNK, Reducer, built_in_reducer, make_reducer, multiply_add, reducer_of, reduction
+from reprokit.loops.simplify import integer, rewrite, substitute
+
+Lift = Callable[[Var, Expr], Callable[[Var], Expr]]
+"""Given an expression of a chunk's number, provides a way to get its value for another variable."""
+
+
+def neutral_of(node: Expr) -> Sequence[Expr]:
+    return node.value.identity if isinstance(node.value, Reducer) else built_in_reducer(node.value, node.dtype)[1]
+
+
+def combined(reducer: Reducer, left: Sequence[Expr], right: Sequence[Expr]) -> list[Expr]:
+    done: dict[Expr, Expr] = dict(zip(reducer.left + reducer.right, [*left, *right], strict=True))
+    return [rewrite(result, done) for result in reducer.results]
+
+
+def _with_presence(reducer: Reducer) -> Reducer:
+    """A user's identity may not be neutral in every bit, so a flag in front says whether there is a value at all."""
+
+    def combine(left: Any, right: Any) -> list[Expr]:
+        parts = zip(combined(reducer, left[1:], right[1:]), left[1:], right[1:], strict=True)
+        return [left[0] | right[0], *(Select(left[0], Select(right[0], both, a), b) for both, a, b in parts)]
+
+    return make_reducer(combine, (False, *reducer.identity), (boolean, *(value.dtype for value in reducer.identity)))
+
+
+def _chunked(reducer: Any, axis: Var, bodies: Sequence[Expr], lift: Lift) -> Sequence[Expr]:
+    if axis.size <= CHUNK:
+        return reduction(reducer, axis, bodies)
+    neutral = neutral_of(make("reduce", bodies[0].dtype, (axis, *bodies), reducer))
+    chunk, inner = Var("chunk", -(-axis.size // CHUNK)), Var("k", CHUNK)
+    position = chunk * CHUNK + inner
+    done: dict[Expr, Expr] = {axis: rewrite(position, {})}
+    padded = [Select(position < axis.size, rewrite(body, done), absent) for body, absent in zip(bodies, neutral, strict=True)]
+    outer = Var("chunk", chunk.size)
+    return _chunked(reducer, outer, [lift(chunk, partial)(outer) for partial in reduction(reducer, inner, padded)], lift)
+
+
+def _in_place(chunk: Var, partial: Expr) -> Callable[[Var], Expr]:
+    return lambda other: substitute(partial, {chunk: other})
+
+
+def chunk_reductions(expression: Expr, lift: Callable[[Expr], Lift | None] = lambda _: None) -> Expr:
+    """`lift(reduction)` may offer to keep the chunks' results in a tensor of their own."""
+    items: dict[Expr, Sequence[Expr]] = {}
+
+    def rule(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+        if node.op == "contract" and args[0].size == 0:  # type: ignore[attr-defined]
+            return constant(0, node.dtype)
+        if node.op != "item":
+            return None
+        whole = args[0]
+        if whole not in items:
+            axis, *bodies = whole.args
+            assert isinstance(axis, Var)
+            keep = lift(whole) or _in_place
+            if axis.size == 0:
+                items[whole] = reducer_of(whole).identity
+            elif isinstance(whole.value, Reducer):
+                items[whole] = _chunked(_with_presence(whole.value), axis, [constant(True, boolean), *bodies], keep)[1:]
+            else:
+                items[whole] = _chunked(whole.value, axis, bodies, keep)
+        return items[whole][node.value]
+
+    return rewrite(expression, {}, rule)
+
+
+def unroll(expression: Expr, should_unroll: Callable[[Expr], bool]) -> Expr:
+    """Write out chosen reductions and contractions of at most 32 elements as plain arithmetic."""
+    items: dict[Expr, Sequence[Expr]] = {}
+
+    def elements(node: Expr) -> list[list[Expr]]:
+        axis, *bodies = node.args
+        assert isinstance(axis, Var)
+        return [[substitute(body, {axis: integer(k)}) for body in bodies] for k in range(axis.size)]
+
+    def rule(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+        if node.op == "contract" and should_unroll(whole := make(node.op, node.dtype, args)):
+            total = constant(0, node.dtype)
+            for left, right in elements(whole):
+                total = multiply_add(left, right, total)
+            return total
+        if node.op != "item" or not should_unroll(whole := args[0]):
+            return None
+        if whole not in items:
+            lanes = elements(whole)
+            for distance in (16, 8, 4, 2, 1):
+                for lane, other in enumerate(lanes[distance : 2 * distance]):
+                    lanes[lane] = combined(reducer_of(whole), lanes[lane], other)
+            items[whole] = lanes[0]
+        return items[whole][node.value]
+
+    return rewrite(expression, {}, rule)

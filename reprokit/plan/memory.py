@@ -1,0 +1,54 @@
+"""Placing temporaries in one arena, so that those which are never alive together share memory."""
+
+import bisect
+from collections.abc import Sequence
+
+from reprokit.loops import Buffer
+from reprokit.plan.kernels import Action, Kernel, Plan, Repeat, byte_size
+
+ALIGNMENT = 256
+
+
+def _lifetimes(actions: Sequence[Action]) -> dict[Buffer, list[int]]:
+    """The first and the last moment at which each buffer is needed."""
+    spans: dict[Buffer, list[int]] = {}
+    now = 0
+
+    def touch(buffers: Sequence[Buffer]) -> None:
+        nonlocal now
+        now += 1
+        for buffer in buffers:
+            spans.setdefault(buffer, [now, now])[1] = now
+
+    def visit(block: Sequence[Action]) -> None:
+        for action in block:
+            if isinstance(action, Kernel):
+                touch(action.parameters)
+                continue
+            touch([action.flag])
+            start = now
+            for body in action[1:]:
+                visit(body)  # type: ignore[arg-type]
+            if isinstance(action, Repeat):
+                # What a loop takes from outside is needed again in its next round.
+                touch([buffer for buffer, (first, last) in spans.items() if first <= start <= last])
+
+    visit(actions)
+    return spans
+
+
+def assign_offsets(plan: Plan) -> None:
+    fixed = {*plan.inputs, *plan.outputs, *plan.constants, *(buffer for k in plan.setup for buffer in k.written)}
+    taken: list[tuple[int, int, int]] = []
+    for buffer, (first, last) in _lifetimes(plan.actions).items():
+        if buffer in fixed:
+            continue
+        taken = [block for block in taken if block[2] >= first]
+        size, offset = -(-max(byte_size(buffer), 1) // ALIGNMENT) * ALIGNMENT, 0
+        for start, end, _ in taken:
+            if start - offset >= size:
+                break
+            offset = end
+        bisect.insort(taken, (offset, offset + size, last))
+        plan.offsets[buffer] = offset
+        plan.arena_bytes = max(plan.arena_bytes, offset + size)

@@ -1,0 +1,196 @@
+"""Making a plan from a graph of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from reprokit import loops
+from reprokit.loops import Buffer, Expr, Placeholder, Tensor, Var
+from reprokit.loops.control import Body, Branch, Loop, MadeBefore
+from reprokit.loops.expressions import zero_bits
+from reprokit.loops.simplify import affine, integer, rewrite
+from reprokit.loops.statements import Procedure
+from reprokit.loops.tensors import Produced, Producer, Step, loaded_tensors
+from reprokit.plan.fusion import Fusion, Group
+from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat
+from reprokit.plan.memory import assign_offsets
+from reprokit.plan.schedule import Location, find_tiling, map_kernel, preferred_order, tiled_kernel
+from reprokit.plan.sequential import sequential_kernel
+from reprokit.runtime import Debug, debug, paused_collector, timed
+
+
+class Destination(NamedTuple):
+    """A row-major place that a value must be stored in."""
+
+    buffer: Buffer
+    offset: Expr = integer(0)
+
+
+def make_plan(inputs: Sequence[Placeholder], outputs: Sequence[Tensor], options: Options) -> Plan:
+    with timed("plan"), paused_collector():
+        planner = _Planner(options)
+        plan = planner.plan
+        plan.inputs = [planner.allocate(tensor).buffer for tensor in inputs]
+        plan.outputs = [_buffer_for(tensor) for tensor in outputs]
+        plan.output_shapes = [tensor.shape for tensor in outputs]
+        plan.actions = planner.scope(outputs, [Destination(buffer) for buffer in plan.outputs], set(inputs))
+        assign_offsets(plan)
+    debug(Debug.PLAN, plan.describe)
+    debug(Debug.LOOPS, lambda: "\n".join(dict.fromkeys(kernel.text for kernel in plan.kernels)))
+    return plan
+
+
+def _buffer_for(tensor: Tensor) -> Buffer:
+    return Buffer(tensor.dtype, [tensor.size])
+
+
+class _Planner:
+    def __init__(self, options: Options) -> None:
+        self.plan, self._options, self._fusion = Plan(), options, Fusion(options)
+        self._locations: dict[Step, Location] = {}
+        self._produced: dict[Step, list[Location]] = {}
+        self._constant: set[Buffer] = set()
+        self._actions: list[Action] = []
+
+    def allocate(self, tensor: Tensor, order: Sequence[int] | None = None) -> Location:
+        self._locations[tensor] = Location.dense(_buffer_for(tensor), tensor.shape, order)
+        return self._locations[tensor]
+
+    def scope(self, results: Sequence[Tensor], destinations: Sequence[Destination], outer: Container[Step]) -> list[Action]:
+        """Actions that store the results as if all at once: each may read what another one overwrites."""
+        # A copy is fused with whatever it copies, if nothing else needs that stored.
+        copies: dict[Tensor, Destination] = {
+            loops.compute(result.shape, lambda *index, source=result: source[index]): destination
+            for result, destination in zip(results, destinations, strict=True)
+            if result.size
+        }
+        enclosing, self._actions = self._actions, []
+        final: list[tuple[Group, Expr]] = []
+        for item in self._fusion.groups(list(copies), outer):
+            if not isinstance(item, Group):
+                self._step(item)
+            elif item.root in copies:
+                final.append((item, self._flat(item.value())))
+            else:
+                self._store(item, self._flat(item.value()), None)
+        reads = [set(loaded_tensors([value, copies[group.root].offset])) for group, value in final]
+        delayed = []
+        for position, (group, value) in enumerate(final):
+            destination = copies[group.root]
+            if any(destination.buffer in later for later in reads[position + (group.root.size == 1) :]):
+                delayed.append((_buffer_for(group.root), destination.buffer))
+                destination = Destination(delayed[-1][0])
+            self._store(group, value, destination)
+        for source, target in delayed:
+            self._copy(Location(source, [1]), target, source.shape)
+        actions, self._actions = self._actions, enclosing
+        return actions
+
+    def _flat(self, expression: Expr) -> Expr:
+        return rewrite(expression, {}, lambda node, args: self._locations[node.value].load(args) if node.op == "load" else None)
+
+    def _is_constant(self, expression: Expr) -> bool:
+        return self._constant.issuperset(loaded_tensors([expression]))
+
+    def _add(self, kernel: Kernel) -> None:
+        """For a kernel that alone writes its buffer."""
+        if self._constant.issuperset(kernel.read):
+            self._constant.update(kernel.written)
+            self.plan.setup.append(kernel)
+        else:
+            self._actions.append(kernel)
+
+    def _store(self, group: Group, value: Expr, destination: Destination | None) -> None:
+        tiling = find_tiling(group.axes, value, self._options)
+        if destination is not None:
+            axes, location = group.axes, Location.dense(destination.buffer, group.root.shape)
+        else:
+            if tiling is not None:
+                axes = [*tiling.batch, *tiling.rows, *tiling.columns]
+            else:
+                axes = preferred_order(group.axes, value) if group.rows in (None, len(group.axes)) else group.axes
+            places = {axis: place for place, axis in enumerate(group.index)}
+            location = self.allocate(group.root, [places[axis] for axis in axes])
+        position = affine([(location.position(group.index), 1), (destination.offset if destination else integer(0), 1)])
+        if tiling is None:
+            kernel = map_kernel(axes, location.buffer, position, value)
+        else:
+            kernel = tiled_kernel(tiling, location.buffer, position, value, self._options, self._add, self._is_constant)
+        (self._add if destination is None else self._actions.append)(kernel)
+
+    def _copy(self, source: Location | None, target: Buffer, shape: Sequence[int]) -> None:
+        if target.size:
+            axes = [Var("i", extent) for extent in shape]
+            value = zero_bits(target.dtype) if source is None else source.load(axes)
+            self._actions.append(map_kernel(axes, target, Location.dense(target, shape).position(axes), value))
+
+    def _step(self, step: Step) -> None:
+        if isinstance(step, Tensor) and (step.size == 0 or step in self._fusion.arrays):
+            buffer = self.allocate(step).buffer
+            self._constant.add(buffer)
+            if step.size:
+                self.plan.constants[buffer] = self._fusion.arrays[step]
+        elif isinstance(step, Produced):
+            self._locations[step] = self._produced[step.producer][step.position]
+        elif isinstance(step, Procedure):
+            self._procedure(step)
+        elif isinstance(step, Loop):
+            self._loop(step)
+        else:
+            assert isinstance(step, Branch), step
+            self._branch(step)
+
+    def _results(self, producer: Producer) -> list[Location]:
+        self._produced[producer] = [Location.dense(_buffer_for(result), result.shape) for result in producer.results()]
+        return self._produced[producer]
+
+    def _procedure(self, procedure: Procedure) -> None:
+        for buffer, location, start in zip(procedure.buffers, self._results(procedure), procedure.initial, strict=True):
+            self._locations[buffer] = location
+            self._copy(None if start is None else self._locations[start], location.buffer, buffer.shape)
+        kernel = sequential_kernel(procedure, self._locations.__getitem__)
+        if kernel.written:
+            self._actions.append(kernel)
+
+    def _body(self, body: Body, pairs: Sequence[tuple[Tensor, Destination]], given: Sequence[Step] = ()) -> list[Action]:
+        return self.scope([result for result, _ in pairs], [place for _, place in pairs], _Outside(body, set(given)))
+
+    def _loop(self, loop: Loop) -> None:
+        locations, updates = self._results(loop), []
+        for position, (start, argument) in enumerate(zip(loop.initial, loop.arguments, strict=True)):
+            if loop.body.results[position] is argument:
+                locations[position] = self._locations[start]
+            else:
+                self._copy(self._locations[start], locations[position].buffer, start.shape)
+                updates.append((loop.body.results[position], Destination(locations[position].buffer)))
+            self._locations[argument] = locations[position]
+        stacked = []
+        for result, location in list(zip(loop.body.results, locations, strict=True))[len(loop.initial) :]:
+            # Filling it first keeps its memory for the whole loop, and defines the rounds that a failure cuts off.
+            self._copy(None, location.buffer, location.buffer.shape)
+            if loop.length:
+                round_ = loops.clip(locations[1].load([]), 0, loop.length - 1)
+                stacked.append((result, Destination(location.buffer, affine([(round_, result.size)]))))
+        self._actions.append(Repeat(locations[0].buffer, self._body(loop.body, stacked + updates, loop.arguments)))
+
+    def _branch(self, branch: Branch) -> None:
+        locations, (then, otherwise) = self._results(branch), branch.bodies
+        differing = []
+        for position, (first, second) in enumerate(zip(then.results, otherwise.results, strict=True)):
+            if first is second:
+                locations[position] = self._locations[first]
+            else:
+                differing.append(position)
+        sides = [self._body(body, [(body.results[p], Destination(locations[p].buffer)) for p in differing]) for body in branch.bodies]
+        self._actions.append(Choose(self._locations[branch.condition].buffer, *sides))
+
+
+class _Outside(NamedTuple):
+    """The steps that a body takes as they are."""
+
+    body: Body
+    arguments: set[Step]
+
+    def __contains__(self, step: object) -> bool:
+        return step in self.arguments or step in MadeBefore(self.body.start)

@@ -1,0 +1,188 @@
+"""The shape of one kernel: the order of its axes, which way its vectors run, and what it needs packed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from reprokit.loops import Buffer, Expr, Select, Store, Var, constant
+from reprokit.loops.expressions import BINDERS, make, postorder, zero_bits
+from reprokit.loops.reductions import LANES
+from reprokit.loops.simplify import affine, constant_divisor, integer, rewrite, terms_of, unravel, within
+from reprokit.plan.chunking import unroll
+from reprokit.plan.kernels import Kernel, Options
+
+_LEAST_VECTOR = 8
+_LEAST_TILED_WORK = 2048
+
+
+class Location(NamedTuple):
+    """Where a stored tensor's elements lie in a flat buffer."""
+
+    buffer: Buffer
+    strides: Sequence[int]
+
+    @classmethod
+    def dense(cls, buffer: Buffer, shape: Sequence[int], order: Sequence[int] | None = None) -> Location:
+        """`order` lists the axes from the outermost in memory to the innermost."""
+        order = range(len(shape)) if order is None else order
+        strides = {axis: math.prod(shape[inner] for inner in order[place + 1 :]) for place, axis in enumerate(order)}
+        return cls(buffer, [strides.get(axis, 0) for axis in range(len(shape))])
+
+    def position(self, index: Sequence[Expr]) -> Expr:
+        return affine(zip(index, self.strides, strict=True))
+
+    def load(self, index: Sequence[Expr]) -> Expr:
+        return self.buffer[self.position(index)] if self.buffer.size else zero_bits(self.buffer.dtype)
+
+
+def stride_in(position: Expr, axis: Expr) -> int | None:
+    """How far `position` moves with each step of `axis`; None if that is not constant."""
+    terms = terms_of(position)[0]
+    return None if any(axis in term.free and term is not axis for term in terms) else terms.get(axis, 0)
+
+
+def _substituted(expressions: Sequence[Expr], replacements: dict[Any, Expr]) -> list[Expr]:
+    return [rewrite(expression, replacements) for expression in expressions]
+
+
+class Tiling(NamedTuple):
+    contraction: Expr
+    batch: list[Var]
+    rows: list[Var]
+    columns: list[Var]
+
+
+def _size(axes: Sequence[Var]) -> int:
+    return math.prod(axis.size for axis in axes)
+
+
+def find_tiling(axes: Sequence[Var], value: Expr, options: Options) -> Tiling | None:
+    binders = [node for node in postorder([value]) if node.op in BINDERS]
+    if len(binders) != 1 or binders[0].op != "contract":
+        return None
+    depth, left, right = binders[0].args
+    rows, columns = ([axis for axis in axes if axis in a.free and axis not in b.free] for a, b in ((left, right), (right, left)))
+    if _size(columns) < _LEAST_VECTOR and _size(rows) > _size(columns):
+        rows, columns = columns, rows
+    is_large = _size(rows) >= options.least_tile[0] and _size(columns) >= options.least_tile[1]
+    if not is_large or _size(axes) * depth.size < _LEAST_TILED_WORK:  # type: ignore[attr-defined]
+        return None
+    return Tiling(binders[0], [axis for axis in axes if axis not in {*rows, *columns}], rows, columns)
+
+
+def preferred_order(axes: Sequence[Var], value: Expr) -> list[Var]:
+    """The order in which the kernel's largest operand lies in memory."""
+    best: tuple[int, list[Var]] = (0, list(axes))
+    for node in postorder([value]):
+        if node.op == "load" and node.value.size > best[0]:
+            strides = {axis: abs(stride_in(node.args[0], axis) or 0) for axis in axes}
+            if all(strides.values()):
+                best = node.value.size, sorted(axes, key=lambda axis: -strides[axis])
+    return best[1] if best[1] and best[1][-1].size >= _LEAST_VECTOR else list(axes)
+
+
+def _split_axes(axes: list[Var], parts: list[Expr]) -> tuple[list[Var], list[Expr]]:
+    """Turn a division of a loop variable into two loops."""
+    for node in postorder(parts):
+        divisor = constant_divisor(node, "floor_divide") or constant_divisor(node, "remainder")
+        for place, axis in enumerate(axes if divisor else ()):
+            step = terms_of(node.args[0])[0].get(axis, 0)
+            inner = divisor // step if step > 0 and divisor % step == 0 else 0
+            if (_LEAST_VECTOR if place == len(axes) - 1 else 2) <= inner < axis.size and axis.size % inner == 0:
+                pair = [Var("i", axis.size // inner), Var("i", inner)]
+                replaced = _substituted(parts, {axis: affine(zip(pair, (inner, 1), strict=True))})
+                return _split_axes([*axes[:place], *pair, *axes[place + 1 :]], replaced)
+    return axes, parts
+
+
+def _merge_axes(axes: list[Var], parts: list[Expr]) -> tuple[list[Var], list[Expr]]:
+    """Join neighbouring loops that every access walks through as one."""
+    sums = [terms_of(node)[0] for node in postorder(parts) if node.op == "affine"]
+    alone = {*parts, *(argument for node in postorder(parts) if node.op != "affine" for argument in node.args)}
+    runs: list[list[Var]] = []
+    for axis in axes:
+        outer = runs[-1][-1] if runs else axis
+        if runs and not {outer, axis} & alone and all(s.get(outer, 0) == s.get(axis, 0) * axis.size for s in sums):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    merged = [Var("i", _size(run)) for run in runs]
+    replacements = {axis: joined if axis is run[-1] else integer(0) for run, joined in zip(runs, merged, strict=True) for axis in run}
+    return merged, _substituted(parts, replacements)
+
+
+def _runs_along_memory(node: Expr) -> bool:
+    axis = node.args[0]
+    accesses = (inner for inner in postorder(node.args[1:]) if inner.op in ("load", "element") and axis in inner.free)
+    return all(stride_in(access.args[-1], axis) == 1 for access in accesses)
+
+
+def map_kernel(axes: Sequence[Var], buffer: Buffer, position: Expr, value: Expr) -> Kernel:
+    parts = _substituted([position, value], {axis: integer(0) for axis in axes if axis.size == 1})
+    kept = [axis for axis in axes if axis.size > 1]
+
+    def is_short(node: Expr) -> bool:
+        size = node.args[0].size  # type: ignore[attr-defined]
+        if size > LANES or size * sum(1 for _ in postorder(node.args[1:])) > 1024:
+            return False
+        is_per_row = not kept or kept[-1] not in node.free
+        return node.op == "contract" or size < _LEAST_VECTOR or not (is_per_row or _runs_along_memory(node))
+
+    if any(node.op in BINDERS for node in postorder([value])):
+        parts[1] = unroll(parts[1], is_short)
+    kept, (position, value) = _merge_axes(*_split_axes(kept, parts))
+    outer = [node for node in postorder([value]) if node.op in ("reduce", "stage") and node.free <= set(kept)]
+    depths = [max((place + 1 for place, axis in enumerate(kept) if axis in node.free), default=0) for node in outer]
+    rows = max((depth for depth in depths if depth < len(kept)), default=None)
+    if rows is None and outer and (not kept or kept[-1].size < _LEAST_VECTOR or all(map(_runs_along_memory, outer))):
+        rows = len(kept)
+    return Kernel(tuple(kept), Store(buffer, position, value), rows=rows)
+
+
+def _is_separable(operand: Expr, depth: Expr) -> bool:
+    """Whether the operand is a load whose address is a part that depends on `depth` plus a part that does not."""
+    if operand.op != "load" or not within(operand.args[0], operand.value.size):
+        return False
+    return all(term.free == {depth} or depth not in term.free for term in terms_of(operand.args[0])[0])
+
+
+def tiled_kernel(
+    tiling: Tiling, buffer: Buffer, position: Expr, value: Expr, options: Options, add: Callable[[Kernel], None], is_constant: Callable[[Expr], bool]
+) -> Kernel:
+    """`add` takes the kernels that pack operands, which must run first."""
+    axes = batch, row, column = tuple(Var(name, _size(part)) for name, part in zip("bmn", tiling[1:], strict=True))
+    done: dict[Expr, Expr] = {}
+    for part, joined in zip(tiling[1:], axes, strict=True):
+        done.update(zip(part, unravel(joined, (axis.size for axis in part)), strict=True))
+    depth, left, right = _substituted(tiling.contraction.args, done)
+    assert isinstance(depth, Var)
+    if column in left.free:
+        left, right = right, left
+
+    def packed(operand: Expr, order: Sequence[Var]) -> Location:
+        location = Location.dense(Buffer(operand.dtype, [_size(order)]), [axis.size for axis in order])
+        add(map_kernel(order, location.buffer, location.position(order), operand))
+        return location
+
+    def live(variables: Sequence[Expr], order: Sequence[Var]) -> list[Expr]:
+        return [integer(0) if axis.size == 1 else variable for variable, axis in zip(variables, order, strict=True)]
+
+    if options.panel_width is not None:
+        if not _is_separable(left, depth):
+            order = (batch, row, depth)
+            left = packed(left, order).load(live(order, order))
+        width = options.panel_width(left.dtype, column.size)
+        is_ready = _is_separable(right, depth) and stride_in(right.args[0], column) == 1 and column.size % width == 0
+        step = stride_in(right.args[0], depth) if is_ready else None
+        # Rows of a wide matrix fall into the same cache sets, which repays a copy once they are used several times.
+        if step is None or (step > width and (is_constant(right) or (row.size > 16 and step % 256 == 0))):
+            panel, lane = Var("panel", -(-column.size // width)), Var("lane", width)
+            inside = affine([(panel, width), (lane, 1)])
+            padded = rewrite(Select(inside < column.size, rewrite(right, {column: inside}), constant(0, right.dtype)), {})
+            panels = (batch, panel, depth, lane)
+            number, place = unravel(column, (panel.size, width))
+            right = packed(padded, panels).load(live((batch, number, depth, place), panels))
+    contraction = done[tiling.contraction] = make("contract", left.dtype, (depth, left, right))
+    return Kernel(axes, Store(buffer, *_substituted([position, value], done)), contraction=contraction)

@@ -1,0 +1,68 @@
+"""Explicit loops as a kernel: the outer loops whose rounds are independent become its axes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from reprokit.loops import Block, Buffer, Expr, For, Local, Store, Var, for_each
+from reprokit.loops.expressions import postorder, zero_bits
+from reprokit.loops.simplify import rewrite
+from reprokit.loops.statements import Procedure, Statement, map_statement
+from reprokit.plan.chunking import chunk_reductions
+from reprokit.plan.kernels import Kernel
+from reprokit.plan.schedule import Location
+
+_MOST_LOCAL_ELEMENTS = 1 << 26
+
+
+def _is_independent(loop: For, shared: tuple[Buffer, ...]) -> bool:
+    """Whether each round touches its own part of every shared buffer: one index of each is always the round's number."""
+    accesses = [(node.value, node.args) for node in postorder(loop.expressions()) if node.op == "load"]
+    accesses += [(part.buffer, part.indices) for part in loop.walk() if isinstance(part, Store)]
+    for buffer in shared:
+        own = [index for tensor, index in accesses if tensor is buffer]
+        if own and not any(all(index[axis] is loop.variable for index in own) for axis in range(buffer.ndim)):
+            return False
+    return isinstance(loop.variable.extent, int)
+
+
+def sequential_kernel(procedure: Procedure, locate: Callable[[Any], Location]) -> Kernel:
+    axes: list[Var] = []
+    body, points = procedure.body, 1
+    local_size = sum(part.buffer.size for part in body.walk() if isinstance(part, Local))
+    while isinstance(body, For) and _is_independent(body, procedure.buffers):
+        if body.variable.size == 0 or points * body.variable.size * local_size > _MOST_LOCAL_ELEMENTS:
+            break
+        axes.append(body.variable)
+        body, points = body.body, points * body.variable.size
+    # Each point of the axes has its own copy of every local buffer.
+    private = {
+        part.buffer: Location.dense(Buffer(part.buffer.dtype, [points * part.buffer.size]), [*(a.size for a in axes), *part.buffer.shape])
+        for part in body.walk()
+        if isinstance(part, Local)
+    }
+
+    def place(tensor: Any, index: Any) -> tuple[Location, list[Expr]]:
+        return (private[tensor], [*axes, *index]) if tensor in private else (locate(tensor), list(index))
+
+    def load(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+        if node.op != "load":
+            return None
+        location, index = place(node.value, args)
+        return location.load(index)
+
+    def flat(expression: Any) -> Any:
+        return rewrite(chunk_reductions(expression), {}, load) if isinstance(expression, Expr) else expression
+
+    def convert(statement: Statement) -> Statement:
+        if isinstance(statement, Local):
+            buffer = statement.buffer
+            zero = zero_bits(buffer.dtype)
+            return convert(Block(for_each(buffer.shape, lambda *index: Store(buffer, index, zero)), statement.body))
+        if isinstance(statement, Store):
+            location, index = place(statement.buffer, map(flat, statement.indices))
+            return Store(location.buffer, location.position(index), flat(statement.value)) if location.buffer.size else Block()
+        if isinstance(statement, For) and isinstance(statement.variable.extent, int) and statement.variable.size == 0:
+            return Block()
+        return map_statement(statement, flat, convert)
+
+    return Kernel(tuple(axes), convert(body), is_sequential=True)

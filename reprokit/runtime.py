@@ -1,0 +1,97 @@
+"""State of the process that results or speed depend on: the float mode, the collector, the debug level."""
+
+import ctypes
+import gc
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from enum import IntEnum
+from functools import cache
+
+from reprokit.errors import SetupError
+
+
+class Debug(IntEnum):
+    """What `REPROKIT_DEBUG` prints. Each level includes those below it."""
+
+    TIMINGS = 1
+    PLAN = 2
+    LOOPS = 3
+    SOURCE = 4
+    ASSEMBLY = 5
+
+
+def integer_setting(name: str, default: int) -> int:
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal():
+        raise SetupError(f"{name} is {text!r}, but it must be a whole number.")
+    return int(text)
+
+
+@cache
+def debug_level() -> int:
+    return integer_setting("REPROKIT_DEBUG", 0)
+
+
+def debug(level: Debug, text: Callable[[], str]) -> None:
+    if debug_level() >= level:
+        print(text(), file=sys.stderr)
+
+
+@contextmanager
+def timed(what: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    debug(Debug.TIMINGS, lambda: f"[time] {what}: {(time.perf_counter() - start) * 1e3:.2f} ms")
+
+
+progress_listener: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("progress", default=None)
+
+
+def report_progress(what: str, done: int, total: int) -> None:
+    if listener := progress_listener.get():
+        listener(what, done, total)
+
+
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    """Making many objects in a row triggers collections that can free nothing."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@cache
+def _float_environment() -> tuple[ctypes.CDLL, ctypes.c_void_p]:
+    """The C library, and its FE_DFL_ENV."""
+    if sys.platform == "win32":
+        library = ctypes.CDLL("ucrtbase")
+        return library, ctypes.cast(_WINDOWS_DEFAULT, ctypes.c_void_p)
+    library = ctypes.CDLL(None)
+    if sys.platform == "darwin":
+        return library, ctypes.c_void_p(ctypes.addressof(ctypes.c_char.in_dll(library, "_FE_DFL_ENV")))
+    return library, ctypes.c_void_p(-1)
+
+
+# The Universal C Runtime defines its default environment in a header, not in the library.
+_WINDOWS_DEFAULT = (ctypes.c_uint32 * 2)(0x3F00003F, 0)
+
+
+class ieee_mode:
+    """Round to nearest and keep subnormals in this thread, whatever another library has set."""
+
+    def __enter__(self) -> None:
+        library, default = _float_environment()
+        self._saved = (ctypes.c_uint64 * 8)()
+        library.fegetenv(self._saved)
+        library.fesetenv(default)
+
+    def __exit__(self, *error: object) -> None:
+        _float_environment()[0].fesetenv(self._saved)

@@ -1,0 +1,1 @@
+"""Scripts for maintainers. Run each from the repository's root, as `python -m tools.NAME`."""
