@@ -1,6 +1,28 @@
-from reprokit.ir.builder import Builder
-from reprokit.ir.types import tensor_type
-from reprokit.plan.executor import Executable
-from reprokit.backends import get_backend
-import reprokit.ops
-def compile(p,backend='cpu',threads=None): return Executable(p,get_backend(backend,threads))
+"""Record tensor programs, and replay them bit for bit on CPU and CUDA.
+
+Every name here is imported on first use, so that `import reprokit` costs next to nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from reprokit.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from reprokit.public import *  # noqa: F403
+
+__all__ = ["__version__"]
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__") and name != "__all__":
+        raise AttributeError(name)
+    public = import_module("reprokit.public")
+    globals().update({key: getattr(public, key) for key in public.__all__})
+    if name not in public.__all__:
+        raise AttributeError(f"module 'reprokit' has no attribute {name!r}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return ["__version__", *import_module("reprokit.public").__all__]

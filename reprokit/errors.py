@@ -44,6 +44,10 @@ class FingerprintWarning(UserWarning):
     """An env function's code is not the code that it had when the file was saved."""
 
 
+class ReadingWarning(UserWarning):
+    """A file does not say all that its program was, so what was read may differ from that."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known names, or nothing."""
     near = get_close_matches(name, list(known), n=3)

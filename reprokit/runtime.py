@@ -1,4 +1,4 @@
-"""State of the process that results or speed depend on: the float mode, the collector, the debug level."""
+"""State of the process that results or speed depend on: settings, the float mode, the collector."""
 
 import ctypes
 import gc
@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import IntEnum
 from functools import cache
+from typing import NamedTuple
 
 from reprokit.errors import SetupError
 
@@ -29,6 +30,25 @@ def integer_setting(name: str, default: int) -> int:
     if not text.isdecimal():
         raise SetupError(f"{name} is {text!r}, but it must be a whole number.")
     return int(text)
+
+
+class Limit(NamedTuple):
+    """A bound in mebibytes, which an environment variable can change."""
+
+    variable: str
+    default: int
+
+    @property
+    def bytes(self) -> int:
+        return integer_setting(self.variable, self.default) << 20
+
+    def excess(self, size: int) -> str:
+        return f"{-(-size >> 20):,} MiB, and the limit is {self.bytes >> 20:,}. To raise it, set {self.variable}."
+
+
+FILE_LIMIT = Limit("REPROKIT_MAX_FILE_MB", 32768)
+MEMORY_LIMIT = Limit("REPROKIT_MAX_MEMORY_MB", 32768)
+CACHE_LIMIT = Limit("REPROKIT_CACHE_MB", 1024)
 
 
 @cache

@@ -12,7 +12,7 @@ from blake3 import blake3
 from reprokit.errors import SetupError
 from reprokit.files import replacing
 from reprokit.ir.digests import Digest
-from reprokit.runtime import integer_setting
+from reprokit.runtime import CACHE_LIMIT
 
 _CHECKSUM_BYTES = 32
 _PRUNE_EVERY = 1000
@@ -37,7 +37,7 @@ def cache_key(*parts: str) -> str:
     return Digest("kernel").raw(_source_digest()).strings(parts).finish()[:20].hex()
 
 
-def _is_private(folder: Path) -> bool:
+def is_private(folder: Path) -> bool:
     """Entries are machine code that we run, so nobody else may be able to put one there."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
     """The entry for `key`. One that is missing or damaged is built; where it cannot be stored, it is just used."""
     global _stored
     folder = cache_folder()
-    if not _is_private(folder):
+    if not is_private(folder):
         return build()
     with suppress(OSError):
         entry = (folder / key).read_bytes()
@@ -59,7 +59,7 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
             return entry[_CHECKSUM_BYTES:]
     content = build()
     if _stored % _PRUNE_EVERY == 0:
-        prune(integer_setting("REPROKIT_CACHE_MEGABYTES", 1024) << 20)
+        prune(CACHE_LIMIT.bytes)
     _stored += 1
     with suppress(SetupError), replacing(folder / key) as stream:
         stream.write(_checksum(key, content) + content)

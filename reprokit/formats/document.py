@@ -33,8 +33,10 @@ class Spelling:
 
     write_column: Callable[[np.ndarray], Any]
     read_column: Callable[[Any, str], np.ndarray]
-    write_tensor: Callable[[np.ndarray], Any]
-    read_tensor: Callable[[DType, list[int], Any], np.ndarray]
+    write_tensor: Any = None
+    """From an array to what stands for its data."""
+    read_tensor: Any = None
+    """From a dtype, a shape and what stands for the data, to the array."""
 
 
 def expect(value: Any, kind: Any, place: str) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 import orjson
 
 from reprokit.errors import FormatError
+from reprokit.formats import tvm
 from reprokit.formats.document import Spelling, expect, from_document, to_document
 from reprokit.ir.tensors import tensor_bytes, tensor_from_bytes
 from reprokit.ir.types import DType
@@ -75,15 +76,20 @@ def parse_json(data: str | bytes) -> Any:
         raise FormatError(f"it is not valid JSON, and may be truncated: {error.msg} at {place}.") from None
 
 
-def load_json(data: str | bytes) -> Any:
-    """The object in the output of `save_json`, ours or TVM's."""
-    from reprokit.formats import tvm
-
-    text = as_text(data)
+def parse_any_json(data: str | bytes) -> Any:
     try:
-        document = parse_json(text)
+        return parse_json(data)
     except FormatError:
         # TVM writes bare NaN and Infinity, which strict JSON does not allow.
-        if (document := tvm.parse_leniently(text)) is None:
+        if (document := tvm.parse_leniently(as_text(data))) is None:
             raise
+        return document
+
+
+def from_json(document: Any) -> Any:
     return tvm.from_graph(document) if tvm.is_graph(document) else from_document(document, SPELLING)
+
+
+def load_json(data: str | bytes) -> Any:
+    """The object in the output of `save_json`, ours or TVM's."""
+    return from_json(parse_any_json(data))

@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import msgpack
@@ -27,8 +28,7 @@ def _read_column(data: Any, dtype: str) -> np.ndarray:
     return np.frombuffer(expect(data, bytes, "a column"), dtype)
 
 
-def _spelling(write_tensor: Any = None, read_tensor: Any = None) -> Spelling:
-    return Spelling(_write_column, _read_column, write_tensor, read_tensor)
+SPELLING = Spelling(_write_column, _read_column)
 
 
 def write_msgpack(value: Any, stream: BinaryIO) -> None:
@@ -39,7 +39,7 @@ def write_msgpack(value: Any, stream: BinaryIO) -> None:
         chunks.extend(data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
         return len(data)
 
-    document = to_document(value, _spelling(write_tensor))
+    document = to_document(value, replace(SPELLING, write_tensor=write_tensor))
     packer = msgpack.Packer()
     stream.write(packer.pack_array_header(1 + len(chunks)))
     stream.write(packer.pack(document))
@@ -74,7 +74,7 @@ def read_msgpack(stream: BinaryIO) -> Any:
             unread -= 1
         return tensor_from_bytes(dtype, shape, data)
 
-    value = from_document(document, _spelling(read_tensor=read_tensor))
+    value = from_document(document, replace(SPELLING, read_tensor=read_tensor))
     if unread or stream.tell() != size:
         raise FormatError("it does not end where its content does.")
     return value

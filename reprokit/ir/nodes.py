@@ -58,6 +58,8 @@ def brief(value: object, limit: int = 80) -> str:
 def describe_kind(kind: Any) -> str:
     if isinstance(kind, type):
         return kind.__name__
+    if typing.get_origin(kind) is typing.Literal:
+        return " or ".join(map(repr, typing.get_args(kind)))
     return re.sub(r"(\w+\.)+(?=\w)", "", str(kind))
 
 
@@ -95,7 +97,7 @@ def bind_fields(owner: str, noun: str, fields: Mapping[str, Field], given: Mappi
         if name in given:
             declared.check(given[name], f"{noun} {name!r} of {owner}")
         elif declared.default is REQUIRED:
-            raise ProgramError(f"{owner} needs the {noun} {name!r} ({describe_kind(declared.kind)}).")
+            raise ProgramError(f"{owner} needs the {noun} {name!r} ({describe_kind(declared.kind)}). {declared.doc}".strip())
         bound[name] = given.get(name, declared.default)
     return bound
 

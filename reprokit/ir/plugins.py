@@ -10,12 +10,12 @@ from typing import Any
 from reprokit.errors import SetupError
 
 ENTRY_POINT_GROUP = "reprokit.dialects"
-_built_in: dict[str, str] = {}
-
-
-def register_lazy_dialect(prefix: str, module: str) -> None:
-    """Import `module` when a name that starts with `prefix` and a dot is first needed."""
-    _built_in[prefix] = module
+_BUILT_IN = {
+    "core": "reprokit.ops",
+    "loops": "reprokit.loops",
+    "onnx": "reprokit.dialects.onnx.rules",
+    **dict.fromkeys(("pd_op", "cinn_op", "builtin", "cf", "paddle"), "reprokit.dialects.paddle.rules"),
+}
 
 
 @cache
@@ -28,8 +28,8 @@ def _entry_points() -> Any:
 def load_plugins(name: str) -> None:
     """Load whatever has claimed the dialect of `name`: the part before its first dot."""
     prefix = name.partition(".")[0]
-    if prefix in _built_in:
-        import_module(_built_in[prefix])
+    if prefix in _BUILT_IN:
+        import_module(_BUILT_IN[prefix])
         return
     for entry_point in _entry_points().select(name=prefix):
         try:

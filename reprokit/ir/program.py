@@ -130,6 +130,10 @@ class Program(Digestible):
             changed[id(op)] = change(op._replace(regions=tuple(map(rebuilt, op.regions))), op)
         return Program(rebuilt(self.body), self.output_names, self.attributes)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For worker processes. Files never hold pickles."""
+        return Program.from_columns, (self.columns,)
+
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a program is immutable")
 

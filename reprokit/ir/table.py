@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ from reprokit.ir import entries
 from reprokit.ir.context import Digestible, sorted_items
 from reprokit.ir.digests import Digest
 from reprokit.ir.entries import Payload
-from reprokit.ir.tensors import tensor_digest
+from reprokit.ir.tensors import adopt_array, tensor_digest
 from reprokit.runtime import paused_collector
 
 INDEX = "<i4"
@@ -43,6 +43,9 @@ class Table:
     frozen: bool = False
     """Whether dictionaries come back read-only, as they do inside a program."""
     _objects: dict[int, Any] = field(default_factory=dict, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle_table, ({f.name: getattr(self, f.name) for f in fields(self) if f.name != "_objects"},)
 
     def add_to(self, digest: Digest, structural: bool, map_free_vars: bool = False) -> Digest:
         digest.strings(self.tags)
@@ -174,6 +177,10 @@ class Table:
         has_identity = np.array([tag.startswith("*") for tag in self.tags], bool)[self.tag]
         summaries = np.sort((_scramble(summaries) + self.tag.astype(np.uint64))[~has_identity])
         return bool((summaries[1:] == summaries[:-1]).any())
+
+
+def _unpickle_table(columns: dict[str, Any]) -> Table:
+    return Table(**columns | {"tensors": list(map(adopt_array, columns["tensors"]))})
 
 
 def _scramble(values: np.ndarray) -> np.ndarray:

@@ -224,7 +224,7 @@ def build(op: str, dtype: DType, args: tuple[Expr, ...], value: Any = None) -> E
     """Like `make`, but simplified."""
     if op == "select":
         if args[0].op == "const" or args[1] is args[2]:
-            return args[1] if args[0].value else args[2]
+            return args[1] if args[1] is args[2] or args[0].value else args[2]
     elif op in _COMPARISONS:
         if (known := _compare(op, *args)) is not None:
             return make("const", boolean, (), int(known))

@@ -57,6 +57,12 @@ def conv(
     return compute(shape, lambda n, f, *position: grouped[[n, f // filters, f % filters, *position]])
 
 
+def transposed_extents(space: Ints, kernel: Ints, strides: Ints, dilations: Ints, extra: Ints) -> list[int]:
+    """The extents of a transposed convolution's result, before any padding is taken off."""
+    parts = zip(space, kernel, strides, dilations, extra or (0,) * len(space), strict=True)
+    return [(extent - 1) * stride + (size - 1) * dilation + 1 + more for extent, size, stride, dilation, more in parts]
+
+
 def conv_transpose(
     x: Tensor, weights: Tensor, strides: Ints, before: Sequence[int], output: Sequence[int], dilations: Ints, groups: int
 ) -> Tensor:

@@ -9,7 +9,7 @@ from reprokit.ir.graph import EMPTY, Op
 from reprokit.ir.nodes import field
 from reprokit.ir.registry import register_op
 from reprokit.ir.types import AnyType, TensorType, tensor_type
-from reprokit.loops import Tensor
+from reprokit.loops import Tensor, clip, compute
 from reprokit.ops.lowering import Lowered, current
 from reprokit.ops.rules import type_of
 
@@ -17,6 +17,11 @@ from reprokit.ops.rules import type_of
 def _require_regions(op: Op, count: int) -> None:
     if len(op.regions) != count:
         raise ProgramError(f"It needs {count} regions, not {len(op.regions)}.")
+
+
+def row_at(x: Tensor, number: Tensor) -> Tensor:
+    """`x[number]`, for the number of a loop's round, which is known to be in range."""
+    return compute(x.shape[1:], lambda *index: x[[clip(number[()], 0, x.shape[0] - 1), *index]])
 
 
 def common_type(first: AnyType, second: AnyType) -> AnyType:

@@ -1,6 +1,6 @@
 """Elementwise ops: one for each scalar function, constants, casts, and random numbers."""
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -9,19 +9,12 @@ from reprokit.ir.types import DType, float32, float64, uint64
 from reprokit.loops import Expr, Tensor
 from reprokit.loops.expressions import SIGNATURES, apply
 from reprokit.ops.lowering import current
-from reprokit.ops.rules import core_op
+from reprokit.ops.rules import core_op, of_operands
 from reprokit.ops.shapes import arange, reshape
 
 
-def _scalar_function(name: str) -> Callable[..., Tensor]:
-    def rule(*operands: Tensor) -> Tensor:
-        return apply(name, *operands)
-
-    return rule
-
-
 for _name in SIGNATURES:
-    core_op(_scalar_function(_name), _name)
+    core_op(of_operands(partial(apply, _name)), _name)
 
 
 @core_op

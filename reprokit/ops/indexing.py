@@ -5,15 +5,23 @@ from typing import Any
 
 from reprokit import loops
 from reprokit.errors import ProgramError
+from reprokit.ir.types import boolean, int64
 from reprokit.loops import Buffer, Expr, For, Select, Store, Tensor, Var, compute
-from reprokit.loops.expressions import as_index
+from reprokit.loops.expressions import arithmetic_type, as_index
 from reprokit.loops.reductions import product_of
 from reprokit.loops.tensors import Shape, may_equal
 from reprokit.ops.lowering import check
 from reprokit.ops.rules import core_op, normalize_axis, replaced
-from reprokit.ops.shapes import linear_index, reshape
+from reprokit.ops.shapes import full, linear_index, reshape
 
 Combine = Callable[[Expr, Expr], Expr]
+_UPDATES: dict[str, Combine] = {
+    "none": lambda _, new: new,
+    "add": lambda old, new: old | new if old.dtype is boolean else old + new,
+    "mul": lambda old, new: old & new if old.dtype is boolean else old * new,
+    "max": loops.maximum,
+    "min": loops.minimum,
+}
 
 
 def checked_indices(indices: Tensor, extents: Sequence[Any], negative: bool = True) -> Tensor:
@@ -79,37 +87,42 @@ def gather_nd(x: Tensor, indices: Tensor, batch: int = 0) -> Tensor:
     return compute((*indices.shape[:-1], *x.shape[batch + depth :]), element)
 
 
-def scatter_rows(x: Tensor, rows: Tensor, updates: Tensor, width: int, combine: Combine | None) -> Tensor:
+def scatter_rows(x: Tensor, rows: Tensor, updates: Tensor, width: int, reduction: str) -> Tensor:
     """`x` seen as rows of `width` elements, with the updates applied in order at `rows`, which must be in range."""
     if updates.dtype is not x.dtype:
         raise ProgramError(f"{x!r} cannot be updated with {updates!r}.")
     if x.size == 0:
         return x
+    if reduction == "mean":
+        wide = [loops.Cast(arithmetic_type(x.dtype), tensor) for tensor in (x, updates)]
+        total = scatter_rows(wide[0], rows, wide[1], width, "add")
+        count = loops.Cast(total.dtype, scatter_rows(full(x.shape, 1, int64), rows, full(updates.shape, 1, int64), width, "add"))
+        return total / count if x.dtype.is_float else total // count
     targets, values = reshape(rows, [rows.size]), reshape(updates, [rows.size, width])
     result = Buffer(x.dtype, [x.size // width, width])
 
     def update(number: Var, column: Var) -> Store:
         place, value = (targets[number], column), values[number, column]
-        return Store(result, place, combine(result[place], value) if combine else value)
+        return Store(result, place, _UPDATES[reduction](result[place], value))
 
     body = For(width, lambda column: For(rows.size, lambda number: update(number, column)))
     return reshape(loops.execute(body, result, initial={result: reshape(x, result.shape)}), x.shape)
 
 
-def scatter_along_axis(x: Tensor, indices: Tensor, updates: Tensor, axis: int, combine: Combine | None) -> Tensor:
+def scatter_along_axis(x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: str) -> Tensor:
     axis = normalize_axis(axis, x.ndim)
     _require_within(indices, x.shape, axis)
     if indices.shape != updates.shape:
         raise ProgramError(f"The indices {indices!r} and the updates {updates!r} differ in shape.")
     safe = checked_indices(indices, [x.shape[axis]])
     positions = compute(indices.shape, lambda *index: linear_index(replaced(index, axis, safe[index]), x.shape))
-    return scatter_rows(x, positions, updates, 1, combine)
+    return scatter_rows(x, positions, updates, 1, reduction)
 
 
-def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, combine: Combine | None) -> Tensor:
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
     safe, depth = _checked_tuples(indices, x.shape), indices.shape[-1]
     expected = (*indices.shape[:-1], *x.shape[depth:])
     if updates.ndim != len(expected) or not all(map(may_equal, updates.shape, expected)):
         raise ProgramError(f"The updates {updates!r} should have the shape {list(expected)}.")
     rows = compute(indices.shape[:-1], lambda *i: linear_index([safe[[*i, c]] for c in range(depth)], x.shape[:depth]))
-    return scatter_rows(x, rows, updates, product_of(x.shape[depth:]), combine)  # type: ignore[arg-type]
+    return scatter_rows(x, rows, updates, product_of(x.shape[depth:]), reduction)  # type: ignore[arg-type]

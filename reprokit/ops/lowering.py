@@ -27,7 +27,7 @@ Lowered = Any
 """A tensor, a list of them for a sequence, or None for an optional that is empty or an operand that is left out."""
 LoopBody = Callable[[Tensor, list[Lowered]], tuple[Tensor | None, Sequence[Lowered], Sequence[Tensor]]]
 """From the round's number and the carried values: whether to go on (None: yes), the new ones, and values to stack."""
-DEFINITION = "definition"
+DEFINITION = "@definition"
 """The attribute in which an op may carry its own meaning: a loop form, or a function body."""
 _POSITION_BITS = 44
 _NO_FAILURE = int64.limits[1]
@@ -72,6 +72,12 @@ class Checks:
             number, position = divmod(int(status), 1 << _POSITION_BITS)
             place, message, shape = self._messages[number]
             raise ExecutionError(f"{place}: {message.replace('{position}', format_shape(coordinates(position, shape)))}")
+
+
+class _Values(dict[Value | None, Lowered]):
+    def __missing__(self, value: Value) -> Lowered:
+        # A rule may leave out an op's last results, such as the statistics that only training reads.
+        raise UnsupportedError(f"The value {value.name or value.type!r} is a further result of its op that is not computed.")
 
 
 _current: ContextVar[Lowering | None] = ContextVar("lowering", default=None)
@@ -134,7 +140,7 @@ class Lowering:
 
     def __init__(self, attributes: Mapping[str, Any], functions: FunctionResolver, state: State) -> None:
         self.attributes, self.functions, self.state = attributes, functions, state
-        self.values: dict[Value | None, Lowered] = {None: None}
+        self.values: dict[Value | None, Lowered] = _Values({None: None})
         self.checks = Checks()
         self.foldable: dict[Any, np.ndarray] = {}
         """Small inputs whose values a rule may ask for. Those it did ask for end up in `folded`."""
@@ -261,8 +267,6 @@ class Lowering:
 
 
 def _check_results(op: Op, results: list[Lowered]) -> None:
-    if len(results) < len(op.results):
-        raise ProgramError(f"It is declared with {len(op.results)} results, but it gives {len(results)}.")
     definition = find_op(op.kind)
     # Exporters leave stale shapes in their files. Only a type that our own rule inferred must hold in full.
     is_strict = definition is not None and definition.infer is not None
@@ -281,7 +285,7 @@ def rule_for(op: Op) -> Callable[[Op, list[Lowered]], Sequence[Lowered]]:
     if isinstance(carried, Node) and hasattr(type(carried), "lower"):
         return carried.lower  # type: ignore[attr-defined]
     if definition is None or definition.lower is None:
-        raise UnsupportedError("no lowering rule is registered for it.")
+        raise UnsupportedError("it has no lowering rule. One can be added with register_lowering.")
     return definition.lower
 
 

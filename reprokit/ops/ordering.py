@@ -9,12 +9,12 @@ from reprokit.ir.types import boolean, int64
 from reprokit.loops import Buffer, Cast, Expr, For, Select, Store, Tensor, Var, compute
 from reprokit.loops.expressions import arithmetic_type
 from reprokit.loops.reducers import order_key
-from reprokit.loops.reductions import CHUNK
+from reprokit.loops.reductions import CHUNK, coordinates
 from reprokit.ops.indexing import Combine
 from reprokit.ops.lowering import current, integers, is_lowering
 from reprokit.ops.reduction import sum_
 from reprokit.ops.rules import core_op, normalize_axis, replaced
-from reprokit.ops.shapes import flip, move_axis, pad, reshape, strided
+from reprokit.ops.shapes import flip, move_axis, pad, reshape, stack, strided
 
 
 def _by_rows(x: Tensor, axis: int, dtype: Any, change: Callable[[Tensor], Tensor]) -> Tensor:
@@ -122,3 +122,9 @@ def true_positions(mask: Tensor) -> Tensor:
     (count,) = integers(sum_(ones))
     running = cumsum(ones, axis=0)
     return compute((count,), lambda n: count_leading(lambda i: (i < mask.size) & (running[i] <= n), mask.size))
+
+
+def nonzero(x: Tensor) -> Tensor:
+    """[rank, count]: the coordinates of the elements that are not zero, in row-major order."""
+    positions = true_positions(x)
+    return stack(coordinates(positions, x.shape)) if x.ndim else compute((0, positions.size), lambda *_: 0)

@@ -12,6 +12,7 @@ from reprokit.loops.expressions import arithmetic_type, as_expression
 from reprokit.loops.reductions import product_of
 from reprokit.loops.tensors import same_extent
 from reprokit.ops.rules import Ints, core_op, normalize_axes, normalize_axis
+from reprokit.ops.shapes import reshape, squeeze
 
 
 def reduce(x: Tensor, reducer: Callable[[Expr, Any], Expr], axes: Sequence[int] | None, keepdims: bool) -> Tensor:
@@ -77,11 +78,11 @@ def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     return shifted - _log_of_total(shifted, (axis,))
 
 
-def log_sum_exp(x: Tensor, axes: Ints | None) -> Tensor:
-    """With the reduced axes kept."""
+def log_sum_exp(x: Tensor, *, axes: Ints | None, keepdims: bool) -> Tensor:
     wide = Cast(arithmetic_type(x.dtype) if x.dtype.is_float else float64, x)
     top = max_(wide, axes=axes, keepdims=True)
     result = Select(loops.equal(abs(top), math.inf), top, top + _log_of_total(wide - top, axes))
+    result = result if keepdims else squeeze(result, axes=tuple(normalize_axes(axes, x.ndim)))
     return result if x.dtype.is_float else Cast(x.dtype, result)
 
 
@@ -91,6 +92,17 @@ def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor,
     deviation = x - centre
     scale = 1 / loops.sqrt(mean(deviation * deviation, axes=tuple(axes), keepdims=True) + float(epsilon))
     return deviation * scale, centre, scale
+
+
+def standardize_groups(x: Tensor, groups: int, epsilon: float) -> Tensor:
+    """`x` is [batch, channels, ...], and each group of channels is standardized as one."""
+    grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    return reshape(standardize(grouped, range(2, grouped.ndim), epsilon)[0], x.shape)
+
+
+def normalize(x: Tensor, centre: Tensor, variance: Tensor, epsilon: float, scale: Any, bias: Any) -> Tensor:
+    """Batch normalisation with known statistics. The factor is formed first, so that it folds."""
+    return (x - centre) * (scale / loops.sqrt(variance + epsilon)) + bias
 
 
 def along_axis(vector: Tensor, axis: int, like: Tensor) -> Tensor:

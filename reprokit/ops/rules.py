@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from reprokit.errors import ProgramError, UnsupportedError
+import numpy as np
+
+from reprokit.errors import ProgramError, ReprokitError, UnsupportedError
 from reprokit.ir.graph import Op
 from reprokit.ir.nodes import Field, bind_fields
 from reprokit.ir.registry import register_op
@@ -52,9 +54,11 @@ class Rule(Mapping[str, Field]):
         parameters = self._signature.parameters
         bound = bind_fields(op.kind, "attribute", self._fields, op.attributes)
         keywords = {name: bound[name.removesuffix("_")] for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
+        # As a Python number, a float32 attribute takes the type of whatever it meets.
+        keywords = {name: float(value) if type(value) is np.float32 else value for name, value in keywords.items()}
         try:
             returned = self.function(*operands, **keywords)
-        except ProgramError:
+        except ReprokitError:
             raise
         except _MISUSE as error:
             raise ProgramError(f"It cannot take the operands {list(operands)} with these attributes ({error}).") from error
@@ -132,6 +136,27 @@ def normalize_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
     if len(set(result)) < len(result):
         raise ProgramError(f"The axes {list(axes or ())} name one axis twice.")
     return result
+
+
+def wide(x: Tensor) -> Tensor:
+    """`x` in the type that its arithmetic is done in."""
+    return Cast(arithmetic_type(x.dtype), x)
+
+
+def only(x: Tensor) -> Any:
+    """The expression for the element of a tensor that has one."""
+    if x.size != 1:
+        raise ProgramError(f"{x!r} should have one element.")
+    return x[[0] * x.ndim]
+
+
+def of_operands(function: Callable[..., Any]) -> Callable[..., Tensor]:
+    """A rule with no attributes, from a function whose own signature cannot say so."""
+
+    def rule(*operands: Tensor) -> Tensor:
+        return function(*operands)
+
+    return rule
 
 
 def replaced(items: Sequence[Any], position: int, *new: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Ops that rearrange elements and compute nothing."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from reprokit.loops import Expr, Select, Tensor, Var, compute
 from reprokit.loops.expressions import Extent, as_expression
 from reprokit.loops.reductions import coordinates, product_of
 from reprokit.loops.tensors import Shape, broadcast_index, broadcast_shapes, is_one, may_equal, same_extent
-from reprokit.ops.lowering import integers, is_lowering
+from reprokit.ops.lowering import integers, is_lowering, value_of
 from reprokit.ops.rules import Ints, core_op, normalize_axes, normalize_axis, replaced
 
 PartialShape = tuple[int | None, ...]
@@ -35,8 +36,10 @@ def linear_index(index: Sequence[Any], shape: Shape) -> Any:
     return position
 
 
-def reshape(x: Tensor, shape: Sequence[Any]) -> Tensor:
-    """One extent may be -1, which takes up the rest."""
+def reshape(x: Tensor, shape: Sequence[Any], zero_copies: bool = False) -> Tensor:
+    """One extent may be -1, which takes up the rest. With `zero_copies`, a 0 stands for the extent of `x` there."""
+    if zero_copies:
+        shape = [extent or x.shape[axis] for axis, extent in enumerate(shape)]
     free = [axis for axis, extent in enumerate(shape) if same_extent(extent, -1)]
     known = product_of([extent for axis, extent in enumerate(shape) if axis not in free])
     if len(free) == 1 and not same_extent(known, 0):
@@ -59,6 +62,13 @@ def broadcast_to(x: Tensor, shape: Sequence[Any]) -> Tensor:
 
 def arange(count: Extent) -> Tensor:
     return compute((count,), lambda i: i)
+
+
+def progression(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
+    """`start`, `start + step` and so on, short of `limit`."""
+    first, last, stride = (value_of(bound).item() for bound in (start, limit, step))
+    count = math.ceil((last - first) / stride) if start.dtype.is_float else -((first - last) // stride)
+    return reshape(start, ()) + loops.Cast(start.dtype, arange(max(count, 0))) * reshape(step, ())
 
 
 def full(shape: Sequence[Any], value: Any, dtype: DType) -> Tensor:
@@ -148,6 +158,12 @@ def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
     return x
 
 
+def even_sizes(extent: int, count: int) -> list[int]:
+    """`count` parts of one size, of which the last ones may be shorter."""
+    size = -(-extent // count)
+    return [max(min(size, extent - part * size), 0) for part in range(count)]
+
+
 def split(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
     if min(sizes, default=0) < 0 or sum(sizes) != x.shape[normalize_axis(axis, x.ndim)]:
         raise ProgramError(f"Axis {axis} of {x!r} cannot be split into {list(sizes)}.")
@@ -188,6 +204,15 @@ def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
 def tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
     shape = [extent * count for extent, count in zip(x.shape, repeats, strict=True)]
     return compute(shape, lambda *index: x[[i % extent for i, extent in zip(index, x.shape, strict=True)]])
+
+
+def depth_to_space(x: Tensor, block: int, channels_first: bool) -> Tensor:
+    """`channels_first` says that the channel, not the place in the block, varies slowest along the depth."""
+    batch, depth, height, width = x.shape
+    channels = depth // block**2
+    blocks = reshape(x, (batch, *((channels, block, block) if channels_first else (block, block, channels)), height, width))
+    moved = transpose(blocks, axes=(0, 1, 4, 2, 5, 3) if channels_first else (0, 3, 4, 1, 5, 2))
+    return reshape(moved, (batch, channels, height * block, width * block))
 
 
 def is_inside(index: Sequence[Any], shape: Shape) -> Expr:

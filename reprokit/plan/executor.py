@@ -19,9 +19,10 @@ from reprokit.errors import InputError, ProgramError, ReprokitError, SetupError
 from reprokit.ir.functions import EnvFunc
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.program import Program
+from reprokit.ir.types import as_dtype
 from reprokit.loops import Constant, Placeholder, Tensor
 from reprokit.loops.evaluator import evaluate
-from reprokit.loops.expressions import canonical
+from reprokit.loops.expressions import canonical, is_computable
 from reprokit.loops.tensors import Computed, ancestors
 from reprokit.ops.lowering import Checks, LoopBody, Lowered, Lowering, NeedsData, State, as_flag
 from reprokit.plan.feeds import bind_inputs
@@ -109,6 +110,8 @@ class Executable:
         require_support(program)
         self.program, self.backend, self.seed, self.functions = program, backend, seed, functions or Functions()
         self.functions.require([op.attributes["function"] for op in program.walk() if op.kind == "core.call"])
+        # Old exporters list every weight as an input. As constants, they are still folded and packed.
+        self._defaults = {id(array): Constant(array) for array in program.defaults.values() if is_computable(as_dtype(array.dtype))}
         self._blocks: dict[int, _Block] = {}
         self._folded: dict[Hashable, dict[tuple[int, ...], None]] = {}
         self._segments: OrderedDict[Hashable, _Segment] = OrderedDict()
@@ -116,7 +119,7 @@ class Executable:
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         with ieee_mode():
-            arguments = bind_inputs(self.program, inputs)
+            arguments = [self._defaults.get(id(value), value) for value in bind_inputs(self.program, inputs)]
             if self.functions.have_changed():
                 self._segments.clear()
             body, run = self.program.body, _Run(np.asarray(self.seed, np.uint64))
@@ -270,8 +273,8 @@ class _Eager(Lowering):
         used = {*op.operands, *op.captures()}
         self.values.update({value: self._wrap(held) for value, held in values.items() if value in used})
         self.lower(op)
-        results = self._realize([self.values[result] for result in op.results])
-        return block.live(values | dict(zip(op.results, results, strict=True)), position + 1)
+        made = [result for result in op.results if result in self.values]
+        return block.live(values | dict(zip(made, self._realize([self.values[result] for result in made]), strict=True)), position + 1)
 
     def value_of(self, tensor: Tensor) -> np.ndarray:
         (held,) = self._realize([tensor])

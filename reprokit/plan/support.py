@@ -9,6 +9,8 @@ from reprokit.ir.program import Program
 from reprokit.ir.registry import find_op
 from reprokit.ops.lowering import DEFINITION, rule_for
 
+_MOST_LISTED = 100
+
 
 def _obstacles(program: Program, seen: set[Program]) -> Iterator[tuple[Op, str]]:
     for op in program.walk():
@@ -24,11 +26,17 @@ def _obstacles(program: Program, seen: set[Program]) -> Iterator[tuple[Op, str]]
             yield from ((op, f"it needs {inner.kind}: {why}") for inner, why in _obstacles(body, seen | {body}))
 
 
+def _listing(ops: list[Op]) -> str:
+    labels = list(dict.fromkeys(repr(op.label) for op in ops if op.label))
+    more = [f"and {len(labels) - _MOST_LISTED} more"] * (len(labels) > _MOST_LISTED)
+    return f" ({', '.join(labels[:_MOST_LISTED] + more)})" if labels else f" ({len(ops)} times)" * (len(ops) > 1)
+
+
 def require_support(program: Program) -> None:
     found: dict[tuple[str, str], list[Op]] = defaultdict(list)
     for op, reason in _obstacles(program, set()):
         found[op.kind, reason].append(op)
     if found:
-        lines = [f"  {ops[0].describe()}{f' and {len(ops) - 1} more' * (len(ops) > 1)}: {why}" for (_, why), ops in found.items()]
-        remedy = "It can still be converted, shown and compared. To run it, see register_lowering."
+        lines = [f"  {kind}{_listing(ops)}: {why}" for (kind, why), ops in found.items()]
+        remedy = "It can still be converted, shown and compared."
         raise UnsupportedError("\n".join(["The program has ops that cannot run:", *lines, remedy]))

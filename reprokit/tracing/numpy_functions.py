@@ -260,3 +260,19 @@ def _getitem(a: Array, key: Any) -> Array:
         else:
             a, axis = emit("take", a, item, axis=axis), axis + np.ndim(item)
     return a
+
+
+def erf(x: Any) -> Array:
+    return scalar_function("erf", x)
+
+
+def sigmoid(x: Any) -> Array:
+    return scalar_function("sigmoid", x)
+
+
+def softmax(x: Any, axis: int = -1) -> Array:
+    return emit("softmax", x, axis=axis)
+
+
+def log_softmax(x: Any, axis: int = -1) -> Array:
+    return emit("log_softmax", x, axis=axis)

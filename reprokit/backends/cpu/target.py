@@ -1,6 +1,7 @@
 """The CPU that code is generated for."""
 
 import os
+import runpy
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -60,9 +61,13 @@ def current_target() -> Target:
 
 
 @cache
-def toolchain() -> str:
-    """Identifies the compiler without importing Numba, which takes longer than a warm replay."""
+def numba_version() -> str:
+    """Read without importing Numba, which takes longer than a warm replay."""
     spec = find_spec("numba")
     assert spec and spec.origin
-    version = Path(spec.origin).with_name("_version.py").read_text()
-    return f"{llvm.get_process_triple()} {llvmlite.__version__} {llvm.llvm_version_info} {version}"
+    return runpy.run_path(str(Path(spec.origin).with_name("_version.py")))["get_versions"]()["version"]
+
+
+@cache
+def toolchain() -> str:
+    return f"{llvm.get_process_triple()} {llvmlite.__version__} {llvm.llvm_version_info} {numba_version()}"

@@ -11,6 +11,7 @@ import numpy as np
 
 from reprokit.backends.cuda.compiler import assemble, toolchain
 from reprokit.backends.cuda.kernels import SYMBOL, Grid
+from reprokit.backends.cuda.presence import missing_driver
 from reprokit.errors import SetupError
 
 _LEAST_CAPABILITY, _LEAST_DRIVER = (7, 5), 13000
@@ -76,12 +77,12 @@ class Gpu:
 @cache
 def find_gpu() -> Gpu | str:
     """The GPU, or the reason why there is none."""
+    if reason := missing_driver():
+        return reason
     try:
         toolchain()
         from cuda.bindings import driver
 
         return Gpu(driver)
-    except SetupError as error:
+    except (SetupError, RuntimeError) as error:
         return str(error)
-    except RuntimeError:
-        return "no NVIDIA driver is installed."

@@ -34,6 +34,8 @@ class Arithmetic(Writer):
             return self._compare(options[0], kind, read(0, kind), read(1, kind))
         if name == "selp" and not options:
             return self.select(read(2, "pred"), read(0, kind), read(1, kind))
+        if name in ("dp2a", "dp4a") and options[:-1] in ([[]] if name == "dp4a" else [["lo"], ["hi"]]):
+            return self._dot_product(int(name[2]), options[0] == "hi", options[-1], kind, read)
         if kind in _FLOATS:
             return self._float(name, options, kind, read)
         return self._integer(name, options, kind, read)
@@ -132,6 +134,18 @@ class Arithmetic(Writer):
             case "prmt", []:
                 return self._permute(first, read(1, kind), read(2, kind))
         raise NotModelled
+
+    def _dot_product(self, count: int, is_high: bool, left: str, right: str, read: Read) -> Operand:
+        """The halves or bytes of the first operand, times bytes of the second, added to the third."""
+
+        def part(position: int, kind: str, width: int, place: int) -> Operand:
+            return self.resize(self.resize(self.binary("lshr", read(position, kind), width * place), f"i{width}"), "i32", kind[0] == "s")
+
+        total = read(2, "b32")
+        for place in range(count):
+            product = self.binary("mul", part(0, left, 32 // count, place), part(1, right, 8, place + 2 * is_high))
+            total = self.binary("add", total, product)
+        return total
 
     def _divide(self, instruction: str, left: Operand, right: Operand) -> Operand:
         """A GPU does not trap: it gives some value for a zero divisor, and wraps for MIN / -1."""

@@ -1,0 +1,1 @@
+"""Recording bundles, and replaying them to a verdict."""

@@ -1,0 +1,140 @@
+"""An archive: a folder of unzipped bundles that share their tensors.
+
+An entry is `entries/IDENTITY/NAME/`. Its tensors are written first and its folder is renamed into place last, so
+writers need no lock, and one that is killed leaves no entry behind.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from reprokit.errors import FormatError, ReprokitError, SetupError
+from reprokit.files import PathLike, reading, replacing
+from reprokit.formats.document import check_format, expect
+from reprokit.formats.json_format import parse_json
+from reprokit.bundles.bundle import Bundle
+from reprokit.bundles.containers import ARCHIVE_MARKER, TENSORS, open_container
+from reprokit.bundles.storage import SUFFIX, bundle_members, read_bundle, read_manifest
+
+FORMAT, VERSION = "reprokit-archive", 1
+_IDENTITY_DIGITS = 20
+# Git must never rewrite line ends in raw tensor data.
+_GIT_FILES = {".gitattributes": f"{TENSORS}/** binary\n", ".gitignore": ".*.partial\n"}
+
+
+@dataclass
+class Entry:
+    path: str
+    identity: str
+    title: str
+    tags: list[str]
+    ops: list[str]
+    status: str
+    """`known-failure`, `failing` if a runtime failed when it was recorded, or `passing`."""
+    signatures: list[str]
+    """Each as `BACKEND: SIGNATURE`."""
+
+
+class Archive:
+    def __init__(self, folder: PathLike, create: bool = False) -> None:
+        self.folder = Path(folder)
+        marker = self.folder / ARCHIVE_MARKER
+        if create and not marker.exists():
+            self._make_folder(self.folder)
+            texts = {name: text.encode() for name, text in _GIT_FILES.items() if not (self.folder / name).exists()}
+            for name, content in (*texts.items(), (ARCHIVE_MARKER, orjson.dumps({"format": FORMAT, "version": VERSION}) + b"\n")):
+                with replacing(self.folder / name) as stream:
+                    stream.write(content)
+        if not marker.exists():
+            raise FormatError(f"{folder}: it is not an archive. Make one with: reprokit archive add FOLDER BUNDLE")
+        with reading(marker) as stream:
+            check_format(parse_json(stream.read()), FORMAT, VERSION)
+
+    @staticmethod
+    def _make_folder(folder: Path) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise SetupError(f"{folder}: cannot be made: {error.strerror}.") from None
+
+    def add(self, bundle: Bundle, name: str) -> tuple[Path, bool]:
+        """The entry's folder, and whether it is new."""
+        home = self.folder / "entries" / bundle.identity()[:_IDENTITY_DIGITS]
+        if existing := next(home.glob("*/"), None):
+            return existing, False
+        stem = name[: -len(SUFFIX)] if name.lower().endswith(SUFFIX) else name
+        name = re.sub(r"[^\w.+-]+", "_", stem).strip(".")[:100] or "bundle"
+        draft = home.with_name(f".{os.urandom(8).hex()}.partial")
+        try:
+            for member, data in bundle_members(bundle).items():
+                target = self.folder / member if member.startswith(f"{TENSORS}/") else draft / name / member
+                if not (target.exists() and target.stat().st_size == len(data)):
+                    self._make_folder(target.parent)
+                    with replacing(target) as stream:
+                        stream.write(data)
+            draft.rename(home)
+        except OSError as error:
+            if existing := next(home.glob("*/"), None):
+                return existing, False
+            raise SetupError(f"{home}: cannot be written: {error.strerror}.") from None
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return home / name, True
+
+    def replace(self, entry: Path, bundle: Bundle) -> Path:
+        """The new entry is complete before the old one goes."""
+        path, is_new = self.add(bundle, entry.name)
+        if not is_new and path.samefile(entry):
+            # The identity is the same, so the program is too, and only the manifest and function records differ.
+            for member, data in sorted(bundle_members(bundle).items(), key=lambda item: item[0] == "manifest.json"):
+                with replacing((self.folder if member.startswith(f"{TENSORS}/") else entry) / member) as stream:
+                    stream.write(data)
+        else:
+            shutil.rmtree(entry.parent.rename(entry.parent.with_name(f".{os.urandom(8).hex()}.partial")), ignore_errors=True)
+        return path
+
+    def paths(self) -> list[Path]:
+        return sorted(self.folder.glob("entries/[0-9a-f]*/*/"), key=lambda path: (path.name, path))
+
+    def entries(self) -> Iterator[Entry]:
+        """Reads no tensors."""
+        for path in self.paths():
+            with open_container(path) as container:
+                manifest, document = read_manifest(container), parse_json(container.read("program.json").tobytes())
+                try:
+                    kinds = {kind for program in document["programs"] for kind in expect(program["kinds"], [str], "'kinds'")}
+                except (KeyError, TypeError):
+                    raise FormatError("its program is malformed.") from None
+            failures = manifest["failures"] | manifest["known_failures"]
+            status = "known-failure" if manifest["known_failures"] else "failing" if failures else "passing"
+            ops = sorted(kind for kind in kinds if not kind.startswith("ir."))
+            yield Entry(str(path), manifest["identity"], manifest["title"], manifest["tags"], ops, status, [f"{b}: {s}" for b, s in failures.items()])
+
+    def find(self, key: str) -> Path:
+        """An entry by its name, or by the start of its identity."""
+        found = [path for path in self.paths() if key == path.name or path.parent.name.startswith(key[:_IDENTITY_DIGITS])]
+        if len(found) != 1:
+            raise FormatError(f"{self.folder}: {len(found)} entries go by {key!r}. See: reprokit archive list")
+        return found[0]
+
+    def faults(self) -> Iterator[str]:
+        """Checks every digest of every entry."""
+        for home in self.folder.glob("entries/[0-9a-f]*/"):
+            if not next(home.glob("*/"), None):
+                yield f"{home}: it is empty."
+        for path in self.paths():
+            try:
+                bundle = read_bundle(path)
+                if bundle.edited:
+                    yield f"{path}: the expected output {bundle.edited[0]!r} does not match its digest."
+                elif not bundle.identity().startswith(path.parent.name):
+                    yield f"{path}: it is filed under an identity that is not its own."
+            except ReprokitError as error:
+                yield str(error)

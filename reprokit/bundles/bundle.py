@@ -1,0 +1,110 @@
+"""What a bundle holds. `storage` writes and reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reprokit.ir.equality import structural_digest
+from reprokit.ir.program import Program
+from reprokit.ir.tensors import tensor_digest
+from reprokit.ir.types import TensorType, type_of_array
+from reprokit.bundles.compare import Policy
+from reprokit.version import NUMERICS
+
+GIVEN = "given"
+"""The source of expected outputs that the user supplied."""
+
+
+class Digested(NamedTuple):
+    """An output of which only the digest is kept."""
+
+    type: TensorType
+    digest: str
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Digested:
+        return cls(type_of_array(array), tensor_digest(array).hex())
+
+
+def map_tensors(change: Any, value: Any) -> Any:
+    """Over a tensor, a sequence, an empty optional, or a dictionary of these."""
+    if isinstance(value, Mapping):
+        return {name: map_tensors(change, item) for name, item in value.items()}
+    return [map_tensors(change, item) for item in value] if isinstance(value, list) else None if value is None else change(value)
+
+
+@dataclass
+class Outcome:
+    """What a backend did with one feed."""
+
+    source: str
+    status: str = "ok"
+    """Or `error`, `crash` or `timeout`."""
+    outputs: dict[str, Any] = field(default_factory=dict)
+    message: str = ""
+    is_exact: bool = False
+    """Whether it comes from one of our own backends, whose bits are specified."""
+
+    @property
+    def has_digests(self) -> bool:
+        """Whether the outputs are kept as digests only."""
+        found: list[bool] = []
+        map_tensors(lambda x: found.append(isinstance(x, Digested)), self.outputs)
+        return any(found)
+
+
+@dataclass
+class Feed:
+    inputs: dict[str, Any]
+    expected: list[Outcome] = field(default_factory=list)
+    """Each must hold for a replay to pass."""
+    observed: list[Outcome] = field(default_factory=list)
+    """What a runtime under test did at the time of recording. No verdict rests on it."""
+
+
+@dataclass
+class Bundle:
+    program: Program
+    feeds: list[Feed]
+    policy: Policy = field(default_factory=Policy)
+    seed: int = 0
+    title: str = ""
+    notes: str = ""
+    tags: list[str] = field(default_factory=list)
+    known_failures: dict[str, str] = field(default_factory=dict)
+    """For a backend, the signature of the way in which it is known to fail."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """Likewise for each backend that failed when this was recorded. No verdict rests on it."""
+    runtime_options: dict[str, dict[str, Any]] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+    functions: dict[str, Any] = field(default_factory=dict)
+    """Traced bodies and host results, for someone who lacks the env functions."""
+    numerics: int = NUMERICS
+    edited: list[str] = field(default_factory=list)
+    """Expected outputs whose stored data was changed after recording. Not itself stored."""
+
+    def identity(self) -> str:
+        """A digest of the program, inputs, seed, expectations and policy."""
+
+        def digests(values: Any) -> Any:
+            return map_tensors(lambda x: (x if isinstance(x, Digested) else Digested.of(x)).digest, values)
+
+        feeds = [(digests(f.inputs), [(e.is_exact, e.status, e.message, digests(e.outputs)) for e in f.expected]) for f in self.feeds]
+        return structural_digest([self.program, feeds, self.seed, without_widths(policy_record(self.policy))]).hex()
+
+
+def policy_record(policy: Policy) -> dict[str, Any]:
+    return {"default": asdict(policy.default), "outputs": {name: asdict(own) for name, own in policy.outputs.items()}}
+
+
+def without_widths(value: Any) -> Any:
+    """JSON does not tell 1 from 1.0, so a digest of it must not."""
+    if isinstance(value, dict):
+        return {key: without_widths(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_widths(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,74 @@
+"""What a bundle says of the machine that recorded it, and what it must not say."""
+
+import platform
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+
+import llvmlite
+import numpy as np
+
+from reprokit.backends.cpu.target import current_target, numba_version
+from reprokit.ir.program import Program
+from reprokit.ir.table import Table
+from reprokit.version import VERSION
+
+_PATH = re.compile(r"""(?<![\w./\\-])(?:file://|~)?(?:/[^\s/"'():,]+){2,}/?|\b[A-Za-z]:[\\/][^"'\n:,)]*|\\\\[\w.-]+\\[^\s"']*""")
+_FILE_ROOTS = re.compile(r"(?:file://|~)|/(?:home|Users|root|usr|opt|mnt|tmp|var|private|data|work\w*|srv|content|app|scratch)/")
+_REMOVED = "(removed: it held a path)"
+
+
+@cache
+def _libraries() -> dict[str, str]:
+    return {
+        "reprokit": VERSION,
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "numpy": np.__version__,
+        "numba": numba_version(),
+        "llvmlite": llvmlite.__version__,
+    }
+
+
+def describe_environment(backends: Iterable[str] = ()) -> dict[str, str]:
+    """A fixed list of facts, none of which names a person, a host or a path. Call it after the backends have run."""
+    facts = _libraries() | {"cpu": current_target().describe()}
+    for name in backends:
+        if name == "cuda":
+            from reprokit.backends.cuda.gpu import find_gpu
+
+            facts["gpu"] = getattr(find_gpu(), "description", "none")
+        elif name in ("onnxruntime", "paddle") and name in sys.modules:
+            facts[name] = sys.modules[name].__version__
+    return facts
+
+
+def environment_changes(recorded: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [f"{key} was {recorded[key]}, and is {value}" for key, value in now.items() if recorded.get(key, value) != value]
+
+
+def without_paths(text: str) -> str:
+    """Keeps the last part of each path. The label of an exported node, such as /encoder/MatMul, is not one."""
+
+    def shortened(match: re.Match[str]) -> str:
+        is_file = not match[0].startswith("/") or _FILE_ROOTS.match(match[0]) or re.search(r"\.[a-z]{1,4}$", match[0])
+        last = re.split(r"[\\/]", match[0].rstrip("\\/"))
+        return match[0] if not is_file else f".../{last[-1]}" if "." in last[-1] else "..."
+
+    return _PATH.sub(shortened, text)
+
+
+def without_private_notes(program: Program) -> Program:
+    """Exporters leave stack traces and file names in doc strings and metadata. None of that is structure."""
+
+    def cleaned(table: Table, strings: list[str]) -> Table:
+        return replace(table, strings=strings, programs=[without_private_notes(p) for p in table.programs], _objects={})  # type: ignore[arg-type]
+
+    columns = program.columns
+    strings = [_REMOVED if _PATH.search(text) and text != without_paths(text) else text for text in columns.notes.strings]
+    if strings == columns.notes.strings and not columns.table.programs:
+        return program
+    changed = replace(columns, notes=cleaned(columns.notes, strings), table=cleaned(columns.table, columns.table.strings))
+    return Program.from_columns(changed).validated()

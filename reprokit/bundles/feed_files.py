@@ -1,0 +1,75 @@
+"""Matching the arrays in a user's files to a program's inputs and outputs."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reprokit.errors import InputError, ProgramError, suggestion
+from reprokit.files import PathLike
+from reprokit.formats.arrays import Arrays, read_arrays
+from reprokit.ir.program import Program
+from reprokit.ir.tensors import plain_array
+from reprokit.ir.types import AnyType, DType
+from reprokit.bundles.bundle import map_tensors
+
+Source = PathLike | Mapping[str, Any]
+
+
+def as_sources(given: Source | Sequence[Source] | None) -> list[Source]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]  # type: ignore[list-item]
+
+
+def _read(source: Source, declared: Mapping[str, AnyType], role: str) -> list[Arrays]:
+    if isinstance(source, Mapping):
+        return [dict(source)]
+    if Path(source).is_dir():
+        from reprokit.dialects.onnx.test_data import read_test_data
+
+        return read_test_data(Path(source), role, declared)
+    return read_arrays(source)
+
+
+def _by_position(arrays: Arrays, names: Sequence[str], prefixes: str) -> Arrays:
+    """Keys such as `out0` or `arr_0` count positions, unless they are the program's own names."""
+    numbers = [re.fullmatch(rf"(?:{prefixes})(0|[1-9]\d*)", str(key)) for key in arrays]
+    if arrays.keys() <= set(names) or not all(number and int(number[1]) < len(names) for number in numbers):
+        return arrays
+    return {names[int(number[1])]: value for number, value in zip(numbers, arrays.values(), strict=True) if number}
+
+
+def _typed(arrays: Arrays, declared: Mapping[str, AnyType]) -> Arrays:
+    """An `.npz` file holds bfloat16 and its kin as raw bytes. The program says what they were."""
+
+    def typed(value: Any, dtype: Any) -> Any:
+        is_raw = isinstance(value, np.ndarray) and value.dtype.type is np.void and not value.dtype.names
+        return value.view(dtype.numpy) if is_raw and isinstance(dtype, DType) and dtype.itemsize == value.itemsize else value
+
+    return {name: typed(value, getattr(declared.get(name), "dtype", None)) for name, value in arrays.items()}
+
+
+def read_inputs(program: Program, sources: Sequence[Source]) -> list[Arrays]:
+    declared, defaults = program.inputs, program.defaults
+    required = {name: kind for name, kind in declared.items() if name not in defaults}
+    feeds = [arrays for source in sources for arrays in _read(source, required, "input")]
+    return [_typed(_by_position(arrays, list(required), "arr_"), declared) for arrays in feeds]
+
+
+def read_expected(program: Program, sources: Sequence[Source]) -> list[Arrays]:
+    """Each set may leave outputs out, but must have at least one."""
+    declared, found = program.outputs, []
+    for source in sources:
+        place = "The expected outputs" if isinstance(source, Mapping) else f"{source}: it"
+        for arrays in _read(source, declared, "output"):
+            named = _typed(_by_position(arrays, list(declared), "out|arr_"), declared)
+            stray = next((name for name in named if name not in declared), None)
+            if stray is not None or not named:
+                fact = "no array" if stray is None else f"{stray!r}, which is not an output of the program"
+                raise InputError(f"{place} has {fact}.{suggestion(str(stray), declared)} The outputs are: {', '.join(declared)}.")
+            try:
+                found.append(map_tensors(plain_array, {name: named[name] for name in declared if name in named}))
+            except ProgramError as error:
+                raise InputError(f"{place} has an array of no known dtype: {error}") from None
+    return found

@@ -1,0 +1,130 @@
+"""Making a bundle by running a program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from reprokit.backends.outside import DEFAULT_OPTIONS, is_outside
+from reprokit.errors import InputError, UnsupportedError
+from reprokit.ir.program import Program
+from reprokit.plan.feeds import bind_inputs
+from reprokit.plan.functions import Functions
+from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome, map_tensors
+from reprokit.bundles.environment import describe_environment, without_private_notes
+from reprokit.bundles.running import Runtime
+from reprokit.bundles.verdict import Finding, judge
+from reprokit.bundles.workers import Workers
+from reprokit.bundles.archive import Archive
+from reprokit.bundles.compare import Policy
+from reprokit.bundles.containers import archive_of
+from reprokit.bundles.storage import read_bundle, write_bundle
+from reprokit.files import PathLike
+from reprokit.version import NUMERICS
+
+
+@dataclass
+class Recording:
+    bundle: Bundle
+    findings: dict[str, Finding] = field(default_factory=dict)
+    """For each backend that ran, the first way in which it fails the bundle."""
+    notes: list[str] = field(default_factory=list)
+
+
+def make_feeds(program: Program, inputs: Sequence[Mapping[str, Any]], expected: Sequence[Mapping[str, Any]]) -> list[Feed]:
+    if expected and len(expected) != len(inputs):
+        raise InputError(f"There are {len(inputs)} sets of inputs and {len(expected)} of expected outputs. Give one for each.")
+    feeds = []
+    for position, given in enumerate(inputs):
+        bound = {name: value for name, value in zip(program.input_names, bind_inputs(program, given), strict=True) if name in given}
+        feeds.append(Feed(bound, [Outcome(GIVEN, outputs=dict(outputs)) for outputs in expected[position : position + 1]]))
+    return feeds
+
+
+def _first_finding(outcomes: Sequence[Outcome], bundle: Bundle) -> Finding | None:
+    for outcome, feed in zip(outcomes, bundle.feeds, strict=True):
+        findings = [judge(outcome, expected, bundle.policy) for expected in feed.expected]
+        if not findings and outcome.status != "ok":
+            findings = [Finding(outcome.status, outcome.message)]
+        if found := next(filter(None, findings), None):
+            return found
+    return None
+
+
+def _record_ours(recording: Recording, runtime: Runtime, can_do_without: bool) -> None:
+    bundle = recording.bundle
+    functions = Functions(bundle.functions, is_logging=True)
+    try:
+        run = runtime.runner(bundle.program, bundle.seed, functions)
+        outcomes = [run(feed.inputs) for feed in bundle.feeds]
+    except UnsupportedError as error:
+        if not can_do_without:
+            raise UnsupportedError(f"{error} To record it all the same, give --expect or an outside runtime.") from None
+        recording.notes.append(f"No exact outputs are recorded. {error}")
+        return
+    for outcome, feed in zip(outcomes, bundle.feeds, strict=True):
+        feed.expected.insert(0, outcome)
+    recording.notes += dict.fromkeys(f"The program fails, and is recorded as failing so: {o.message}" for o in outcomes if o.status != "ok")
+    recording.notes += [f"The host function {name!r} ran in Python, outside the numerics contract." for name in functions.hosts]
+    bundle.functions = {key: value for key, value in bundle.functions.items() if key.rpartition("#")[0] in functions.stand_ins} | functions.log
+    bundle.environment |= describe_environment([runtime.name])
+    if finding := _first_finding(outcomes, bundle):
+        recording.findings[runtime.name] = finding
+
+
+def _record_outside(recording: Recording, runtime: Runtime, workers: Workers) -> None:
+    bundle, outcomes = recording.bundle, []
+    if runtime.name in DEFAULT_OPTIONS:
+        chosen = {**bundle.runtime_options.get(runtime.name, {}), **runtime.options, **({"threads": runtime.threads} if runtime.threads else {})}
+        runtime = replace(runtime, options=DEFAULT_OPTIONS[runtime.name] | chosen)
+        bundle.runtime_options[runtime.name] = dict(runtime.options)
+    for feed in bundle.feeds:
+        outcome, environment = runtime.isolated(workers, bundle.program, feed.inputs, bundle.seed)
+        bundle.environment |= environment
+        outcomes.append(outcome)
+        feed.observed = [other for other in feed.observed if other.source != runtime.name]
+        # With nothing of ours to go by, what the runtime gives is all that a replay can be held to.
+        (feed.expected if not feed.expected and outcome.status == "ok" else feed.observed).append(outcome)
+    if finding := _first_finding(outcomes, bundle):
+        recording.findings[runtime.name] = finding
+
+
+def record_bundle(draft: Bundle, runtimes: Sequence[Runtime], workers: Workers, digest_only: bool = False) -> Recording:
+    """`draft` has the program, the inputs and any outputs that were given. Ours are added, and what the runtimes do."""
+    outside = [runtime for runtime in runtimes if is_outside(runtime.name)]
+    ours = [runtime for runtime in runtimes if runtime not in outside] or [Runtime("cpu", runtimes[0].threads if runtimes else None)]
+    if len(ours) > 1:
+        raise InputError("Our own backends give the same bits, so record on one of them, and replay on the others.")
+    if stray := [name for name in draft.policy.outputs if name not in draft.program.output_names]:
+        raise InputError(f"A tolerance is given for {stray[0]!r}, which is not one of the outputs: {', '.join(draft.program.output_names)}.")
+    bundle = replace(draft, program=without_private_notes(draft.program), environment=describe_environment(), numerics=NUMERICS, edited=[])
+    recording = Recording(bundle)
+    _record_ours(recording, ours[0], bool(outside) or all(feed.expected for feed in bundle.feeds))
+    for runtime in outside:
+        _record_outside(recording, runtime, workers)
+    earlier = {name: signature for name, signature in draft.failures.items() if name not in {r.name for r in ours + outside}}
+    bundle.failures = earlier | {name: finding.signature for name, finding in recording.findings.items()}
+    for outcome in (outcome for feed in bundle.feeds for outcome in feed.expected if outcome.is_exact and digest_only):
+        outcome.outputs = map_tensors(Digested.of, outcome.outputs)
+    return recording
+
+
+def update_bundle(path: PathLike, runtimes: Sequence[Runtime], policy: Policy, workers: Workers) -> Recording:
+    """The same program and inputs with today's outputs, in place. Outputs that the user gave are kept."""
+    old, location = read_bundle(path), Path(path)
+    archive = archive_of(location) if location.is_dir() else None
+    if archive is None and not location.suffix.lower() == ".zip":
+        raise InputError(f"{path}: an unzipped bundle cannot be replaced in one step. Write a new one with record.")
+    names = {runtime.name for runtime in runtimes} or {"cpu"}
+    kept = [[e for e in feed.expected if not e.is_exact and e.source not in names] for feed in old.feeds]
+    if any(name in outcome.outputs for name in old.edited for own in kept for outcome in own):
+        raise InputError("An expected output that was given has been changed since, and cannot be recorded again. Give it anew to record.")
+    feeds = [Feed(feed.inputs, expected, list(feed.observed)) for feed, expected in zip(old.feeds, kept, strict=True)]
+    digest_only = any(outcome.has_digests for feed in old.feeds for outcome in feed.expected)
+    recording = record_bundle(replace(old, feeds=feeds, policy=policy.over(old.policy)), runtimes, workers, digest_only)
+    known = recording.bundle.known_failures = {name: signature for name, signature in old.known_failures.items() if name not in names}
+    known |= {name: finding.signature for name, finding in recording.findings.items() if name in old.known_failures}
+    write_bundle(recording.bundle, path) if archive is None else Archive(archive).replace(location, recording.bundle)
+    return recording

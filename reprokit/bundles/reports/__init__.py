@@ -1,0 +1,1 @@
+"""A replay's results for people and for machines."""

@@ -1,0 +1,38 @@
+"""JSON, as `schemas/report.schema.json` describes it, and JUnit XML."""
+
+from dataclasses import asdict
+from xml.etree import ElementTree
+
+import orjson
+
+from reprokit.formats.text import printable
+from reprokit.bundles.reports.lines import result_details, status_word
+from reprokit.bundles.suite import Report
+
+_JUNIT_TAGS = {"differs": "failure", "fixed": "failure", "known-failure": "skipped"}
+
+
+def as_json(report: Report) -> bytes:
+    results = [asdict(result) | {"bundle": printable(result.bundle)} for result in report.results]
+    for difference in (difference for result in results for difference in result["differences"]):
+        del difference["heat_map"], difference["histogram"]
+    document = {"format": "reprokit-report", "version": 1, "exit_status": report.exit_status, "counts": report.counts}
+    return orjson.dumps(document | {"not_run": report.not_run, "results": results}, option=orjson.OPT_INDENT_2)
+
+
+def as_junit(report: Report) -> bytes:
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name="reprokit", tests=str(len(report.results)))
+    for result in report.results:
+        names = {"classname": printable(result.backend), "name": printable(result.bundle)}
+        case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.seconds:.3f}")
+        details = "\n".join(result_details(result))
+        if result.status != "passed":
+            message = printable(f"{status_word(result.status)}: {result.message}")
+            ElementTree.SubElement(case, _JUNIT_TAGS.get(result.status, "error"), type=result.status, message=message).text = details
+        elif details:
+            ElementTree.SubElement(case, "system-out").text = details
+    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)

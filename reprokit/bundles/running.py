@@ -1,0 +1,66 @@
+"""Running a program on a backend for its outcome, whatever that is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from reprokit.backends import compile_program
+from reprokit.backends.outside import RuntimeFailure, is_outside
+from reprokit.errors import ExecutionError
+from reprokit.ir.program import Program
+from reprokit.plan.functions import Functions
+from reprokit.bundles.bundle import Outcome
+from reprokit.bundles.compare import Difference
+from reprokit.bundles.environment import describe_environment, without_paths
+from reprokit.bundles.workers import Lost, Workers
+
+DEFAULT_TIMEOUT = 600.0
+_LONGEST_MESSAGE = 2000
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A backend, and how to run it."""
+
+    name: str
+    threads: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def runner(self, program: Program, seed: int = 0, functions: Functions | None = None) -> Callable[[Mapping[str, Any]], Outcome]:
+        """A failure of the program or of the runtime is an outcome. A fault in the input or the set-up is raised."""
+        run = compile_program(program, self.name, self.threads, seed=seed, options=self.options, functions=functions)
+
+        def outcome(inputs: Mapping[str, Any]) -> Outcome:
+            try:
+                return Outcome(self.name, outputs=run(inputs), is_exact=not is_outside(self.name))
+            except RuntimeFailure as error:
+                return Outcome(self.name, "error", message=without_paths(str(error))[:_LONGEST_MESSAGE])
+            except ExecutionError as error:
+                return Outcome(self.name, "error", message=without_paths(str(error)), is_exact=True)
+
+        return outcome
+
+    def isolated(self, workers: Workers, program: Program, inputs: Mapping[str, Any], seed: int = 0) -> tuple[Outcome, dict[str, str]]:
+        """The outcome in a worker, and the environment there."""
+        return self.outcome_of(workers.call(run_task, (self, program, inputs, seed)))
+
+    def outcome_of(self, result: Any) -> tuple[Outcome, dict[str, str]]:
+        return (Outcome(self.name, result.status, message=result.message), {}) if isinstance(result, Lost) else result
+
+
+def run_task(task: tuple[Runtime, Program, Mapping[str, Any], int]) -> tuple[Outcome, dict[str, str]]:
+    runtime, program, inputs, seed = task
+    return runtime.runner(program, seed)(inputs), describe_environment([runtime.name])
+
+
+def failure_signature(status: str, message: str, differences: Sequence[Difference] = ()) -> str:
+    """What two failures share if they are the same failure. Names and numbers are left out of a message."""
+    if differences:
+        return "differs: " + ", ".join(sorted({f"{d.kind.replace('digest', 'values')} of {d.output}" for d in differences}))
+    if status == "timeout":
+        return status
+    words = re.sub(r"""'[^']*'|"[^"]*"|\([^()]*\)|\[[^][]*\]|\{[^{}]*\}|\b0x\w+|-?\b\d[\d.e+-]*""", "_", message.strip().partition("\n")[0])
+    return f"{status}: {message if status == 'crash' else words[:200]}"

@@ -1,0 +1,193 @@
+"""A bundle as files: a manifest, the program, and each tensor once under its digest. See `docs/format.md`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import orjson
+
+from reprokit.errors import FormatError, InputError
+from reprokit.files import PathLike, replacing
+from reprokit.formats import json_format
+from reprokit.formats.document import check_format, describe_tensor, expect, expect_keys, from_document, tensor_header
+from reprokit.ir.equality import structural_digest
+from reprokit.ir.program import Program
+from reprokit.ir.tensors import tensor_bytes, tensor_digest, tensor_from_bytes
+from reprokit.ir.types import DType, tensor_type
+from reprokit.bundles.bundle import Bundle, Digested, Feed, Outcome, map_tensors, policy_record, without_widths
+from reprokit.bundles.compare import Policy, Tolerance
+from reprokit.bundles.containers import MANIFEST, TENSORS, Container, open_container, write_zip
+
+FORMAT, VERSION = "reprokit-bundle", 1
+SUFFIX = ".repro.zip"
+_PROGRAM, _FUNCTIONS = "program.json", "functions.json"
+_PLAIN_FIELDS = {"title": str, "notes": str, "tags": [str], "numerics": int}
+_MAPPING_FIELDS = {"known_failures": str, "failures": str, "runtime_options": dict, "environment": str}
+_README = """This is a reprokit bundle: a tensor program, its inputs, and the outputs that it should give.
+
+    reprokit show BUNDLE                     what is in it
+    reprokit replay BUNDLE                   run it, and compare bit for bit
+    reprokit replay BUNDLE -b onnxruntime    run it on another runtime, and compare within a tolerance
+
+BUNDLE is the zip file, or the folder that it was unzipped to. Replaying executes nothing that the bundle names.
+Install reprokit from its repository. The package of that name on the public index is an unrelated one.
+"""
+
+
+def _manifest_digest(manifest: dict[str, Any]) -> str:
+    return structural_digest(without_widths({key: value for key, value in manifest.items() if key != "digest"})).hex()
+
+
+def _tensor_file(digest: Any) -> str:
+    if not (isinstance(digest, str) and re.fullmatch(r"[0-9a-f]{64}", digest)):
+        raise FormatError(f"{digest!r} is not a tensor's digest.")
+    return f"{TENSORS}/{digest}.bin"
+
+
+def bundle_members(bundle: Bundle) -> dict[str, Any]:
+    """The content of each file of a bundle, by its name."""
+    if bundle.edited:
+        raise InputError(f"The expected output {bundle.edited[0]!r} was changed after recording. Record it anew with replay --update.")
+    members: dict[str, Any] = {"README.txt": _README.encode()}
+
+    def store(array: np.ndarray) -> str:
+        digest = tensor_digest(array).hex()
+        members[_tensor_file(digest)] = tensor_bytes(array)
+        return digest
+
+    def tensor(value: Any) -> dict[str, Any]:
+        if isinstance(value, Digested):
+            return {"dtype": str(value.type.dtype), "shape": list(value.type.shape or ()), "digest": value.digest, "stored": False}
+        return describe_tensor(value) | {"digest": store(value), "stored": True}
+
+    def outcome(own: Outcome) -> dict[str, Any]:
+        return {"source": own.source, "exact": own.is_exact, "status": own.status, "message": own.message, "outputs": map_tensors(tensor, own.outputs)}
+
+    spelling = replace(json_format.SPELLING, write_tensor=store)
+    documents = {_PROGRAM: bundle.program} | ({_FUNCTIONS: dict(sorted(bundle.functions.items()))} if bundle.functions else {})
+    members |= {name: b"".join(json_format.json_pieces(value, spelling)) for name, value in documents.items()}
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "digest": "",
+        "identity": bundle.identity(),
+        **{name: getattr(bundle, name) for name in _PLAIN_FIELDS},
+        "seed": str(bundle.seed),
+        "policy": policy_record(bundle.policy),
+        **{name: getattr(bundle, name) for name in _MAPPING_FIELDS},
+        "documents": {name: structural_digest(value).hex() for name, value in documents.items()},
+        "feeds": [
+            {"inputs": map_tensors(tensor, f.inputs), "expected": list(map(outcome, f.expected)), "observed": list(map(outcome, f.observed))}
+            for f in bundle.feeds
+        ],
+    }
+    manifest["digest"] = _manifest_digest(manifest)
+    return members | {MANIFEST: orjson.dumps(manifest, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)}
+
+
+def write_bundle(bundle: Bundle, path: PathLike) -> None:
+    members = bundle_members(bundle)
+    with replacing(path) as stream:
+        write_zip(stream, members)
+
+
+def read_manifest(container: Container) -> dict[str, Any]:
+    manifest = json_format.parse_json(container.read(MANIFEST).tobytes())
+    check_format(manifest, FORMAT, VERSION)
+    others = ("format", "version", "identity", "seed", "policy", *_MAPPING_FIELDS, "documents", "feeds")
+    expect_keys(manifest, "the manifest", (*_PLAIN_FIELDS, *others), ("digest",))
+    if "digest" in manifest and manifest["digest"] != _manifest_digest(manifest):
+        raise FormatError('its manifest does not match its digest, so it is damaged or was edited. If you edited it on purpose, delete the "digest" entry.')
+    for name, kind in _PLAIN_FIELDS.items():
+        expect(manifest[name], kind, repr(name))
+    for name, kind in (*_MAPPING_FIELDS.items(), ("documents", str)):
+        expect(list(expect(manifest[name], dict, repr(name)).values()), [kind], f"the values of {name!r}")
+    return manifest
+
+
+class _Reader:
+    def __init__(self, container: Container) -> None:
+        self._container, self.manifest = container, read_manifest(container)
+        self._tensors: dict[Any, np.ndarray] = {}
+        self.edited: list[str] = []
+
+    def _array(self, dtype: DType, shape: list[int], digest: Any, expected_output: str | None = None) -> np.ndarray:
+        file = _tensor_file(digest)
+        key = (file, dtype, *shape)
+        if key not in self._tensors:
+            self._tensors[key] = tensor_from_bytes(dtype, shape, self._container.read(file))
+        if tensor_digest(self._tensors[key]).hex() != digest:
+            if expected_output is None:
+                raise FormatError(f"it is damaged: {file} does not match its digest.")
+            self.edited.append(expected_output)
+        return self._tensors[key]
+
+    def document(self, name: str, kind: type) -> Any:
+        document = json_format.parse_json(self._container.read(name).tobytes())
+        value = expect(from_document(document, replace(json_format.SPELLING, read_tensor=self._array)), kind, name)
+        if "digest" in self.manifest and self.manifest["documents"].get(name) != structural_digest(value).hex():
+            raise FormatError(f'its {name} is not the one that was recorded. If you changed it on purpose, delete the "digest" entry of {MANIFEST}.')
+        return value
+
+    def values(self, records: Any, role: str) -> dict[str, Any]:
+        def value(name: str, record: Any) -> Any:
+            if record is None or isinstance(record, list):
+                return record and [value(name, item) for item in record]
+            dtype, shape = tensor_header(expect_keys(record, f"the tensor {name!r}", ("dtype", "shape", "digest", "stored")))
+            if expect(record["stored"], bool, "'stored'") or role != "expected":
+                return self._array(dtype, shape, record["digest"], name if role == "expected" else None)
+            return Digested(tensor_type(dtype, shape), expect(record["digest"], str, "a digest"))
+
+        return {name: value(name, record) for name, record in expect(records, dict, role).items()}
+
+    def outcome(self, record: Any, role: str, program: Program) -> Outcome:
+        expect_keys(record, "an outcome", ("source", "exact", "status", "message", "outputs"))
+        source, status, message = expect([record[key] for key in ("source", "status", "message")], [str], "an outcome's texts")
+        outcome = Outcome(source, status, self.values(record["outputs"], role), message, expect(record["exact"], bool, "'exact'"))
+        names = set(outcome.outputs)
+        is_complete = names == set(program.output_names) if outcome.is_exact else bool(names) and names <= set(program.output_names)
+        if status not in ("ok", "error", "crash", "timeout") or (status == "ok" and not is_complete):
+            raise FormatError(f"the outputs recorded from {source!r} are not those of its program.")
+        return outcome
+
+    def feed(self, record: Any, program: Program) -> Feed:
+        expect_keys(record, "a feed", ("inputs", "expected", "observed"))
+        outcomes = ([self.outcome(own, role, program) for own in expect(record[role], list, repr(role))] for role in ("expected", "observed"))
+        return Feed(self.values(record["inputs"], "inputs"), *outcomes)
+
+
+def _policy(record: Any) -> Policy:
+    def tolerance(own: Any) -> Tolerance:
+        return Tolerance(**expect_keys(own, "a tolerance", (), ("rtol", "atol", "ulps")))
+
+    expect_keys(record, "the policy", ("default", "outputs"))
+    try:
+        return Policy(tolerance(record["default"]), {name: tolerance(own) for name, own in expect(record["outputs"], dict, "'outputs'").items()})
+    except InputError as error:
+        raise FormatError(str(error)) from None
+
+
+def read_program(path: PathLike) -> Program:
+    with open_container(path) as container:
+        return _Reader(container).document(_PROGRAM, Program)
+
+
+def read_bundle(path: PathLike) -> Bundle:
+    """Every digest is checked. An expected output that was edited is kept and flagged, so that replay can show where."""
+    with open_container(path) as container:
+        reader = _Reader(container)
+        manifest, program = reader.manifest, reader.document(_PROGRAM, Program)
+        if not re.fullmatch(r"\d{1,19}", expect(manifest["seed"], str, "'seed'"), re.ASCII):
+            raise FormatError("its seed is not a whole number.")
+        return Bundle(
+            program,
+            [reader.feed(record, program) for record in expect(manifest["feeds"], list, "'feeds'")],
+            _policy(manifest["policy"]),
+            int(manifest["seed"]),
+            functions=reader.document(_FUNCTIONS, dict) if _FUNCTIONS in manifest["documents"] else {},
+            edited=reader.edited,
+            **{name: manifest[name] for name in (*_PLAIN_FIELDS, *_MAPPING_FIELDS)},
+        )

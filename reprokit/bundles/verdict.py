@@ -1,0 +1,193 @@
+"""The verdict on one bundle and one backend."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from reprokit.backends.outside import is_outside
+from reprokit.errors import FingerprintWarning, ReprokitError, SetupError, UnsupportedError
+from reprokit.formats.round_trip import codec_that_changes
+from reprokit.plan.functions import Functions
+from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome, map_tensors
+from reprokit.bundles.compare import Difference, Policy, compare_outputs
+from reprokit.bundles.containers import open_container
+from reprokit.bundles.environment import describe_environment, environment_changes
+from reprokit.bundles.running import Runtime, failure_signature
+from reprokit.bundles.storage import read_bundle, read_manifest
+from reprokit.bundles.workers import Lost
+from reprokit.version import NUMERICS
+
+PASSED, DIFFERS, ERROR, CRASH, TIMEOUT = "passed", "differs", "error", "crash", "timeout"
+KNOWN_FAILURE, FIXED, UNCHECKED, NOT_RUN = "known-failure", "fixed", "unchecked", "not-run"
+FAILURES = (DIFFERS, ERROR, CRASH, TIMEOUT)
+EXIT_STATUS = {PASSED: 0, KNOWN_FAILURE: 0, NOT_RUN: 0, UNCHECKED: 2, FIXED: 1} | dict.fromkeys(FAILURES, 1)
+
+
+@dataclass(frozen=True)
+class Case:
+    path: str
+    runtime: Runtime
+    repeat: int = 1
+    policy: Policy = field(default_factory=Policy)
+    """Laid over the bundle's own."""
+    is_optional: bool = False
+    """Whether nobody asked for this backend, so that it is no fault if the machine lacks it."""
+
+
+@dataclass
+class Result:
+    bundle: str
+    backend: str
+    status: str
+    message: str = ""
+    signature: str = ""
+    feed: int | None = None
+    """The first feed that fails, counted from 1."""
+    differences: list[Difference] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    environment_changes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+@dataclass
+class Finding:
+    status: str
+    message: str
+    differences: list[Difference] = field(default_factory=list)
+
+    @property
+    def signature(self) -> str:
+        return failure_signature(self.status, self.message, self.differences)
+
+
+def _compare_digests(got: Mapping[str, Any], want: Mapping[str, Any]) -> list[Difference]:
+    ours, theirs = (map_tensors(lambda x: Digested.of(x) if isinstance(x, np.ndarray) else x, side) for side in (got, want))
+    message = "its digest is not the recorded one. The bundle keeps no values, so the elements cannot be shown"
+    return [Difference(name, "digest", message) for name in theirs if ours[name] != theirs[name]]
+
+
+def judge(outcome: Outcome, expected: Outcome, policy: Policy) -> Finding | None:
+    """What is wrong with an outcome, if anything."""
+    is_exact = outcome.is_exact and expected.is_exact
+    if expected.status != "ok":
+        if outcome.status == "ok":
+            return Finding(DIFFERS, f"it gives outputs, but is expected to fail with: {expected.message}")
+        if outcome.status == ERROR and (not is_exact or outcome.message == expected.message):
+            return None
+    if outcome.status != "ok":
+        return Finding(outcome.status, outcome.message)
+    if expected.has_digests:
+        differences = _compare_digests(outcome.outputs, expected.outputs)
+    else:
+        differences = compare_outputs(outcome.outputs, expected.outputs, None if is_exact else policy)
+    source = "the expected outputs that were given" if expected.source == GIVEN else f"the outputs recorded on {expected.source}"
+    return Finding(DIFFERS, f"compared with {source}, {'bit for bit' if is_exact else 'within a tolerance'}", differences) if differences else None
+
+
+def _with_values(expected: Outcome, bundle: Bundle, feed: Feed) -> Outcome:
+    """A tolerance needs values. Where only digests were kept, our own run gives them back."""
+    if not expected.has_digests:
+        return expected
+    ours = Runtime("cpu").runner(bundle.program, bundle.seed, Functions(bundle.functions))(feed.inputs)
+    if judge(ours, expected, bundle.policy):
+        raise SetupError("the bundle keeps only digests, and the cpu backend does not reproduce them.")
+    return replace(expected, outputs=ours.outputs)
+
+
+def _check_feed(run: Callable[[Any], Outcome], bundle: Bundle, feed: Feed, case: Case) -> Finding | None:
+    outcome, policy = run(feed.inputs), case.policy.over(bundle.policy)
+    for number in range(2, case.repeat + 1):
+        again = run(feed.inputs)
+        differences = compare_outputs(again.outputs, outcome.outputs, None)
+        if differences or again.status != outcome.status:
+            return Finding(DIFFERS, f"it is not deterministic: run {number} differs from run 1", differences)
+    if not feed.expected:
+        if outcome.status == "ok":
+            raise _NothingExpected
+        return Finding(outcome.status, outcome.message)
+    for expected in feed.expected:
+        if finding := judge(outcome, expected if outcome.is_exact else _with_values(expected, bundle, feed), policy):
+            return finding
+    return None
+
+
+class _NothingExpected(Exception):
+    """The backend ran, but the bundle has no outputs to hold it to."""
+
+
+def _notes(bundle: Bundle, functions: Functions, result: Result) -> list[str]:
+    notes = [f"the env function {f.name!r} has changed since this was recorded" for f in bundle.program.env_functions() if f.has_changed()]
+    notes += [f"the env function {name!r} is not registered, so the bundle's record of it was used" for name in functions.stand_ins]
+    notes += [f"the host function {name!r} ran in Python, outside the numerics contract" for name in functions.hosts]
+    notes += [f"the stored data of the expected output {name!r} was changed after recording: it does not match its digest" for name in bundle.edited]
+    if result.status == PASSED:
+        notes += dict.fromkeys(f"it fails as recorded: {e.message}" for feed in bundle.feeds for e in feed.expected if e.status != "ok")
+    if result.status == DIFFERS and bundle.numerics != NUMERICS:
+        notes.append(f"it was recorded under numerics {bundle.numerics}, and this is {NUMERICS}: see the changelog for the ops whose bits changed")
+    return notes
+
+
+def check_bundle(bundle: Bundle, case: Case) -> Result:
+    name, functions = case.runtime.name, Functions(bundle.functions)
+    result, is_unheld = Result(case.path, name, PASSED), not bundle.feeds
+    if codec := codec_that_changes(bundle.program):
+        return replace(result, status=DIFFERS, message=f"the program does not survive {codec}", signature=f"differs: {codec}")
+    runtime = replace(case.runtime, options={**bundle.runtime_options.get(name, {}), **case.runtime.options})
+    run = runtime.runner(bundle.program, bundle.seed, functions)
+    for number, feed in enumerate(bundle.feeds, start=1):
+        try:
+            finding = _check_feed(run, bundle, feed, case)
+        except _NothingExpected:
+            finding, is_unheld = None, True
+        if finding:
+            result = Result(case.path, name, finding.status, finding.message, finding.signature, number, finding.differences)
+            break
+    if result.status == PASSED and (bundle.edited or (is_unheld and name not in bundle.known_failures)):
+        result.status, result.message = UNCHECKED, "its expected outputs cannot be trusted" if bundle.edited else "it ran, but the bundle expects no outputs"
+    result.notes = _notes(bundle, functions, result)
+    result.environment_changes = environment_changes(bundle.environment, describe_environment([name]))
+    return _with_known_failure(result, bundle.known_failures)
+
+
+def _with_known_failure(result: Result, known_failures: Mapping[str, str]) -> Result:
+    known = known_failures.get(result.backend)
+    if known is None or result.status == UNCHECKED:
+        return result
+    if result.status == PASSED:
+        return replace(result, status=FIXED, message=f"it was a known failure ({known}), and now passes. Clear that with replay --update")
+    if result.signature == known:
+        return replace(result, status=KNOWN_FAILURE)
+    return replace(result, notes=[*result.notes, f"it is known to fail, but in another way: {known}"])
+
+
+def check_case(case: Case) -> Result:
+    start = time.perf_counter()
+    try:
+        # The report says what a warning would.
+        with warnings.catch_warnings(action="ignore", category=FingerprintWarning):
+            result = check_bundle(read_bundle(case.path), case)
+    except ReprokitError as error:
+        is_absent = case.is_optional and isinstance(error, SetupError)
+        message = str(error).removeprefix(f"{case.path}: ")
+        if isinstance(error, UnsupportedError) and not is_outside(case.runtime.name):
+            message += " Or name an outside runtime with -b."
+        result = Result(case.path, case.runtime.name, NOT_RUN if is_absent else UNCHECKED, message)
+    result.seconds = time.perf_counter() - start
+    return result
+
+
+def result_of(case: Case, returned: Result | Lost) -> Result:
+    if isinstance(returned, Result):
+        return returned
+    result = Result(case.path, case.runtime.name, returned.status, returned.message, failure_signature(*returned))
+    try:
+        with open_container(case.path) as container:
+            return _with_known_failure(result, read_manifest(container)["known_failures"])
+    except ReprokitError:
+        return result

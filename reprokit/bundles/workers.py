@@ -1,0 +1,158 @@
+"""Worker processes, so that an abort, a segfault or an endless loop costs one case and not the run."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from multiprocessing.connection import wait
+from typing import Any, NamedTuple, Self
+
+from reprokit.backends.outside import import_user_module
+from reprokit.errors import ReprokitError
+from reprokit.runtime import progress_listener, report_progress
+
+_END: Any = object()
+
+
+class Lost(NamedTuple):
+    """The result of a task whose worker did not live to give one."""
+
+    status: str
+    """`crash` or `timeout`."""
+    message: str
+
+
+def _serve(connection: Any, imports: Sequence[str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # What a runtime prints must not end up in a report on standard output.
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    if "faulthandler" in sys.modules:
+        sys.modules["faulthandler"].disable()
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True).start()
+    progress_listener.set(lambda *progress: connection.send(("progress", progress)))
+    for name in imports:
+        import_user_module(name)
+    while True:
+        try:
+            function, task = connection.recv()
+        except EOFError:
+            os._exit(0)
+        try:
+            connection.send(("result", function(task)))
+        except ReprokitError as error:
+            connection.send(("raise", error))
+        except Exception:
+            connection.send(("raise", RuntimeError(f"A worker failed:\n{traceback.format_exc()}")))
+
+
+def _context() -> Any:
+    """A forked worker starts at once and knows what the user registered. But CUDA does not survive a fork."""
+    gpu = sys.modules.get("reprokit.backends.cuda.gpu")
+    has_cuda = gpu is not None and gpu.find_gpu.cache_info().currsize and not isinstance(gpu.find_gpu(), str)
+    return multiprocessing.get_context("fork" if sys.platform == "linux" and not has_cuda else "spawn")
+
+
+class _Worker:
+    def __init__(self, imports: Sequence[str]) -> None:
+        context = _context()
+        self.connection, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs, imports))
+        # A scheduler's own workers are daemons, which multiprocessing forbids to have children for fear of orphans.
+        own = multiprocessing.current_process()
+        is_daemon, own.daemon = own.daemon, False
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            self.process.start()
+        own.daemon = is_daemon
+        theirs.close()
+        self.task: Any = None
+        self.deadline = 0.0
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+
+    def cause_of_death(self) -> str:
+        self.process.join(5)
+        code = self.process.exitcode or 0
+        return f"the process was killed by {signal.Signals(-code).name}" if code < 0 else f"the process exited with status {code}"
+
+
+class Workers:
+    """Up to `count` processes, started when needed and reused until one dies."""
+
+    def __init__(self, count: int = 1, timeout: float | None = None, imports: Sequence[str] = ()) -> None:
+        self.count, self.timeout, self._imports = count, timeout, imports
+        self._idle: list[_Worker] = []
+        self._busy: list[_Worker] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._abandon()
+        while self._idle:
+            self._idle.pop().stop()
+
+    def _abandon(self) -> None:
+        while self._busy:
+            self._busy.pop().stop()
+
+    def call(self, function: Callable[[Any], Any], task: Any) -> Any:
+        return next(self.map(function, [task]))[1]
+
+    def map(self, function: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+        """Each task with its result or `Lost`, as they finish. Tasks are taken only as workers come free."""
+        self._abandon()
+        remaining = iter(tasks)
+        while True:
+            while len(self._busy) < self.count and (task := next(remaining, _END)) is not _END:
+                self._start(function, task)
+            if not self._busy:
+                return
+            soonest = min(worker.deadline for worker in self._busy) - time.monotonic()
+            handles = [handle for worker in self._busy for handle in (worker.connection, worker.process.sentinel)]
+            wait(handles, max(soonest, 0) if self.timeout else None)
+            for worker in list(self._busy):
+                if (result := self._collect(worker)) is not _END:
+                    yield worker.task, result
+
+    def _start(self, function: Callable[[Any], Any], task: Any) -> None:
+        while self._idle and not self._idle[-1].process.is_alive():
+            self._idle.pop().stop()
+        worker = self._idle.pop() if self._idle else _Worker(self._imports)
+        self._busy.append(worker)
+        worker.connection.send((function, task))
+        worker.task, worker.deadline = task, time.monotonic() + (self.timeout or 0)
+
+    def _collect(self, worker: _Worker) -> Any:
+        is_alive = worker.process.is_alive()
+        try:
+            while worker.connection.poll():
+                kind, content = worker.connection.recv()
+                if kind == "progress":
+                    report_progress(*content)
+                    continue
+                self._busy.remove(worker)
+                self._idle.append(worker)
+                if kind == "raise":
+                    raise content
+                return content
+        except (EOFError, ConnectionError):
+            is_alive = False
+        if is_alive and not (self.timeout and time.monotonic() >= worker.deadline):
+            return _END
+        lost = Lost("timeout", f"it did not finish in {self.timeout:g} s") if is_alive else Lost("crash", worker.cause_of_death())
+        self._busy.remove(worker)
+        worker.stop()
+        return lost

@@ -1,0 +1,134 @@
+"""convert, diff, show and doctor."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from reprokit import api
+from reprokit.backends import cache
+from reprokit.backends.cpu.threads import available_threads
+from reprokit.bundles.environment import describe_environment
+from reprokit.bundles.reports.lines import bundle_facts, program_facts
+from reprokit.bundles.storage import read_bundle
+from reprokit.cli import options
+from reprokit.cli.terminal import say
+from reprokit.errors import InputError, SetupError
+from reprokit.formats.text import format_value, to_text
+from reprokit.ir.equality import first_mismatch
+from reprokit.ir.program import Program
+from reprokit.runtime import CACHE_LIMIT
+from reprokit.version import NUMERICS
+
+_HIGHLIGHTS = {r"%[^\s,:)]+": "cyan", r"\b\w+(\.\w+)+(?=\()": "bold", r"\b[a-z]\w*\[[^]]*\]": "green", r"  # .*": "dim"}
+
+
+def convert(
+    source: options.ProgramPath,
+    target: Annotated[Path, Argument(metavar="TARGET", help="Its suffix chooses the format: .json, .msgpack, .onnx or .py.")],
+    weights: options.Weights = None,
+    imports: options.Imports = None,
+) -> None:
+    """Write a program in another format.
+
+    Example: reprokit convert model.onnx model.json
+    """
+    options.imported(imports)
+    api.save(api.load(source, weights), target)
+    say(f"Wrote {target}.")
+
+
+def diff(
+    left: Annotated[Path, Argument(metavar="A")],
+    right: Annotated[Path, Argument(metavar="B")],
+    map_free_vars: Annotated[bool, Option("--map-free-vars", help="Pair inputs by position, whatever their names.")] = False,
+    imports: options.Imports = None,
+) -> None:
+    """Compare two programs structurally, and show the first difference.
+
+    Example: reprokit diff before.onnx after.json
+    """
+    from reprokit.formats.alignment import aligned_lines
+
+    options.imported(imports)
+    first, second = api.load(left), api.load(right)
+    mismatch = first_mismatch(first, second, map_free_vars)
+    if mismatch is None:
+        say("Structurally equal.")
+        return
+    say(f"They differ at {mismatch}.")
+    if isinstance(first, Program) and isinstance(second, Program):
+        for mark, line in [("-", f"-- {left}"), ("+", f"++ {right}"), *aligned_lines(first, second, mismatch)]:
+            say(line if mark == "@" else mark + line, {"-": "red", "+": "green", "@": "cyan"}.get(mark))
+    raise Exit(1)
+
+
+def _print_program(program: Program) -> None:
+    if not sys.stdout.isatty():
+        return say(to_text(program))
+    from rich.console import Console
+    from rich.text import Text
+
+    text = Text(to_text(program))
+    for pattern, style in _HIGHLIGHTS.items():
+        text.highlight_regex(pattern, style)
+    return Console(soft_wrap=True).print(text)
+
+
+def show(
+    path: Annotated[Path, Argument(metavar="PATH", help="A program, a bundle, or any saved object.")],
+    as_program: Annotated[bool, Option("--program", help="For a bundle, also print its program.")] = False,
+    markdown: Annotated[bool, Option("--markdown", help="For a bundle, print the body of an issue.")] = False,
+    weights: options.Weights = None,
+    imports: options.Imports = None,
+) -> None:
+    """Print a program, or sum up a bundle.
+
+    Example: reprokit show bug.repro.zip --markdown
+    """
+    options.imported(imports)
+    bundle = read_bundle(path) if api.is_bundle(path) else None
+    if markdown:
+        from reprokit.bundles.reports.markdown import issue_body
+
+        if bundle is None:
+            raise InputError(f"{path}: --markdown is for a bundle. Make one with record.")
+        return say(issue_body(bundle, path.name))
+    value = bundle.program if bundle else api.load(path, weights)
+    if not isinstance(value, Program):
+        return say(format_value(value))
+    if as_program or bundle is None:
+        _print_program(value)
+        say("")
+    for name, text in bundle_facts(bundle) if bundle else program_facts(value):
+        say(f"{name}: {text}")
+    return None
+
+
+def doctor(clear_cache: Annotated[bool, Option("--clear-cache", help="Remove all compiled kernels.")] = False) -> None:
+    """Say what this machine can run.
+
+    Example: reprokit doctor
+    """
+    from importlib import metadata
+
+    from reprokit.backends.cuda import compiler
+    from reprokit.backends.cuda.gpu import find_gpu
+
+    if clear_cache:
+        cache.prune(0)
+    facts = describe_environment() | {"threads": str(available_threads()), "numerics": str(NUMERICS)}
+    for package in ("onnx", "onnxruntime", "paddlepaddle", "distributed"):
+        facts[package] = next((found.version for found in metadata.distributions(name=package)), "not installed")
+    try:
+        facts["cuda compiler"] = compiler.toolchain()
+    except SetupError as error:
+        facts["cuda compiler"] = str(error)
+    gpu, entries = find_gpu(), cache.entries()
+    facts["gpu"] = f"none: {gpu}" if isinstance(gpu, str) else gpu.description
+    size = sum(status.st_size for _, status in entries) / 2**20
+    usage = f"{len(entries)} kernels, {size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB" if cache.is_private(cache.cache_folder()) else "not used: it cannot be made, or others can write to it"
+    facts["cache"] = f"{cache.cache_folder()} ({usage})"
+    for name, text in facts.items():
+        say(f"{name:<14} {text}")

@@ -1,0 +1,129 @@
+"""The types and attribute values that ONNX has and the IR does not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from reprokit.errors import ProgramError
+from reprokit.ir.context import Interned
+from reprokit.ir.equality import structural_equal
+from reprokit.ir.graph import Op
+from reprokit.ir.program import Program
+from reprokit.ir.types import DTYPES, AnyType, DType, TensorType, Type
+from reprokit.ops.lowering import DEFINITION, Lowered, current
+
+NEWEST_OPSET = 29
+OPSETS, FUNCTIONS, OVERLOAD = "opsets", "functions", "@overload"
+ELEMENT_TYPES = dict(
+    enumerate(
+        (
+            "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool", "float16", "float64",
+            "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz",
+            "float8_e5m2", "float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2",
+            "float6_e2m3fn", "float6_e3m2fn",
+        ),
+        start=1,
+    )
+)  # fmt: skip
+ELEMENT_CODES = {DTYPES[name]: code for code, name in ELEMENT_TYPES.items()}
+
+
+def element_type(code: int) -> DType:
+    if code not in ELEMENT_TYPES:
+        raise ProgramError(f"{code} is not an element type of ONNX.")
+    return DTYPES[ELEMENT_TYPES[code]]
+
+
+def op_kind(domain: str, op_type: str) -> str:
+    """`onnx.Conv`, `onnx.com.microsoft.Gelu`. The last dot parts the two, so one in the op's own name is escaped."""
+    name = op_type.replace("%", "%25").replace(".", "%2E")
+    return f"onnx.{name}" if domain in ("", "ai.onnx") else f"onnx.{domain}.{name}"
+
+
+def split_kind(kind: str) -> tuple[str, str]:
+    domain, _, name = kind.removeprefix("onnx.").rpartition(".")
+    return domain, name.replace("%2E", ".").replace("%25", "%")
+
+
+class OmittedType(Type, key="onnx.OmittedType"):
+    """The type of an optional output that a node leaves out."""
+
+    def __repr__(self) -> str:
+        return "omitted"
+
+
+class UnknownElementType(Type, key="onnx.UnknownElementType"):
+    code: int
+
+
+class MapType(Type, key="onnx.MapType"):
+    key: AnyType
+    value: AnyType
+
+
+class SparseTensorType(Type, key="onnx.SparseTensorType"):
+    dense: TensorType
+
+
+class OpaqueType(Type, key="onnx.OpaqueType"):
+    domain: str
+    name: str
+
+
+class Subgraph(Interned, key="onnx.Subgraph"):
+    """The value of a graph attribute: one of the op's regions."""
+
+    region: int
+
+
+class SparseTensor(Interned, key="onnx.SparseTensor"):
+    values: np.ndarray
+    indices: np.ndarray
+    shape: tuple[int, ...]
+
+
+class AttributeReference(Interned, key="onnx.AttributeReference"):
+    """In a function's body, the value of one of the calling node's attributes."""
+
+    name: str
+    type: int
+
+
+class Function(Interned, key="onnx.Function"):
+    """A model's own function, or the body by which the standard defines an op."""
+
+    kind: str
+    overload: str
+    attribute_names: tuple[str, ...]
+    defaults: Mapping[str, Any]
+    body: Program
+    made_for: Mapping[str, Any] | None = None
+    """For a body from the standard, which is made for one node: that node's attributes."""
+
+    def lower(self, op: Op, operands: Sequence[Lowered]) -> list[Lowered]:
+        given = {name: value for name, value in op.attributes.items() if name not in (DEFINITION, OVERLOAD)}
+        if self.made_for is not None and not structural_equal(given, self.made_for):
+            raise ProgramError("Its attributes have changed since it was imported. Convert it to .onnx and load that.")
+        body = _specialized(self, _Arguments({**self.defaults, **given}))
+        omitted = [None] * (len(body.input_names) - len(operands))
+        return current().call_program(body, [*operands, *omitted])
+
+
+class _Arguments(Interned):
+    values: Mapping[str, Any]
+
+
+@lru_cache(maxsize=256)
+def _specialized(function: Function, arguments: _Arguments) -> Program:
+    def resolve(op: Op, _: Op) -> Op:
+        resolved = {
+            name: arguments.values.get(value.name) if isinstance(value, AttributeReference) else value
+            for name, value in op.attributes.items()
+        }
+        return op._replace(attributes={name: value for name, value in resolved.items() if value is not None})
+
+    return function.body.map_ops(resolve)

@@ -1,0 +1,219 @@
+"""Types, tensors, text and notes, between ONNX's messages and ours, in both directions."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Container, Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from reprokit.dialects.onnx import nodes
+from reprokit.errors import FormatError, UnsupportedError, missing_extra
+from reprokit.files import reading
+from reprokit.formats.varints import varint
+from reprokit.ir.tensors import adopt_array, tensor_bytes, tensor_from_bytes
+from reprokit.ir.types import (
+    DTYPES,
+    AnyType,
+    DType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    UnknownType,
+    as_dtype,
+    boolean,
+    string,
+)
+
+try:
+    import onnx
+    from google.protobuf.message import DecodeError
+    from onnx import numpy_helper
+except ImportError:
+    raise missing_extra("Reading or writing ONNX", "onnx") from None
+
+# A byte that is not UTF-8 is held as a character from a private-use plane, since names must be valid text.
+_ESCAPES = 0x10FF00
+
+
+def parse(message: Any, stream: BinaryIO) -> Any:
+    try:
+        message.ParseFromString(stream.read())
+    except DecodeError as error:
+        raise FormatError(f"it is truncated, or is not an ONNX file: {error}") from None
+    return message
+
+
+def read_text(value: str | bytes) -> str:
+    if isinstance(value, str):
+        return value
+    return re.sub("[\udc80-\udcff]", lambda m: chr(ord(m[0]) - 0xDC00 + _ESCAPES), value.decode(errors="surrogateescape"))
+
+
+def write_text(message: Any, field: str, text: str) -> None:
+    """Sets or appends. Protobuf takes bytes that are not UTF-8 only from the wire."""
+    data = re.sub("[\U0010ff80-\U0010ffff]", lambda m: chr(ord(m[0]) - _ESCAPES + 0xDC00), text).encode(errors="surrogateescape")
+    message.MergeFromString(varint(message.DESCRIPTOR.fields_by_name[field].number << 3 | 2) + varint(len(data)) + data)
+
+
+def read_notes(message: Any, modelled: Container[str]) -> dict[str, Any]:
+    """All of a message that bears on no result: its doc string, its metadata, and any other field as it is encoded."""
+    notes: dict[str, Any] = {}
+    other = type(message)()
+    for field in message.DESCRIPTOR.fields:
+        if field.name in modelled:
+            continue
+        value = getattr(message, field.name)
+        if not (message.HasField(field.name) if field.has_presence else len(value)):
+            continue
+        if field.name == "doc_string":
+            notes["doc"] = read_text(value)
+        elif field.name == "metadata_props":
+            notes["metadata"] = [(read_text(entry.key), read_text(entry.value)) for entry in value]
+        elif isinstance(value, str | bytes) and field.type == field.TYPE_STRING:
+            write_text(other, field.name, read_text(value))
+        else:
+            other.MergeFrom(type(message)(**{field.name: value}))
+    if other.ByteSize():
+        notes["other"] = other.SerializeToString()
+    return notes
+
+
+def write_notes(message: Any, notes: Mapping[str, Any]) -> None:
+    message.MergeFromString(notes.get("other", b""))
+    if "doc" in notes:
+        write_text(message, "doc_string", notes["doc"])
+    for key, value in notes.get("metadata", ()):
+        entry = message.metadata_props.add()
+        write_text(entry, "key", key)
+        write_text(entry, "value", value)
+
+
+def _read_element(code: int) -> AnyType:
+    return DTYPES[nodes.ELEMENT_TYPES[code]] if code in nodes.ELEMENT_TYPES else nodes.UnknownElementType(code)
+
+
+def _write_element(element: AnyType) -> int:
+    if isinstance(element, nodes.UnknownElementType):
+        return element.code
+    if element not in nodes.ELEMENT_CODES:
+        raise UnsupportedError(f"ONNX has no element type {element}.")
+    return nodes.ELEMENT_CODES[element]  # type: ignore[index]
+
+
+def _read_tensor_type(message: Any) -> TensorType:
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else read_text(dim.dim_param) or None
+        for dim in message.shape.dim
+    )
+    return TensorType(_read_element(message.elem_type), shape if message.HasField("shape") else None)
+
+
+def read_type(message: Any) -> AnyType:
+    match message.WhichOneof("value"):
+        case "tensor_type":
+            return _read_tensor_type(message.tensor_type)
+        case "sparse_tensor_type":
+            return nodes.SparseTensorType(_read_tensor_type(message.sparse_tensor_type))
+        case "sequence_type":
+            return SequenceType(read_type(message.sequence_type.elem_type))
+        case "optional_type":
+            return OptionalType(read_type(message.optional_type.elem_type))
+        case "map_type":
+            return nodes.MapType(_read_element(message.map_type.key_type), read_type(message.map_type.value_type))
+        case "opaque_type":
+            return nodes.OpaqueType(read_text(message.opaque_type.domain), read_text(message.opaque_type.name))
+    return UnknownType()
+
+
+def write_type(message: Any, declared: AnyType) -> None:
+    if isinstance(declared, TensorType | nodes.SparseTensorType):
+        target, dense = (message.tensor_type, declared) if isinstance(declared, TensorType) else (message.sparse_tensor_type, declared.dense)
+        target.elem_type = _write_element(dense.dtype)
+        if dense.shape is not None:
+            target.shape.SetInParent()
+        for extent in dense.shape or ():
+            dim = target.shape.dim.add()
+            if isinstance(extent, int):
+                dim.dim_value = extent
+            elif extent is not None:
+                write_text(dim, "dim_param", extent)
+    elif isinstance(declared, SequenceType | OptionalType):
+        container = message.sequence_type if isinstance(declared, SequenceType) else message.optional_type
+        container.SetInParent()
+        write_type(container.elem_type, declared.element)
+    elif isinstance(declared, nodes.MapType):
+        message.map_type.key_type = _write_element(declared.key)
+        write_type(message.map_type.value_type, declared.value)
+    elif isinstance(declared, nodes.OpaqueType):
+        message.opaque_type.domain, message.opaque_type.name = declared.domain, declared.name
+    elif not isinstance(declared, UnknownType):
+        raise UnsupportedError(f"ONNX has no type {declared}.")
+
+
+TENSOR_FIELDS = frozenset(
+    {"dims", "data_type", "name", "external_data", "data_location"}
+    | {f"{kind}_data" for kind in ("float", "int32", "string", "int64", "raw", "double", "uint64")}
+)
+
+
+def _is_packed(dtype: DType) -> bool:
+    return bool(0 < dtype.bits < 8) and dtype is not boolean
+
+
+def _external_file(model: Path | None, location: str) -> Path:
+    """A Hugging Face cache links both the model and its data into one folder of blobs, which is why that one counts."""
+    if model is None:
+        raise FormatError("it has external data, so it must be loaded from its file.")
+    spelled = PureWindowsPath(location)
+    target = Path(os.path.realpath(model.parent / location.replace("\0", "")))
+    is_near = target.is_relative_to(os.path.realpath(model.parent)) or target.parent == Path(os.path.realpath(model)).parent
+    if not location or spelled.anchor or ".." in spelled.parts or not is_near:
+        raise FormatError(f"its external data location {location!r} leads out of the model's folder.")
+    if not target.is_file():
+        raise FormatError(f"its external data file {location!r} is missing. Keep it beside the model.")
+    return target
+
+
+def _read_external(message: Any, dtype: DType, model: Path | None) -> np.ndarray:
+    entries = {entry.key: read_text(entry.value) for entry in message.external_data}
+    length = -(-math.prod(message.dims) * (dtype.bits if _is_packed(dtype) else 8 * dtype.itemsize) // 8)
+    with reading(_external_file(model, entries.get("location", ""))) as stream:
+        offset = int(entries.get("offset") or 0)
+        if not 0 <= offset <= os.fstat(stream.fileno()).st_size - length or int(entries.get("length") or length) < length:
+            raise FormatError(f"it is too short for the tensor {message.name!r}.")
+        return np.fromfile(stream, np.uint8, length, offset=offset)
+
+
+def read_tensor(message: Any, model: Path | None = None) -> np.ndarray:
+    dtype, shape = _read_element(message.data_type), list(message.dims)
+    if not isinstance(dtype, DType) or min(shape, default=0) < 0:
+        raise FormatError(f"the tensor {message.name!r} has the element type {message.data_type} and the shape {shape}.")
+    try:
+        if dtype is string:
+            return adopt_array(np.array(list(message.string_data), object).reshape(shape))
+        if message.data_location == onnx.TensorProto.EXTERNAL:
+            data = _read_external(message, dtype, model)
+            if not _is_packed(dtype):
+                return tensor_from_bytes(dtype, shape, data)
+            message = onnx.TensorProto(dims=shape, data_type=message.data_type, raw_data=data.tobytes())
+        return adopt_array(numpy_helper.to_array(message))
+    except (ValueError, TypeError) as error:
+        raise FormatError(f"the tensor {message.name!r} is malformed: {error}") from None
+
+
+def stored_bytes(array: np.ndarray) -> Any:
+    return numpy_helper.from_array(array).raw_data if _is_packed(as_dtype(array.dtype)) else tensor_bytes(array)
+
+
+def write_tensor(message: Any, array: np.ndarray, with_data: bool = True) -> None:
+    message.dims.extend(array.shape)
+    message.data_type = _write_element(as_dtype(array.dtype))
+    if array.dtype == object:
+        message.string_data.extend(array.flat)
+    elif with_data:
+        message.raw_data = bytes(stored_bytes(array))

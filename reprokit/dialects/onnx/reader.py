@@ -1,0 +1,238 @@
+"""From an ONNX model to a program. Every node is kept, whether or not it can run."""
+
+from __future__ import annotations
+
+import graphlib
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from reprokit.dialects.onnx import nodes
+from reprokit.dialects.onnx.protos import TENSOR_FIELDS, onnx, parse, read_notes, read_tensor, read_text, read_type, write_type
+from reprokit.dialects.onnx.standard import Types, function_types, inferred_types, standard_body, subgraphs
+from reprokit.errors import FormatError, ProgramError
+from reprokit.ir.context import EmptyList, freeze
+from reprokit.ir.graph import ATTRIBUTE_DOCS, EMPTY, Op, Region, Value
+from reprokit.ir.program import DEFAULTS, Program
+from reprokit.ir.registry import find_op
+from reprokit.ir.types import UnknownType, type_of_array
+from reprokit.ops.lowering import DEFINITION
+from reprokit.runtime import paused_collector
+
+ATTRIBUTE_FIELDS = {
+    "FLOAT": ("f", "float32"), "INT": ("i", "int"), "STRING": ("s", "string"), "TENSOR": ("t", "tensor"),
+    "GRAPH": ("g", "graph"), "SPARSE_TENSOR": ("sparse_tensor", "node"), "TYPE_PROTO": ("tp", "type"),
+}  # fmt: skip
+LIST_FIELDS = {f"{name}S": (f"{name.lower()}s", kind) for name, (_, kind) in ATTRIBUTE_FIELDS.items()}
+_NODE_FIELDS = {"input", "output", "name", "op_type", "domain", "overload", "attribute"}
+_GRAPH_FIELDS = {"node", "initializer", "sparse_initializer", "input", "output", "value_info"}
+_FUNCTION_FIELDS = {"name", "input", "output", "attribute", "attribute_proto", "node", "opset_import", "domain", "overload", "value_info"}
+Scope = ChainMap[Any, Value]
+
+
+def read_model(stream: BinaryIO, path: Path) -> Program:
+    return from_model(parse(onnx.ModelProto(), stream), path)
+
+
+def from_model(model: Any, path: Path | None = None) -> Program:
+    if not model.HasField("graph") or not (model.opset_import or 0 < model.ir_version < 3):
+        raise FormatError("it is truncated, or is not an ONNX model: it has no graph, or no opset.")
+    try:
+        with paused_collector():
+            return _Reader(model, path).program()
+    except ProgramError as error:
+        raise FormatError(str(error)) from None
+    except RecursionError:
+        raise FormatError("its functions call themselves, or are nested too deeply.") from None
+
+
+def _opsets(message: Any) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else read_text(entry.domain): entry.version for entry in message.opset_import}
+
+
+def _used_names(node: Any) -> Iterator[Any]:
+    yield from node.input
+    for graph in subgraphs(node):
+        own = {x.name for x in (*graph.input, *graph.initializer)} | {name for inner in graph.node for name in inner.output}
+        used = (*(name for inner in graph.node for name in _used_names(inner)), *(output.name for output in graph.output))
+        yield from (name for name in used if name not in own)
+
+
+def _in_order(listed: Sequence[Any]) -> list[tuple[Any, list[Any]]]:
+    """Each node with the names it uses. The standard wants them sorted, but runtimes accept any order."""
+    pairs = [(node, list(_used_names(node))) for node in listed]
+    makers = {name: position for position, node in enumerate(listed) for name in node.output if name}
+    needs = {position: [makers[name] for name in used if name in makers] for position, (_, used) in enumerate(pairs)}
+    if all(need < position for position, earlier in needs.items() for need in earlier):
+        return pairs
+    try:
+        return [pairs[position] for position in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as error:
+        raise FormatError(f"the node {listed[error.args[1][0]].name!r} depends on its own output.") from None
+
+
+class _Reader:
+    def __init__(self, model: Any, path: Path | None) -> None:
+        self._model, self._path = model, path
+        self._local = {(nodes.op_kind(read_text(f.domain), read_text(f.name)), f.overload): f for f in model.functions}
+        self._functions: dict[Any, nodes.Function] = {}
+        self._opsets = _opsets(model) or {"": 1}
+        self._types = inferred_types(model.graph, model)
+
+    def program(self) -> Program:
+        graph, defaults = self._model.graph, {}
+        body = self._graph(graph, ChainMap(), defaults)
+        attributes: dict[str, Any] = {nodes.OPSETS: self._opsets}
+        if defaults:
+            attributes[DEFAULTS] = defaults
+        if self._local:
+            attributes[nodes.FUNCTIONS] = [self._local_function(key) for key in self._local]
+        notes = {**body.notes, "model": read_notes(self._model, {"graph", "opset_import", "functions"})}
+        return Program(body._replace(notes=notes), [read_text(output.name) for output in graph.output], attributes)
+
+    def _graph(self, graph: Any, outer: Scope, defaults: dict[str, np.ndarray] | None = None) -> Region:
+        stored = {tensor.name: tensor for tensor in graph.initializer}
+        # Only the main graph's inputs can be overridden. Old subgraphs list their constants as inputs too.
+        inputs = [info for info in graph.input if defaults is not None or info.name not in stored]
+        scope = outer.new_child({info.name: Value(read_type(info.type), read_text(info.name)) for info in inputs})
+        declared = {info.name: info for info in (*graph.value_info, *graph.output) if info.HasField("type")}
+        arguments, ordered, ops = tuple(scope.maps[0].values()), _in_order(graph.node), []
+        if len(arguments) < len(inputs):
+            raise FormatError(f"the graph {graph.name!r} has two inputs of one name.")
+        sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+        # In order of first use, so that the order in the file, which means nothing, is not structure.
+        for name in dict.fromkeys([*(name for _, used in ordered for name in used), *stored, *sparse]):
+            if name in stored and name in scope.maps[0]:
+                assert defaults is not None
+                defaults[read_text(name)] = read_tensor(stored[name], self._path)
+            elif name in stored:
+                array = read_tensor(stored[name], self._path)
+                scope[name] = Value(type_of_array(array), read_text(name))
+                ops.append(Op("core.constant", (), (scope[name],), {"value": array}, notes=read_notes(stored[name], TENSOR_FIELDS)))
+            elif name in sparse:
+                scope[name] = Value(UnknownType(), read_text(name))
+                value = {"sparse_value": self._sparse(sparse[name])}
+                ops.append(Op("onnx.Constant", (), (scope[name],), value, notes={"initializer": True}))
+        ops += [self._node(node, scope, declared) for node, _ in ordered]
+        results = tuple(_find(scope, info.name, f"the graph {graph.name!r}") for info in graph.output)
+        return Region(arguments, tuple(ops), results, read_notes(graph, _GRAPH_FIELDS) | _value_notes(graph, scope))
+
+    def _sparse(self, message: Any) -> nodes.SparseTensor:
+        return nodes.SparseTensor(read_tensor(message.values, self._path), read_tensor(message.indices, self._path), tuple(message.dims))
+
+    def _item(self, kind: str, item: Any, scope: Scope, regions: list[Region]) -> Any:
+        match kind:
+            case "float32":
+                return np.float32(item)
+            case "string":
+                return item.decode() if item.decode(errors="ignore").encode() == item else item
+            case "tensor":
+                return read_tensor(item, self._path)
+            case "graph":
+                regions.append(self._graph(item, scope))
+                return nodes.Subgraph(len(regions) - 1)
+            case "node":
+                return self._sparse(item)
+            case "type":
+                return read_type(item)
+        return item
+
+    def _attribute(self, message: Any, scope: Scope, regions: list[Region]) -> Any:
+        if message.ref_attr_name:
+            return nodes.AttributeReference(read_text(message.ref_attr_name), message.type)
+        name = onnx.AttributeProto.AttributeType.Name(message.type)
+        if name == "UNDEFINED":
+            # The first models left the type out.
+            present = {field.name for field, _ in message.ListFields()}
+            name = next((name for name, (field, _) in (ATTRIBUTE_FIELDS | LIST_FIELDS).items() if field in present), name)
+        if name in ATTRIBUTE_FIELDS:
+            field, kind = ATTRIBUTE_FIELDS[name]
+            return self._item(kind, getattr(message, field), scope, regions)
+        if name not in LIST_FIELDS:
+            raise FormatError(f"the attribute {message.name!r} has no value.")
+        field, kind = LIST_FIELDS[name]
+        return tuple(self._item(kind, item, scope, regions) for item in getattr(message, field)) or EmptyList(kind)
+
+    def _node(self, node: Any, scope: Scope, declared: Mapping[Any, Any]) -> Op:
+        kind, label = nodes.op_kind(read_text(node.domain), read_text(node.op_type)), read_text(node.name)
+        operands = tuple(_find(scope, name, f"the node {label!r} ({kind})") if name else None for name in node.input)
+        regions: list[Region] = []
+        listed = sorted(node.attribute, key=lambda attribute: read_text(attribute.name))
+        attributes = {read_text(attribute.name): self._attribute(attribute, scope, regions) for attribute in listed}
+        notes = read_notes(node, _NODE_FIELDS)
+        if docs := {read_text(attribute.name): read_text(attribute.doc_string) for attribute in listed if attribute.doc_string}:
+            notes[ATTRIBUTE_DOCS] = docs
+        if (kind, node.overload) in self._local:
+            attributes[DEFINITION] = self._local_function((kind, node.overload))
+        elif find_op(kind) is None and (standard := self._standard_function(node, kind, attributes)):
+            attributes[DEFINITION] = standard
+        if node.overload:
+            attributes[nodes.OVERLOAD] = read_text(node.overload)
+        results = []
+        for name in node.output:
+            if name in scope.maps[0]:
+                raise FormatError(f"the value {name!r} is defined twice.")
+            results.append(Value(read_type(declared[name].type) if name in declared else UnknownType() if name else nodes.OmittedType(), read_text(name)))
+            if name:
+                scope[name] = results[-1]
+        return Op(kind, operands, tuple(results), attributes or EMPTY, tuple(regions), label, notes or EMPTY)
+
+    def _function_body(self, function: Any, types: Types) -> Program:
+        declared = {info.name: info for info in function.value_info}
+        arguments = [Value(read_type(declared[n].type) if n in declared else UnknownType(), read_text(n)) for n in function.input]
+        scope: Scope = ChainMap(dict(zip(function.input, arguments, strict=True)))
+        outer = self._opsets, self._types
+        self._opsets, self._types = self._opsets | _opsets(function), types
+        try:
+            ops = tuple(self._node(node, scope, declared) for node, _ in _in_order(function.node))
+        finally:
+            self._opsets, self._types = outer
+        results = tuple(_find(scope, name, f"the function {function.name!r}") for name in function.output)
+        body = Region(tuple(arguments), ops, results, read_notes(function, _FUNCTION_FIELDS))
+        return Program(body, [read_text(name) for name in function.output], {nodes.OPSETS: _opsets(function) or self._opsets})
+
+    def _local_function(self, key: tuple[str, Any]) -> nodes.Function:
+        if key not in self._functions:
+            function, regions = self._local[key], list[Region]()
+            defaults = {read_text(a.name): self._attribute(a, ChainMap(), regions) for a in function.attribute_proto}
+            if regions:
+                raise FormatError(f"the function {function.name!r} has a graph as an attribute's default, which cannot be kept.")
+            names = tuple(map(read_text, function.attribute))
+            self._functions[key] = nodes.Function(key[0], read_text(key[1]), names, defaults, self._function_body(function, function_types(function, (), self._model)))
+        return self._functions[key]
+
+    def _standard_function(self, node: Any, kind: str, attributes: dict[str, Any]) -> nodes.Function | None:
+        """The standard's own definition of an op that has no rule, attached now so that running it needs no onnx."""
+        domain = nodes.split_kind(kind)[0]
+        found = standard_body(node, domain, self._opsets.get(domain, 1), self._types, self._model)
+        if found is None:
+            return None
+        try:
+            body = self._function_body(*found)
+        except FormatError:
+            # A graph attribute that the standard copies into the body may use values from outside it.
+            return None
+        return nodes.Function(kind, "", (), {}, body, freeze(attributes))
+
+
+def _find(scope: Scope, name: Any, user: str) -> Value:
+    if name not in scope:
+        raise FormatError(f"{user} uses the value {name!r}, which nothing defines.")
+    return scope[name]
+
+
+def _value_notes(graph: Any, scope: Scope) -> dict[str, Any]:
+    """What each input, output and value_info says beyond the type of its value. That includes a differing type."""
+    found: dict[str, dict[str, Any]] = {}
+    for role in ("input", "output", "value_info"):
+        for info in getattr(graph, role):
+            plain = onnx.TypeProto()
+            if info.name in scope:
+                write_type(plain, scope[info.name].type)
+            is_usual = info.name in scope and plain == info.type and (role != "value_info" or info.name in scope.maps[0])
+            if notes := read_notes(info, {"name", "type"} if is_usual else {"name"}):
+                found.setdefault(role, {})[read_text(info.name)] = notes | ({} if is_usual else {"has_type": True})
+    return found

@@ -1,0 +1,192 @@
+"""Branches, loops, sequences and optionals. A sequence is a Python list of tensors, and an empty optional is None."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from reprokit.dialects.onnx.nodes import Subgraph
+from reprokit.dialects.onnx.rules.common import onnx_op, opset
+from reprokit.ops.rules import only
+from reprokit.errors import ExecutionError, ProgramError, UnsupportedError
+from reprokit.ir.graph import Region, Value
+from reprokit.ir.types import TensorType, boolean, int64
+from reprokit.loops import Tensor
+from reprokit.ops import shapes
+from reprokit.ops.control import row_at
+from reprokit.ops.lowering import Lowered, as_flag, current, integers, scalar, value_of
+from reprokit.ops.rules import Ints, normalize_axis
+
+
+def _region(subgraph: Subgraph) -> Region:
+    return current().op.regions[subgraph.region]
+
+
+@onnx_op("If", rounds=False)
+def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Lowered, ...]:
+    lowering, then, otherwise = current(), _region(then_branch), _region(else_branch)
+    return tuple(lowering.branch(condition, lambda: lowering.call_region(then, []), lambda: lowering.call_region(otherwise, [])))
+
+
+def _no_rounds(results: Sequence[Value]) -> list[Tensor]:
+    """What a loop stacks when it never runs. Only the declared types can say."""
+    if not all(isinstance(result.type, TensorType) for result in results):
+        raise UnsupportedError("It runs no round, and its body does not declare the types that it would stack.")
+    types: list[Any] = [result.type for result in results]
+    return [shapes.full((0, *(n if isinstance(n, int) else 0 for n in t.shape or ())), 0, t.dtype) for t in types]
+
+
+def _passes_condition_on(body: Region) -> bool:
+    source = body.results[0]
+    for op in reversed(body.ops):
+        if op.kind == "onnx.Identity" and op.results[0] is source and op.operands[0]:
+            source = op.operands[0]
+    return source is body.arguments[1]
+
+
+@onnx_op("Loop", rounds=False)
+def loop(limit: Tensor | None = None, condition: Tensor | None = None, *initial: Lowered, body: Subgraph) -> tuple[Lowered, ...]:
+    lowering, region, count = current(), _region(body), len(initial)
+    stacks = region.results[1 + count :]
+    going = scalar(True, boolean) if condition is None else as_flag(condition)
+    length = None
+    if stacks and limit is not None and (condition is None or _passes_condition_on(region)):
+        length = max(integers(limit)[0], 0) if value_of(going) else 0
+
+    def declared_like(argument: Value, tensor: Tensor) -> Tensor:
+        return shapes.reshape(tensor, (1,)) if getattr(argument.type, "shape", None) == (1,) else tensor
+
+    def round_(number: Tensor, carried: list[Lowered]) -> tuple[Tensor, Sequence[Lowered], Sequence[Tensor]]:
+        leading = map(declared_like, region.arguments, (number, scalar(True, boolean)))
+        again, *results = lowering.call_region(region, [*leading, *carried])
+        again = scalar(True, boolean) if condition is None else as_flag(again)
+        return again if limit is None else again & (number + 1 < only(limit)), results[:count], results[count:]
+
+    carried, stacked = lowering.loop(going if limit is None else going & (only(limit) > 0), initial, round_, length)
+    return (*carried, *(_no_rounds(stacks) if stacked is None else stacked))
+
+
+def _scan(body: Region, state: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    lowering = current()
+    if len({x.shape[0] for x in inputs}) != 1:
+        raise ProgramError(f"Its scan inputs {list(inputs)} differ in length.")
+
+    def round_(number: Tensor, carried: list[Lowered]) -> tuple[None, Sequence[Lowered], Sequence[Tensor]]:
+        results = lowering.call_region(body, [*carried, *(row_at(x, number) for x in inputs)])
+        return None, results[: len(state)], results[len(state) :]
+
+    carried, stacked = lowering.loop(None, state, round_, inputs[0].shape[0])
+    return carried, _no_rounds(body.results[len(state) :]) if stacked is None else stacked
+
+
+def _scan_batches(body: Region, lengths: Tensor | None, operands: Sequence[Tensor], count: int, directions: Ints) -> tuple[Tensor, ...]:
+    """Opset 8 had a batch axis in front of everything."""
+    batches, longest = operands[-1].shape[:2]
+    outputs = []
+    for batch, length in enumerate([longest] * batches if lengths is None else integers(lengths)):
+        own = [row_at(x, scalar(batch, int64)) for x in operands]
+        inputs = [shapes.flip(shapes.slice_(x, axis=0, stop=length), [0] * d) for x, d in zip(own[-count:], directions or [0] * count, strict=True)]
+        state, stacked = _scan(body, own[:-count], inputs)
+        outputs.append(state + [shapes.pad(y, before=(0,) * y.ndim, after=(longest - length, *(0,) * (y.ndim - 1))) for y in stacked])
+    return tuple(shapes.stack(parts) for parts in zip(*outputs, strict=True))
+
+
+@onnx_op("Scan", rounds=False)
+def scan(
+    *operands: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: Ints = (),
+    scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (),
+    scan_output_directions: Ints = (),
+) -> tuple[Tensor, ...]:
+    if opset() < 9:
+        return _scan_batches(_region(body), operands[0], operands[1:], num_scan_inputs, directions)
+
+    def with_options(tensors: Sequence[Tensor], axes: Ints, reversals: Ints) -> Any:
+        return zip(tensors, axes or [0] * len(tensors), reversals or [0] * len(tensors), strict=True)
+
+    given = with_options(operands[-num_scan_inputs:], scan_input_axes, scan_input_directions)
+    inputs = [shapes.flip(shapes.move_axis(x, axis, 0), [0] * reverse) for x, axis, reverse in given]
+    state, stacked = _scan(_region(body), operands[:-num_scan_inputs], inputs)
+    outputs = with_options(stacked, scan_output_axes, scan_output_directions)
+    return (*state, *(shapes.move_axis(shapes.flip(y, [0] * reverse), 0, axis) for y, axis, reverse in outputs))
+
+
+def _position(position: Tensor, count: int, past_end: bool = False) -> int:
+    (place,) = integers(position)
+    if not -count <= place < count + past_end:
+        raise ExecutionError(f"the position {place} is out of range for a sequence of {count}.")
+    return place + count if place < 0 else place
+
+
+@onnx_op("SequenceEmpty", ignored=["dtype"])
+def sequence_empty() -> list[Tensor]:
+    return []
+
+
+@onnx_op("SequenceConstruct")
+def sequence_construct(*items: Tensor) -> list[Tensor]:
+    return list(items)
+
+
+@onnx_op("SequenceLength")
+def sequence_length(sequence: list[Tensor]) -> Tensor:
+    return scalar(len(sequence), int64)
+
+
+@onnx_op("SequenceAt")
+def sequence_at(sequence: list[Tensor], position: Tensor) -> Tensor:
+    return sequence[_position(position, len(sequence))]
+
+
+@onnx_op("SequenceInsert")
+def sequence_insert(sequence: list[Tensor], item: Tensor, position: Tensor | None = None) -> list[Tensor]:
+    place = len(sequence) if position is None else _position(position, len(sequence), past_end=True)
+    return [*sequence[:place], item, *sequence[place:]]
+
+
+@onnx_op("SequenceErase")
+def sequence_erase(sequence: list[Tensor], position: Tensor | None = None) -> list[Tensor]:
+    place = _position(scalar(-1, int64) if position is None else position, len(sequence))
+    return [*sequence[:place], *sequence[place + 1 :]]
+
+
+@onnx_op("ConcatFromSequence")
+def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
+    return shapes.stack(sequence, axis) if new_axis else shapes.concatenate(*sequence, axis=axis)
+
+
+@onnx_op("SplitToSequence")
+def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
+    extent = x.shape[normalize_axis(axis, x.ndim)]
+    sizes = [1] if split is None else integers(split)
+    if split is None or not split.ndim:
+        sizes = [min(sizes[0], extent - start) for start in range(0, extent, sizes[0])]
+    parts = shapes.split(x, axis, sizes)
+    return parts if keepdims or split is not None else [shapes.squeeze(part, axes=(axis,)) for part in parts]
+
+
+@onnx_op("SequenceMap")
+def sequence_map(sequence: list[Tensor], *others: Lowered, body: Subgraph) -> tuple[list[Tensor], ...]:
+    region = _region(body)
+    rows = zip(sequence, *(other if isinstance(other, list) else [other] * len(sequence) for other in others), strict=True)
+    results = [current().call_region(region, row) for row in rows]
+    return tuple([row[position] for row in results] for position in range(len(region.results)))
+
+
+@onnx_op("Optional", ignored=["type"])
+def optional(value: Lowered = None) -> tuple[Lowered]:
+    return (value,)
+
+
+@onnx_op("OptionalHasElement")
+def optional_has_element(value: Lowered = None) -> Tensor:
+    return scalar(value is not None, boolean)
+
+
+@onnx_op("OptionalGetElement")
+def optional_get_element(value: Lowered) -> tuple[Lowered]:
+    if value is None:
+        raise ExecutionError("the optional is empty.")
+    return (value,)

@@ -1,0 +1,105 @@
+"""Gathers, scatters, sorts, and selections whose shapes depend on data."""
+
+from typing import Any, Literal
+
+from reprokit import loops
+from reprokit.dialects.onnx.rules.common import onnx_op
+from reprokit.errors import ProgramError
+from reprokit.ir.types import int64
+from reprokit.loops import Cast, Select, Tensor, compute
+from reprokit.loops.reducers import order_key
+from reprokit.loops.reductions import coordinates
+from reprokit.ops import indexing, ordering, shapes
+from reprokit.ops.lowering import check, integers
+from reprokit.ops.rules import normalize_axis, replaced
+
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
+
+
+@onnx_op("Gather")
+def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return indexing.take(x, indices, axis=axis)
+
+
+@onnx_op("GatherElements")
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return indexing.take_along_axis(x, indices, axis=axis)
+
+
+@onnx_op("GatherND")
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    return indexing.gather_nd(x, indices, batch_dims)
+
+
+@onnx_op("ai.onnx.ml.ArrayFeatureExtractor")
+def array_feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
+    return indexing.take(x if x.ndim > 1 else shapes.reshape(x, (1, -1)), shapes.reshape(indices, (-1,)), axis=-1, negative=False)
+
+
+@onnx_op("Scatter", "ScatterElements")
+def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none") -> Tensor:
+    return indexing.scatter_along_axis(x, indices, updates, axis, reduction)
+
+
+@onnx_op("ScatterND")
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
+    return indexing.scatter_nd(x, indices, updates, reduction)
+
+
+@onnx_op("TensorScatter")
+def tensor_scatter(cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: Literal["linear", "circular"] = "linear") -> Tensor:
+    axis = normalize_axis(axis, cache.ndim)
+    capacity, length = cache.shape[axis], update.shape[axis]
+    starts = shapes.full(cache.shape[:1], 0, int64) if starts is None else starts
+    if replaced(cache.shape, axis) != replaced(update.shape, axis) or length > capacity or starts.shape != cache.shape[:1]:
+        raise ProgramError(f"The update {update!r} at {starts!r} does not fit the cache {cache!r}.")
+    if mode == "linear":
+        check((starts < 0) | (starts > capacity - length), "the write index at position {position} is out of range.")
+
+    def element(*index: Any) -> Any:
+        offset = (index[axis] - starts[index[0]]) % capacity
+        return Select(offset < length, update[replaced(index, axis, offset)], cache[index])
+
+    return compute(cache.shape, element)
+
+
+@onnx_op("TopK", ignored=["sorted"])
+def top_k(x: Tensor, count: Tensor | None = None, *, k: int = 0, axis: int = -1, largest: int = 1) -> tuple[Tensor, Tensor]:
+    return ordering.top_k(x, k if count is None else integers(count)[0], axis, bool(largest))
+
+
+@onnx_op("NonZero")
+def non_zero(x: Tensor) -> Tensor:
+    return ordering.nonzero(x)
+
+
+@onnx_op("Compress")
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    return indexing.take(x if axis is not None else shapes.reshape(x, (x.size,)), ordering.true_positions(condition), axis=axis or 0)
+
+
+def _at(x: Tensor, positions: Tensor) -> Tensor:
+    return compute((*positions.shape, *x.shape[1:]), lambda i, *rest: x[[positions[i], *rest]])
+
+
+@onnx_op("Unique")
+def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    items = shapes.reshape(x, (x.size,)) if axis is None else shapes.move_axis(x, axis, 0)
+    count, rest = items.shape[0], items.shape[1:]
+    width = items.size // max(count, 1)
+    keys = compute((count, width), lambda i, c: order_key(items[[i, *coordinates(c, rest)]]))
+    # Stable sorts from the last column to the first put the items in lexicographic order.
+    order = shapes.arange(count)
+    for column in reversed(range(width)):
+        order = _at(order, ordering.argsort(compute((count,), lambda i, c=column, o=order: keys[o[i], c])))
+    c = loops.reduce_axis(width)
+    is_new = compute((count,), lambda i: (i == 0) | loops.any(keys[order[i], c] != keys[order[i - 1], c], c))
+    starts = ordering.true_positions(is_new)
+    (groups,) = starts.shape
+    firsts = _at(order, starts)
+    counts = compute((groups,), lambda g: Select(g + 1 < groups, starts[g + 1], count) - starts[g])
+    inverse = _at(ordering.cumsum(Cast(int64, is_new), axis=0) - 1, ordering.argsort(order))
+    if not sorted:
+        appearance = ordering.argsort(firsts)
+        firsts, counts, inverse = _at(firsts, appearance), _at(counts, appearance), _at(ordering.argsort(appearance), inverse)
+    return shapes.move_axis(_at(items, firsts), 0, axis or 0), firsts, inverse, counts

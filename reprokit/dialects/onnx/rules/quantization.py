@@ -1,0 +1,128 @@
+"""Quantization, and arithmetic on quantized tensors."""
+
+from typing import Any
+
+from reprokit import loops
+from reprokit.dialects.onnx.nodes import element_type
+from reprokit.dialects.onnx.rules.common import onnx_op
+from reprokit.ops.rules import wide
+from reprokit.dialects.onnx.rules.elementwise import convert
+from reprokit.dialects.onnx.rules.neural import AutoPad, conv
+from reprokit.errors import ProgramError
+from reprokit.ir.types import DType, float32, int32, uint8
+from reprokit.loops import Cast, Select, Tensor, compute
+from reprokit.loops.expressions import arithmetic_type
+from reprokit.ops import contraction, reduction, shapes
+from reprokit.ops.rules import Ints, normalize_axis, replaced
+
+
+def _spread(parameter: Tensor, like: Tensor, axis: int, block_size: int = 0) -> Tensor:
+    """A scale or zero point for the whole tensor, for each position along an axis, or for each block along it."""
+    if parameter.size == 1:
+        return shapes.reshape(parameter, ())
+    if not block_size:
+        return reduction.along_axis(parameter, axis, like)
+    axis = normalize_axis(axis, like.ndim)
+    if list(parameter.shape) != replaced(like.shape, axis, -(-like.shape[axis] // block_size)):
+        raise ProgramError(f"{parameter!r} does not fit {like!r} in blocks of {block_size}.")
+    return compute(like.shape, lambda *index: parameter[replaced(index, axis, index[axis] // block_size)])
+
+
+def _quantized(scaled: Tensor, zero: Any, dtype: DType, saturate: int = 1) -> Tensor:
+    rounded = scaled if dtype.is_float else loops.rint(scaled)
+    if zero is not None:
+        offset = Cast(rounded.dtype, zero)
+        rounded = Select(loops.equal(offset, 0), rounded, rounded + offset)
+    return convert(rounded, dtype, saturate)
+
+
+@onnx_op("QuantizeLinear", rounds=False)
+def quantize_linear(
+    x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1
+) -> Tensor:
+    dtype = element_type(output_dtype) if output_dtype else uint8 if zero is None else zero.dtype
+    working = element_type(precision) if precision else scale.dtype if scale.dtype.is_float and scale.dtype.bits > 8 else float32
+    scaled = wide(Cast(working, Cast(working, x) / Cast(working, _spread(scale, x, axis, block_size))))
+    return _quantized(scaled, None if zero is None else _spread(zero, x, axis, block_size), dtype, saturate)
+
+
+def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
+    dtype = float32 if x.dtype.is_float else int32
+    return Cast(dtype, x) if zero is None else Cast(dtype, x) - Cast(dtype, zero)
+
+
+@onnx_op("DequantizeLinear", rounds=False)
+def dequantize_linear(x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0) -> Tensor:
+    dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    centred = _centred(x, None if zero is None else _spread(zero, x, axis, block_size))
+    return Cast(dtype, Cast(arithmetic_type(dtype), centred) * Cast(arithmetic_type(dtype), _spread(scale, x, axis, block_size)))
+
+
+@onnx_op("DynamicQuantizeLinear", rounds=False)
+def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    low, high = loops.minimum(reduction.min_(x), 0), loops.maximum(reduction.max_(x), 0)
+    scale = Select(loops.equal(low, high), 1, (high - low) / 255)
+    zero = Cast(uint8, loops.rint(-low / scale))
+    return _quantized(x / scale, zero, uint8), scale, zero
+
+
+def _by_row(parameter: Tensor | None) -> Tensor | None:
+    return shapes.reshape(parameter, (-1, 1)) if parameter is not None and parameter.ndim == 1 and parameter.size > 1 else _single(parameter)
+
+
+def _single(parameter: Any) -> Any:
+    return shapes.reshape(parameter, ()) if parameter is not None and parameter.size == 1 else parameter
+
+
+@onnx_op("MatMulInteger", rounds=False)
+def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
+    return contraction.matmul(_centred(a, _by_row(a_zero)), _centred(b, _single(b_zero)))
+
+
+@onnx_op("QLinearMatMul", rounds=False)
+def qlinear_matmul(a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    factor = _by_row(a_scale) * _single(b_scale) / _by_row(scale)
+    return _quantized(Cast(float32, matmul_integer(a, b, a_zero, b_zero)) * factor, _by_row(zero), zero.dtype)
+
+
+@onnx_op("ConvInteger", rounds=False)
+def conv_integer(
+    x: Tensor,
+    weights: Tensor,
+    x_zero: Tensor | None = None,
+    weights_zero: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    filters = _centred(weights, None if weights_zero is None else _spread(weights_zero, weights, 0))
+    return conv(_centred(x, _single(x_zero)), filters, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides)
+
+
+@onnx_op("QLinearConv", rounds=False)
+def qlinear_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    weights: Tensor,
+    weights_scale: Tensor,
+    weights_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    total = conv_integer(x, weights, x_zero, weights_zero, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides)
+    total = total if bias is None else total + reduction.along_axis(bias, 1, total)
+    factor = _single(x_scale) * _spread(weights_scale, total, 1) / _single(scale)
+    return _quantized(Cast(float32, total) * factor, _single(zero), zero.dtype)

@@ -1,0 +1,167 @@
+"""RNN, GRU and LSTM."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from reprokit import loops
+from reprokit.dialects.onnx.rules.common import onnx_op
+from reprokit.ops.rules import wide
+from reprokit.dialects.onnx.rules.shapes import reverse_within
+from reprokit.errors import ProgramError
+from reprokit.ir.types import int64
+from reprokit.loops import Cast, Select, Tensor
+from reprokit.ops import activations as functions
+from reprokit.ops import shapes
+from reprokit.ops.contraction import matmul, swap_last_axes
+from reprokit.ops.control import row_at
+from reprokit.ops.lowering import check, current, scalar
+from reprokit.ops.rules import Floats
+
+Direction = Literal["forward", "reverse", "bidirectional"]
+Names = tuple[str, ...]
+Activation = Callable[[Tensor], Tensor]
+# Each function, with the defaults of the parameters that it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
+    "relu": (functions.relu, ()),
+    "tanh": (loops.tanh, ()),
+    "sigmoid": (loops.sigmoid, ()),
+    "softsign": (functions.softsign, ()),
+    "softplus": (functions.softplus, ()),
+    "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
+    "scaledtanh": (lambda x, alpha, beta: alpha * loops.tanh(beta * x), (1.0, 1.0)),
+    "hardsigmoid": (functions.hard_sigmoid, (0.2, 0.5)),
+    "leakyrelu": (functions.leaky_relu, (0.01,)),
+    "thresholdedrelu": (functions.thresholded_relu, (1.0,)),
+    "elu": (functions.elu, (1.0,)),
+}
+
+
+def _activations(names: Names, alphas: Floats, betas: Floats) -> Iterator[Activation]:
+    supplies = iter(alphas), iter(betas)
+    for name in names:
+        function, defaults = _ACTIVATIONS[name.lower()]
+        parameters = [float(next(supply, default)) for supply, default in zip(supplies, defaults, strict=False)]
+        yield lambda x, function=function, parameters=parameters: function(x, *parameters)  # type: ignore[misc]
+
+
+@dataclass
+class Cell:
+    """One direction's weights."""
+
+    recurrence: Tensor
+    """[hidden, gates * hidden]"""
+    recurrence_bias: Tensor
+    activations: Sequence[Activation]
+    clip: float | None
+    direction: Tensor
+
+    def activate(self, position: int, x: Tensor) -> Tensor:
+        return self.activations[position](x if self.clip is None else loops.clip(x, -self.clip, self.clip))
+
+    def gates(self, x: Tensor) -> list[Tensor]:
+        hidden = self.recurrence.shape[0]
+        return shapes.split(x, -1, [hidden] * (x.shape[-1] // hidden))
+
+
+Step = Callable[[Cell, Tensor, list[Tensor]], list[Tensor]]
+"""From the input's share of the gates, and the states, to the next states. The first state is the output."""
+
+
+def _run(
+    step: Step, gates: int, operands: Sequence[Tensor | None], initial: Sequence[Tensor | None], defaults: Names, options: dict[str, Any]
+) -> tuple[Tensor, ...]:
+    x, weights, recurrence, bias, lengths = operands
+    assert x is not None and weights is not None and recurrence is not None
+    if options["layout"]:
+        x, *initial = (None if t is None else shapes.transpose(t, axes=(1, 0, 2)) for t in (x, *initial))
+        assert x is not None
+    (steps, batch, _), hidden, directions = x.shape, recurrence.shape[2], 1 + (options["direction"] == "bidirectional")
+    if recurrence.shape != (directions, gates * hidden, hidden) or options["hidden_size"] not in (None, hidden):
+        raise ProgramError(f"Its recurrence weights {recurrence!r} do not fit its direction and hidden size.")
+    x = wide(x)
+    bias = shapes.full((directions, 2 * gates * hidden), 0, x.dtype) if bias is None else wide(bias)
+    counts = shapes.full((batch,), steps, int64) if lengths is None else Cast(int64, lengths)
+    check((counts < 0) | (counts > steps), "the sequence length at position {position} is out of range.")
+    chosen = list(_activations(options["activations"] or defaults * directions, options["activation_alpha"], options["activation_beta"]))
+    outputs, finals = [], []
+    for number in range(directions):
+        which, is_reversed = scalar(number, int64), number == 1 or options["direction"] == "reverse"
+
+        def in_order(sequence: Tensor, is_reversed: bool = is_reversed) -> Tensor:
+            if not is_reversed:
+                return sequence
+            return shapes.flip(sequence, [0]) if lengths is None else reverse_within(sequence, counts, 1, 0)
+
+        input_bias, recurrence_bias = shapes.split(row_at(bias, which), 0, [gates * hidden] * 2)
+        projected = in_order(matmul(x, swap_last_axes(wide(row_at(weights, which)))) + input_bias)
+        cell = Cell(swap_last_axes(wide(row_at(recurrence, which))), recurrence_bias, chosen[number * len(defaults) :], options["clip"], which)
+
+        def round_(time: Tensor, states: list[Tensor], cell: Cell = cell, projected: Tensor = projected) -> Any:
+            updated = step(cell, row_at(projected, time), states)
+            if lengths is None:
+                return None, updated, updated[:1]
+            is_live = time < shapes.reshape(counts, (batch, 1))
+            return None, [Select(is_live, new, old) for new, old in zip(updated, states, strict=True)], [Select(is_live, updated[0], 0)]
+
+        starts = [shapes.full((batch, hidden), 0, x.dtype) if t is None else wide(row_at(t, which)) for t in initial]
+        states, stacked = current().loop(None, starts, round_, steps)
+        outputs.append(in_order(stacked[0] if stacked else shapes.full((0, batch, hidden), 0, x.dtype)))
+        finals.append(states)
+    y, *last = shapes.stack(outputs, 1), *(shapes.stack(states, options["layout"]) for states in zip(*finals, strict=True))
+    return shapes.transpose(y, axes=(2, 0, 1, 3)) if options["layout"] else y, *last
+
+
+@onnx_op("RNN")
+def rnn(
+    x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None, initial: Tensor | None = None, *,
+    activation_alpha: Floats = (), activation_beta: Floats = (), activations: Names = (), clip: float | None = None,
+    direction: Direction = "forward", hidden_size: int | None = None, layout: Literal[0, 1] = 0,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    def step(cell: Cell, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
+        return [cell.activate(0, projected + (matmul(states[0], cell.recurrence) + cell.recurrence_bias))]
+
+    return _run(step, 1, (x, weights, recurrence, bias, lengths), [initial], ("Tanh",), locals())
+
+
+@onnx_op("GRU")
+def gru(
+    x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None, initial: Tensor | None = None, *,
+    activation_alpha: Floats = (), activation_beta: Floats = (), activations: Names = (), clip: float | None = None,
+    direction: Direction = "forward", hidden_size: int | None = None, layout: Literal[0, 1] = 0, linear_before_reset: int = 0,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    def step(cell: Cell, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
+        (state,), given = states, cell.gates(projected)
+        count = (3 if linear_before_reset else 2) * state.shape[1]
+        own = cell.gates(matmul(state, shapes.strided(cell.recurrence, 1, 0, count)) + shapes.strided(cell.recurrence_bias, 0, 0, count))
+        update, reset = (cell.activate(0, a + b) for a, b in zip(given[:2], own[:2], strict=True))
+        if linear_before_reset:
+            recalled = reset * own[2]
+        else:
+            recalled = matmul(reset * state, cell.gates(cell.recurrence)[2]) + cell.gates(cell.recurrence_bias)[2]
+        return [(1 - update) * cell.activate(1, given[2] + recalled) + update * state]
+
+    return _run(step, 3, (x, weights, recurrence, bias, lengths), [initial], ("Sigmoid", "Tanh"), locals())
+
+
+@onnx_op("LSTM")
+def lstm(
+    x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None,
+    initial_hidden: Tensor | None = None, initial_memory: Tensor | None = None, peepholes: Tensor | None = None, *,
+    activation_alpha: Floats = (), activation_beta: Floats = (), activations: Names = (), clip: float | None = None,
+    direction: Direction = "forward", hidden_size: int | None = None, layout: Literal[0, 1] = 0, input_forget: int = 0,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    def step(cell: Cell, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
+        hidden, memory = states
+        sums = cell.gates(projected + (matmul(hidden, cell.recurrence) + cell.recurrence_bias))
+
+        def gate(position: int, seen: Tensor) -> Tensor:
+            if peepholes is None:
+                return cell.activate(0, sums[position])
+            return cell.activate(0, sums[position] + cell.gates(row_at(peepholes, cell.direction))[position] * seen)
+
+        admitted = gate(0, memory)
+        memory = (1 - admitted if input_forget else gate(2, memory)) * memory + admitted * cell.activate(1, sums[3])
+        return [gate(1, memory) * cell.activations[2](memory), memory]
+
+    return _run(step, 4, (x, weights, recurrence, bias, lengths), [initial_hidden, initial_memory], ("Sigmoid", "Tanh", "Tanh"), locals())

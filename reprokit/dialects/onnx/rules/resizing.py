@@ -1,0 +1,121 @@
+"""Resize, Upsample and GridSample."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from reprokit import loops
+from reprokit.dialects.onnx.rules.common import onnx_op, opset
+from reprokit.ops.rules import wide
+from reprokit.errors import ProgramError
+from reprokit.loops import Cast, Constant, Select, Tensor
+from reprokit.ops import resampling
+from reprokit.ops.lowering import integers, value_of
+from reprokit.ops.reduction import along_axis
+from reprokit.ops.rules import Floats, Ints, normalize_axis
+
+Transformation = Literal[
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"
+]
+_NEAREST = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _positions(mode: str, extent: int, count: int, scale: float, region: tuple[float, float]) -> np.ndarray:
+    """Where in the input each output element lies."""
+    steps, length = np.arange(count, dtype=np.float64), scale * extent
+    match mode:
+        case "asymmetric":
+            return steps / scale
+        case "tf_half_pixel_for_nn":
+            return (steps + 0.5) / scale
+        case "align_corners":
+            return steps * (extent - 1) / (count - 1) if count > 1 else steps
+        case "tf_crop_and_resize":
+            start, end = region
+            along = steps * (end - start) * (extent - 1) / (count - 1) if count > 1 else steps + (end - start) * (extent - 1) / 2
+            return along + start * (extent - 1)
+        case "pytorch_half_pixel" if count == 1:
+            return steps
+    offset = extent / 2 * (1 - count / length) if mode == "half_pixel_symmetric" and length else 0
+    return offset + (steps + 0.5) / scale - 0.5
+
+
+def _given(operand: Tensor | None) -> list[float]:
+    return [] if operand is None or not operand.size else value_of(operand).astype(np.float64).tolist()
+
+
+@onnx_op("Resize")
+def resize(
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: Tensor | None = None,
+    sizes: Tensor | None = None,
+    *,
+    antialias: int = 0,
+    axes: Ints = (),
+    coordinate_transformation_mode: Transformation = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
+) -> Tensor:
+    transformation: str = coordinate_transformation_mode
+    if opset() < 11:
+        roi, scales, transformation, nearest_mode = None, roi, "asymmetric", "floor"
+    resized = [normalize_axis(axis, x.ndim) for axis in axes or range(x.ndim)]
+    extents, factors = [x.shape[axis] for axis in resized], _given(scales)
+    is_cropped = transformation == "tf_crop_and_resize"
+    corners = (is_cropped and _given(roi)) or [0.0] * len(resized) + [1.0] * len(resized)
+    regions = list(zip(corners[: len(resized)], corners[len(resized) :], strict=True))
+    if bool(factors) == (sizes is not None and sizes.size > 0) or min(factors, default=1) <= 0:
+        raise ProgramError("It needs either positive scales or sizes.")
+    if factors:
+        counts = [int(np.float32(n * (end - start) * factor)) for n, (start, end), factor in zip(extents, regions, factors, strict=True)]
+    else:
+        counts = integers(sizes)  # type: ignore[arg-type]
+        factors = [count / extent if extent else 1.0 for count, extent in zip(counts, extents, strict=True)]
+        if keep_aspect_ratio_policy != "stretch":
+            factors = [(min if keep_aspect_ratio_policy == "not_larger" else max)(factors)] * len(factors)
+            counts = [math.floor(factors[0] * extent + 0.5) for extent in extents]
+    result, outside = x, []
+    for axis, extent, count, factor, region in zip(resized, extents, counts, factors, regions, strict=True):
+        positions = _positions(transformation, extent, count, factor, region)
+        if np.array_equal(positions, np.arange(extent)):
+            continue
+        if mode == "nearest":
+            # Scales are float32, so a position that is whole or halfway is so only to that precision.
+            result = resampling.pick(result, axis, _NEAREST[nearest_mode](positions.astype(np.float32).astype(np.float64)))
+        else:
+            stretch = 1 / factor if antialias and 0 < factor < 1 else 1
+            result = resampling.interpolate(result, axis, positions, cubic_coeff_a if mode == "cubic" else None, stretch, bool(exclude_outside))
+        outside.append((axis, Constant((positions < 0) | (positions > extent - 1))))
+    for axis, mask in outside if is_cropped else ():
+        result = Select(along_axis(mask, axis, result), Cast(result.dtype, extrapolation_value), result)
+    return result if x.dtype.is_float or result.dtype is x.dtype else Cast(x.dtype, loops.rint(result))
+
+
+@onnx_op("Upsample")
+def upsample(x: Tensor, given: Tensor | None = None, *, mode: Literal["nearest", "linear"] = "nearest", scales: Floats = ()) -> Tensor:
+    factors = Constant(np.array(scales, np.float32)) if given is None else given
+    return resize(x, factors, factors, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+
+
+@onnx_op("GridSample")
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: int = 0,
+    mode: Literal["linear", "bilinear", "nearest", "cubic", "bicubic"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+) -> Tensor:
+    data: Any = wide(x) if x.dtype.is_float else Cast(wide(grid).dtype, x)
+    return Cast(x.dtype, resampling.grid_sample(data, Cast(data.dtype, grid), mode.removeprefix("bi"), padding_mode, bool(align_corners)))

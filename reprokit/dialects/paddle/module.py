@@ -1,0 +1,172 @@
+"""From a Paddle module, however it was spelled, to a program.
+
+In a module, inputs and outputs are ops, and a block ends in `cf.yield`. A program has those as its own parts.
+"""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reprokit.errors import FormatError, ProgramError, ReadingWarning
+from reprokit.ir.graph import EMPTY, Op, Region, Value
+from reprokit.ir.nodes import brief
+from reprokit.ir.program import Program
+from reprokit.ir.types import DTYPES, AnyType, TensorType, Type
+
+DIALECTS = ("pd_op.", "cinn_op.", "builtin.", "cf.")
+ELEMENTS = {
+    "bool": "bool", "b": "bool", "ui8": "uint8", "u8": "uint8", "bf16": "bfloat16", "c64": "complex64", "c128": "complex128",
+    "index": "index", "f8e4m3fn": "float8_e4m3fn", "f8e5m2": "float8_e5m2",
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+}  # fmt: skip
+BOOKKEEPING = frozenset(
+    {
+        "stop_gradient", "persistable", "is_persisable", "is_persistable", "trainable", "is_distributed", "is_parameter",
+        "need_clip", "struct_name", "place", "sym_shape_str", "op_callstack", "op_namescope", "op_role", "op_device",
+        "origin_id", "chunk_id", "kernel_key", "kernel_name", "op_name", "is_inplace", "group_info", "program",
+        "__operands_symbols_signature__", "__results_symbols_signature__",
+    }
+)  # fmt: skip
+TAGS = "attribute_tags"
+"""In an op's notes: how its saved model spelled each attribute. Only writing one back needs that."""
+_INPUTS, _OUTPUTS = ("pd_op.data", "pd_op.feed"), {"pd_op.fetch": "name", "builtin.shadow_output": "output_name"}
+_ALL_RESULTS_COUNT = ("pd_op.while", "pd_op.if", "builtin.split", "pd_op.topk", "pd_op.argsort", "cinn_op.group", "cinn_op.fusion")
+
+
+class ForeignType(Type, key="paddle.ForeignType"):
+    """A type that is known only by its spelling, such as `cf.stack`."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def dense_type(element: AnyType, dimensions: Sequence[int]) -> TensorType:
+    return TensorType(element, tuple(None if extent < 0 else extent for extent in dimensions))
+
+
+def element_named(name: str) -> AnyType:
+    return DTYPES[ELEMENTS[name]] if name in ELEMENTS else ForeignType(name)
+
+
+def dtype_named(name: str) -> Any:
+    return DTYPES.get(name, "Undefined" if name.startswith("Undefined") else name)
+
+
+@cache
+def usual_tags() -> dict[str, dict[str, str]]:
+    """For each op, the kind of each attribute in Paddle 3.3's saved models. Printed text does not say."""
+    return json.loads(Path(__file__).with_name("attribute_tags.json").read_bytes())
+
+
+def number_as(tag: str, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(number_as(tag.strip("[]"), item) for item in value)
+    if tag in ("f32", "f64") and type(value) in (int, float):
+        with np.errstate(over="ignore"):
+            return np.float32(value) if tag == "f32" else float(value)
+    return value
+
+
+class ModuleBuilder:
+    """Takes a module's ops in order, each after the ops of its blocks."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Value] = []
+        self._outputs: list[tuple[int, str, Value]] = []
+        self._blocks: list[tuple[tuple[Value, ...], list[Op], dict[Value | None, Value | None]]] = [((), [], {})]
+        self._yielded: tuple[Any, ...] = ()
+        self._depths: dict[Value | None, int] = {}
+
+    def begin_block(self, arguments: Sequence[Value]) -> None:
+        self._blocks.append((tuple(arguments), [], {}))
+        self._depths.update(dict.fromkeys(arguments, len(self._blocks)))
+
+    def end_block(self) -> Region:
+        arguments, ops, _ = self._blocks.pop()
+        results, self._yielded = self._yielded, ()
+        return Region(arguments, tuple(ops), results)
+
+    def _current(self, value: Value | None) -> Value | None:
+        for _, _, changed in self._blocks:
+            while value in changed:
+                value = changed[value]
+        return value
+
+    def add(
+        self,
+        kind: str,
+        operands: Sequence[Value | None],
+        types: Sequence[AnyType],
+        attributes: Mapping[str, Any],
+        regions: Sequence[Region] = (),
+        notes: Mapping[str, Any] = EMPTY,
+        label: str = "",
+        names: Sequence[str] = (),
+    ) -> tuple[Value, ...]:
+        if kind.startswith("pd_kernel.") or kind.endswith("_kernel)"):
+            kind = str(attributes.get("op_name") or f"pd_op.{kind.partition('(')[0]}")
+        if kind.startswith(DIALECTS):
+            notes = {**notes, **{name: value for name, value in attributes.items() if name in BOOKKEEPING}}
+            attributes = {name: value for name, value in attributes.items() if name not in BOOKKEEPING}
+        operands = tuple(map(self._current, operands))
+        if kind in _INPUTS and len(types) == 1:
+            self.inputs.append(Value(types[0], _name(kind, attributes, "name")))
+            return (self.inputs[-1],)
+        if kind in _OUTPUTS and len(operands) == 1 and operands[0] is not None:
+            column = attributes.get("col")
+            self._outputs.append((column if type(column) is int else len(self._outputs), _name(kind, attributes, _OUTPUTS[kind]), operands[0]))
+            return (operands[0],) * len(types)
+        if kind == "cf.yield":
+            self._yielded = operands
+            return ()
+        results = tuple(map(Value, types, names if len(names) == len(types) else [""] * len(types)))
+        self._depths.update(dict.fromkeys(results, len(self._blocks)))
+        if kind.startswith("pd_op.") and kind.endswith("_") and kind != "pd_op.batch_norm_" and operands and results:
+            attributes = self._overwrite(operands[-1 if kind == "pd_op.assign_out_" else 0], results[0], attributes)
+        label = label or (str(attributes.get("parameter_name", "")) if kind == "builtin.parameter" else "")
+        self._blocks[-1][1].append(Op(kind, operands, results, attributes, tuple(regions), label, notes))
+        return results
+
+    def _overwrite(self, old: Value | None, new: Value, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        """After an op that works in place, the old value is the new one. No rule takes the mark, so it stops a run."""
+        if self._depths.get(old, 1) < len(self._blocks):
+            return {**attributes, "overwrites_a_value_outside_its_block": True}
+        if old is not None:
+            self._blocks[-1][2][old] = new
+        return attributes
+
+    def finish(self, attributes: Mapping[str, Any] = EMPTY, guess_outputs: bool = True) -> Program:
+        ops = self._blocks[0][1]
+        outputs = [(name, value) for _, name, value in sorted(self._outputs, key=lambda output: output[0])]
+        if not outputs and guess_outputs:
+            outputs = [(f"out{position}", value) for position, value in enumerate(self._yielded or _unused_results(ops))]
+            if not self._yielded:
+                warnings.warn(f"The program marks no outputs, so the {len(outputs)} results that nothing uses are taken.", ReadingWarning, stacklevel=2)
+        try:
+            body = Region(tuple(self.inputs), tuple(ops), tuple(value for _, value in outputs))
+            return Program(body, [name for name, _ in outputs], {k: v for k, v in attributes.items() if k not in BOOKKEEPING})
+        except ProgramError as error:
+            raise FormatError(str(error)) from None
+
+
+def _name(kind: str, attributes: Mapping[str, Any], key: str) -> str:
+    if not isinstance(attributes.get(key), str):
+        raise FormatError(f"{kind} needs a string as its {key!r}, not {brief(attributes.get(key))}.")
+    return attributes[key]
+
+
+def _unused_results(ops: Sequence[Op]) -> list[Value]:
+    """Further results of most ops are statistics that only training reads."""
+    used = {value for op in ops for value in (*op.operands, *op.captures())}
+    ends = [op for op in ops if (op.operands or op.regions) and used.isdisjoint(op.results)]
+    return [result for op in ends for result in (op.results if op.kind in _ALL_RESULTS_COUNT else op.results[:1])]

@@ -1,0 +1,115 @@
+"""Gathers, scatters and sorts."""
+
+from typing import Any, Literal
+
+from reprokit import loops
+from reprokit.dialects.paddle.rules.common import Integers, declared_dtype, integer_list, number, paddle_op
+from reprokit.dialects.paddle.rules.shapes import sliced
+from reprokit.ir.types import int64
+from reprokit.loops import Cast, Select, Tensor, compute
+from reprokit.loops.tensors import broadcast_shapes
+from reprokit.ops import indexing, ordering, shapes
+from reprokit.ops.lowering import integers
+from reprokit.ops.rules import Floats, Ints
+
+
+def _vector(indices: Tensor) -> Tensor:
+    """A column of indices counts as a vector."""
+    return shapes.reshape(indices, indices.shape[:1]) if indices.shape[1:] == (1,) else indices
+
+
+@paddle_op("gather", "index_select", "cinn_op.gather")
+def gather(x: Tensor, indices: Tensor, along: Tensor | None = None, *, axis: int = 0) -> Tensor:
+    return indexing.take(x, _vector(indices), axis=integer_list(along, axis)[0])
+
+
+paddle_op("gather_nd")(indexing.gather_nd)
+paddle_op("take_along_axis")(indexing.take_along_axis)
+
+
+@paddle_op("index_sample")
+def index_sample(x: Tensor, indices: Tensor) -> Tensor:
+    return indexing.take_along_axis(x, indices, axis=1)
+
+
+@paddle_op("embedding", rounds=False, ignored=["sparse"])
+def embedding(ids: Tensor, table: Tensor, *, padding_idx: int = -1) -> Tensor:
+    if padding_idx == -1:
+        return indexing.take(table, ids, negative=False)
+    is_padding = loops.equal(Cast(int64, ids), padding_idx)
+    return Select(shapes.expand_dims(is_padding, axes=(-1,)), 0, indexing.take(table, Select(is_padding, 0, ids), negative=False))
+
+
+@paddle_op("one_hot", rounds=False)
+def one_hot(x: Tensor, classes: Tensor) -> Tensor:
+    (count,) = integers(classes)
+    chosen = indexing.checked_indices(x, [count], negative=False)
+    return compute((*x.shape, count), lambda *index: chosen[index[:-1]] == index[-1], declared_dtype())
+
+
+@paddle_op("scatter")
+def scatter(x: Tensor, indices: Tensor, updates: Tensor, *, overwrite: bool = True) -> Tensor:
+    rows = shapes.reshape(indices, (-1, 1))
+    updates = shapes.strided(updates, 0, 0, rows.size) if indices.ndim else shapes.expand_dims(updates, axes=(0,))
+    if overwrite:
+        return indexing.scatter_nd(x, rows, updates, "none")
+    return indexing.scatter_nd(indexing.scatter_nd(x, rows, shapes.full(updates.shape, 0, x.dtype), "none"), rows, updates, "add")
+
+
+@paddle_op("scatter_nd_add")
+def scatter_nd_add(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    return indexing.scatter_nd(x, indices, updates, "add")
+
+
+@paddle_op("put_along_axis")
+def put_along_axis(
+    x: Tensor, indices: Tensor, values: Tensor, *, axis: int, reduce: Literal["assign", "add", "mul", "multiply", "amax", "amin"] = "assign", include_self: Literal[True] = True
+) -> Tensor:
+    reduction = {"assign": "none", "multiply": "mul", "amax": "max", "amin": "min"}.get(reduce, reduce)
+    return indexing.scatter_along_axis(x, indices, sliced(values, tuple(range(x.ndim)), (0,) * x.ndim, indices.shape, ()), axis, reduction)
+
+
+def _assigned(x: Tensor, value: Tensor, bounds: tuple[Integers, ...], axes: Ints, dropped: Ints) -> Tensor:
+    positions = sliced(shapes.reshape(shapes.arange(x.size), x.shape), axes, *map(integer_list, bounds))
+    target = shapes.squeeze(positions, axes=dropped)
+    value = shapes.reshape(value, value.shape[value.ndim - target.ndim :]) if value.ndim > target.ndim else value
+    return indexing.scatter_rows(x, target, shapes.broadcast_to(Cast(x.dtype, value), target.shape), 1, "none")
+
+
+@paddle_op("set_value", ignored=["none_axes"])
+def set_value(x: Tensor, *bounds: Integers, axes: Ints, shape: Ints, values: Floats | tuple[bool, ...], decrease_axes: Ints = ()) -> Tensor:
+    value = shapes.stack([compute((), lambda v=v: number(v, x.dtype)) for v in values])
+    return _assigned(x, shapes.reshape(value, shape), bounds, axes, decrease_axes)
+
+
+@paddle_op("set_value_with_tensor", ignored=["none_axes"])
+def set_value_with_tensor(x: Tensor, value: Tensor, *bounds: Integers, axes: Ints, decrease_axes: Ints = ()) -> Tensor:
+    return _assigned(x, value, bounds, axes, decrease_axes)
+
+
+@paddle_op("masked_fill")
+def masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    return Select(mask, Cast(x.dtype, value), x)
+
+
+@paddle_op("masked_select")
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    shape: Any = broadcast_shapes(x.shape, mask.shape)
+    return indexing.take(shapes.reshape(shapes.broadcast_to(x, shape), (-1,)), ordering.true_positions(shapes.broadcast_to(mask, shape)))
+
+
+@paddle_op("nonzero", rounds=False)
+def nonzero(x: Tensor) -> Tensor:
+    return shapes.transpose(ordering.nonzero(x), axes=(1, 0))
+
+
+@paddle_op("topk", ignored=["sorted"])
+def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """Paddle orders equal values arbitrarily. Here the first comes first."""
+    return ordering.top_k(x, integers(k)[0], axis, largest)
+
+
+@paddle_op("argsort", ignored=["stable"])
+def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
+    order = ordering.argsort(x, axis=axis, descending=descending)
+    return ordering.reorder(x, order, axis), order

@@ -1,0 +1,94 @@
+"""Reductions, scans, softmax and products."""
+
+import math
+from collections.abc import Callable
+
+from reprokit import loops
+from reprokit.dialects.paddle.rules.common import Integers, declared_dtype, integer_list, paddle_op
+from reprokit.loops import Cast, Tensor
+from reprokit.ops import contraction, ordering, reduction, shapes
+from reprokit.ops.lowering import integers
+from reprokit.ops.rules import Ints, wide
+
+
+def _reduce_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def rule(
+        x: Tensor, given: Integers = None, *, axis: Ints = (), dim: Ints = (), keepdim: bool = False, keep_dim: bool = False, reduce_all: bool = False
+    ) -> Tensor:
+        axes = None if reduce_all or not x.ndim else integer_list(given, axis or dim) or None
+        return Cast(declared_dtype(), function(Cast(declared_dtype(), x), axes=axes, keepdims=keepdim or keep_dim))
+
+    return rule
+
+
+def _position_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def rule(x: Tensor, axis: Tensor, *, keepdims: bool = False, flatten: bool = False) -> Tensor:
+        return Cast(declared_dtype(), function(x, axes=None if flatten or not x.ndim else tuple(integers(axis)), keepdims=keepdims))
+
+    return rule
+
+
+_REDUCTIONS: dict[tuple[str, ...], Callable[..., Tensor]] = {
+    ("sum", "cinn_op.reduce_sum"): reduction.sum_,
+    ("prod", "cinn_op.reduce_prod"): reduction.prod,
+    ("max", "amax", "cinn_op.reduce_max"): reduction.max_,
+    ("min", "amin", "cinn_op.reduce_min"): reduction.min_,
+    ("all", "cinn_op.reduce_all"): reduction.all_,
+    ("any", "cinn_op.reduce_any"): reduction.any_,
+    ("mean",): reduction.mean,
+    ("logsumexp",): reduction.log_sum_exp,
+    ("frobenius_norm",): lambda x, **options: loops.sqrt(reduction.sum_(x * x, **options)),
+}
+for _names, _function in _REDUCTIONS.items():
+    paddle_op(*_names, rounds=False, ignored=["dtype"])(_reduce_rule(_function))
+paddle_op("argmax", rounds=False, ignored=["dtype"])(_position_rule(reduction.argmax))
+paddle_op("argmin", rounds=False, ignored=["dtype"])(_position_rule(reduction.argmin))
+paddle_op("softmax")(reduction.softmax)
+paddle_op("log_softmax")(reduction.log_softmax)
+
+
+@paddle_op("p_norm", ignored=["epsilon"])
+def p_norm(x: Tensor, *, porder: float = 2, axis: int = -1, keepdim: bool = False, asvector: bool = False) -> Tensor:
+    axes, size = None if asvector else (axis,), abs(x)
+    if math.isinf(porder):
+        return (reduction.max_ if porder > 0 else reduction.min_)(size, axes=axes, keepdims=keepdim)
+    total = reduction.sum_(size**porder if porder else Cast(size.dtype, loops.not_equal(size, 0)), axes=axes, keepdims=keepdim)
+    return total ** (1 / porder) if porder else total
+
+
+@paddle_op("cumsum")
+def cumsum(x: Tensor, axis: Tensor, *, flatten: bool = False, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    source = Cast(declared_dtype(), shapes.reshape(x, (x.size,)) if flatten or not x.ndim else x)
+    result = ordering.cumsum(source, axis=integers(axis)[0], exclusive=exclusive, reverse=reverse)
+    return result if x.ndim or flatten else shapes.reshape(result, ())
+
+
+@paddle_op("cumprod")
+def cumprod(x: Tensor, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    return ordering.cumprod(x, axis=dim, exclusive=exclusive, reverse=reverse)
+
+
+@paddle_op("matmul", "bmm", "mv")
+def matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
+    left, right = (contraction.swap_last_axes(t) if flag and t.ndim > 1 else t for t, flag in ((x, transpose_x), (y, transpose_y)))
+    return contraction.matmul(wide(left), wide(right))
+
+
+@paddle_op("linear_v2")
+def linear(x: Tensor, weights: Tensor, bias: Tensor, *, transpose_weight: bool = False) -> Tensor:
+    return matmul(x, weights, transpose_y=transpose_weight) + bias
+
+
+@paddle_op("addmm")
+def addmm(addend: Tensor, x: Tensor, y: Tensor, *, alpha: float = 1, beta: float = 1) -> Tensor:
+    return matmul(x, y) * alpha if beta == 0 else matmul(x, y) * alpha + addend * beta
+
+
+@paddle_op("dot")
+def dot(x: Tensor, y: Tensor) -> Tensor:
+    return contraction.einsum(wide(x), wide(y), equation="...i,...i->...")
+
+
+@paddle_op("einsum")
+def einsum(operands: list[Tensor], *, equation: str) -> Tensor:
+    return Cast(declared_dtype(), contraction.einsum(*map(wide, operands), equation=equation))

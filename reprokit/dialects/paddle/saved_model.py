@@ -1,0 +1,176 @@
+"""Reading and writing `model.json`."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from reprokit.dialects.paddle.module import ELEMENTS, TAGS, ForeignType, ModuleBuilder, dense_type, dtype_named, element_named, number_as, usual_tags
+from reprokit.dialects.paddle.weights import PARAMETER, write_parameters
+from reprokit.errors import FormatError, ProgramError, UnsupportedError
+from reprokit.files import PathLike, replacing
+from reprokit.ir.graph import EMPTY, Op, Region, Value
+from reprokit.ir.program import Program
+from reprokit.ir.types import AnyType, DType, TensorType, TupleType, UnknownType
+from reprokit.runtime import paused_collector
+
+_DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
+_PREFIXES = {dialect: prefix for prefix, dialect in _DIALECTS.items()}
+_SPECIAL_FLOATS = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
+_PADDLE_TAGS = ("intarray", "dtype", "place", "scalar", "layout")
+_VERSION = 4
+_CPU = (1, 0, "")
+
+
+def _read_type(record: Mapping[str, Any]) -> AnyType:
+    tag = record["#"].partition(".t_")[2]
+    if tag == "dtensor":
+        return dense_type(_read_type(record["D"][0]), record["D"][1])
+    if tag == "vec":
+        return TupleType(tuple(map(_read_type, record["D"])))
+    return UnknownType() if record["#"] == "NULL" else element_named(tag) if tag in ELEMENTS else ForeignType(orjson.dumps(record).decode())
+
+
+def _read_attribute(record: Mapping[str, Any]) -> tuple[Any, str]:
+    """The value, and its tag. That of a list is its elements' in brackets."""
+    tag = record["#"].partition(".a_")[2]
+    data = _SPECIAL_FLOATS[record["VD"]] if "VD" in record else record.get("D", "")
+    if tag == "array":
+        items = list(map(_read_attribute, data))
+        return tuple(value for value, _ in items), f"[{items[0][1] if items else ''}]"
+    if tag == "scalar":
+        return number_as({"float32": "f32", "float64": "f64"}.get(data[0], ""), data[1]), tag
+    return dtype_named(data) if tag == "dtype" else number_as(tag, tuple(data) if isinstance(data, list) else data), tag
+
+
+def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[int, Value | None]) -> None:
+    for record in block["ops"]:
+        if record["#"] == "p":
+            (values[record["O"]["%"]],) = module.add(PARAMETER, (), [_read_type(record["O"]["TT"])], {"parameter_name": record["A"][3]})
+            continue
+        regions = []
+        for inner in (inner for region in record.get("regions", ()) for inner in region["blocks"] or [{"args": [], "ops": []}]):
+            values.update({argument["#"]: Value(_read_type(argument["TT"])) for argument in inner["args"]})
+            module.begin_block([values[argument["#"]] for argument in inner["args"]])  # type: ignore[misc]
+            _read_block(inner, module, values)
+            regions.append(module.end_block())
+        prefix, _, name = record["#"].partition(".")
+        read = {entry["N"]: _read_attribute(entry["AT"]) for entry in (*record.get("A", ()), *record.get("OA", ()))}
+        operands, types = [values[entry["%"]] for entry in record["I"]], [_read_type(entry["TT"]) for entry in record["O"]]
+        attributes, tags = ({key: pair[part] for key, pair in read.items()} for part in range(2))
+        results = module.add(f"{_DIALECTS.get(prefix, prefix)}.{name}", operands, types, attributes, regions, {TAGS: tags})
+        values.update((entry["%"], result) for entry, result in zip(record["O"], results, strict=False) if entry["%"])
+
+
+def from_saved_model(document: Mapping[str, Any]) -> Program:
+    module, values = ModuleBuilder(), dict[int, Value | None]({0: None})
+    try:
+        if document["base_code"]["version"] > _VERSION:
+            raise FormatError(f"it is a Paddle model of version {document['base_code']['version']}, and up to {_VERSION} can be read.")
+        (region,) = document["program"]["regions"]
+        (block,) = region["blocks"]
+        for argument in block.get("kwargs", ()):
+            module.inputs.append(values.setdefault(argument["#"], Value(_read_type(argument["TT"]), argument["key"])))  # type: ignore[arg-type]
+        with paused_collector():
+            _read_block(block, module, values)
+            return module.finish()
+    except FormatError:
+        raise
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, ProgramError) as error:
+        raise FormatError(f"it is not a well-formed Paddle model: {type(error).__name__}: {error}") from None
+
+
+def _write_type(declared: AnyType) -> dict[str, Any]:
+    if isinstance(declared, TensorType) and declared.shape is not None:
+        dimensions = [extent if isinstance(extent, int) else -1 for extent in declared.shape]
+        return {"#": "0.t_dtensor", "D": [_write_type(declared.dtype), dimensions, "NCHW", [], 0]}
+    if isinstance(declared, TupleType):
+        return {"#": "0.t_vec", "D": list(map(_write_type, declared.elements))}
+    if isinstance(declared, DType) and declared.name in ELEMENTS.values():
+        return {"#": "0.t_" + next(tag for tag, name in ELEMENTS.items() if name == declared.name)}
+    if isinstance(declared, ForeignType) and declared.text.startswith("{"):
+        return orjson.loads(declared.text)
+    if isinstance(declared, UnknownType):
+        return {"#": "NULL"}
+    raise UnsupportedError(f"A Paddle model cannot hold the type {declared}.")
+
+
+def _write_attribute(value: Any, tag: str) -> dict[str, Any]:
+    if isinstance(value, tuple) and tag not in ("intarray", "place"):
+        return {"#": "0.a_array", "D": [_write_attribute(item, tag.strip("[]")) for item in value]}
+    tag = tag or {bool: "bool", int: "i32", str: "str", DType: "dtype"}.get(type(value), "f32")
+    record: dict[str, Any] = {"#": f"{int(tag in _PADDLE_TAGS)}.a_{tag}"}
+    if tag in ("f32", "f64") and not math.isfinite(value):
+        return record | {"VD": "NaN" if value != value else "INF" if value > 0 else "-INF"}
+    if tag == "scalar":
+        return record | {"D": ["int64", value] if type(value) is int else ["float64", float(value)]}
+    plain = float(value) if tag in ("f32", "f64") else str(value).replace("Undefined", "Undefined(ALL_DTYPE)") if tag == "dtype" else value
+    return record | {"D": plain}
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._numbers: dict[Value | None, int] = {None: 0}
+        self._results, self._arguments, self._blocks = itertools.count(1), itertools.count(-1, -1), itertools.count()
+        self.parameters: dict[str, np.ndarray] = {}
+
+    def _result(self, value: Value) -> dict[str, Any]:
+        return {"%": self._numbers.setdefault(value, next(self._results)), "TT": _write_type(value.type)}
+
+    def _parameter(self, op: Op) -> dict[str, Any]:
+        name = op.attributes.get("parameter_name", f"constant_{len(self.parameters)}")
+        if "value" in op.attributes:
+            self.parameters[name] = op.attributes["value"]
+        return {"#": "p", "A": [0, 1, 1, name], "DA": [], "QA": [], "O": self._result(op.results[0]), "OA": [1, 1, 0]}
+
+    def op(self, op: Op) -> dict[str, Any]:
+        dialect, _, name = op.kind.partition(".")
+        if op.kind in (PARAMETER, "core.constant"):
+            return self._parameter(op)
+        if dialect not in _PREFIXES:
+            raise UnsupportedError(f"A saved Paddle model cannot hold {op.describe()}.")
+        usual = usual_tags().get(op.kind.rstrip("_"), {})
+        tags = usual | op.notes.get(TAGS, EMPTY)
+        attributes = {**op.attributes, **({"place": _CPU} if "place" in tags else {})}
+        record = {
+            "#": f"{_PREFIXES[dialect]}.{name}",
+            "A": [{"AT": _write_attribute(value, tags.get(key, "")), "N": key} for key, value in attributes.items()],
+            "I": [{"%": self._numbers[operand]} for operand in op.operands],
+            "O": list(map(self._result, op.results)),
+            "OA": [{"AT": _write_attribute((True,) * len(op.results), ""), "N": "stop_gradient"}] * bool(op.results),
+        }
+        if op.regions:
+            record["regions"] = [self.region(r.arguments, [*r.ops, Op("cf.yield", r.results, ())]) for r in op.regions]
+        return record
+
+    def region(self, arguments: tuple[Value, ...], ops: list[Op]) -> dict[str, Any]:
+        number = next(self._blocks)
+        listed = [{"#": self._numbers.setdefault(value, next(self._arguments)), "TT": _write_type(value.type)} for value in arguments]
+        return {"#": f"region_{number}", "blocks": [{"#": f"block_{number}", "args": listed, "ops": list(map(self.op, ops))}]}
+
+
+def as_module_ops(program: Program) -> list[Op]:
+    """The program's ops between one `pd_op.data` for each input and one `pd_op.fetch` for each output."""
+    body, inputs = program.body, []
+    for value in body.arguments:
+        dimensions = _write_type(value.type)["D"][1] if isinstance(value.type, TensorType) else ()
+        attributes = {"name": value.name, "shape": tuple(dimensions), "dtype": getattr(value.type, "dtype", "Undefined")}
+        inputs.append(Op("pd_op.data", (), (value,), attributes))
+    pairs = enumerate(zip(program.output_names, body.results, strict=True))
+    return [*inputs, *body.ops, *(Op("pd_op.fetch", (x,), (Value(x.type),), {"name": name, "col": column}) for column, (name, x) in pairs)]
+
+
+def save_paddle_model(program: Program, path: PathLike) -> None:
+    """Write `NAME.json`, and `NAME.pdiparams` beside it if there are weights, as Paddle 3.3 loads them."""
+    writer = _Writer()
+    document = {"base_code": {"magic": "pir", "trainable": True, "version": _VERSION}, "program": {"regions": [writer.region((), as_module_ops(program))]}}
+    with replacing(path) as stream:
+        stream.write(orjson.dumps(document))
+        if writer.parameters:
+            write_parameters(writer.parameters, Path(path).with_suffix(".pdiparams"))

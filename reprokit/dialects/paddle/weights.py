@@ -1,0 +1,96 @@
+"""A Paddle program's parameters, from `.pdiparams` or from a file of named arrays."""
+
+import math
+import os
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from reprokit.errors import FormatError, InputError
+from reprokit.files import PathLike, reading, replacing
+from reprokit.formats.arrays import read_arrays
+from reprokit.formats.varints import read_varints, varint
+from reprokit.ir.graph import Op
+from reprokit.ir.program import Program
+from reprokit.ir.tensors import adopt_array, tensor_bytes, tensor_from_bytes
+from reprokit.ir.types import DTYPES, TensorType, as_dtype, type_of_array
+
+PARAMETER = "builtin.parameter"
+_DTYPES = {
+    0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64", 20: "uint8", 21: "int8",
+    22: "bfloat16", 23: "complex64", 24: "complex128",
+}  # fmt: skip
+_HEADER = struct.Struct("<IQIi")
+"""A version, the number of LoD levels, another version, and the length of the descriptor."""
+_DTYPE_FIELD, _DIMENSION_FIELD = 0x08, 0x10
+_LONGEST_DESCRIPTOR = 1024
+
+
+def _records(stream: BinaryIO) -> Iterator[np.ndarray]:
+    size = os.fstat(stream.fileno()).st_size
+    while header := stream.read(_HEADER.size):
+        start = stream.tell() - len(header)
+        *versions, length = _HEADER.unpack(header.ljust(_HEADER.size, b"\xff"))
+        fields = read_varints(stream.read(length)) if not any(versions) and 0 < length < _LONGEST_DESCRIPTOR else []
+        keys, values = fields[::2], fields[1::2]
+        if keys != [_DTYPE_FIELD] + [_DIMENSION_FIELD] * (len(values) - 1) or not values or values[0] not in _DTYPES:
+            raise FormatError(f"it is truncated, or is not a .pdiparams file: there is no tensor at byte {start}.")
+        dtype, shape = DTYPES[_DTYPES[values[0]]], values[1:]
+        if math.prod(shape) * dtype.itemsize > size - stream.tell():
+            raise FormatError(f"it is truncated in the tensor at byte {start}.")
+        yield tensor_from_bytes(dtype, shape, np.fromfile(stream, np.uint8, math.prod(shape) * dtype.itemsize))
+
+
+def write_parameters(parameters: Mapping[str, np.ndarray], path: PathLike) -> None:
+    codes = {name: code for code, name in _DTYPES.items()}
+    with replacing(path) as stream:
+        for _, array in sorted(parameters.items()):
+            fields = [_DTYPE_FIELD, codes[as_dtype(array.dtype).name], *(part for n in array.shape for part in (_DIMENSION_FIELD, n))]
+            descriptor = b"".join(map(varint, fields))
+            stream.writelines([_HEADER.pack(0, 0, 0, len(descriptor)), descriptor, tensor_bytes(array)])
+
+
+def _saved_name(name: str) -> str:
+    """`jit.load` appends a counter to each name, so `linear_0.w_0` may be printed as `linear_0.w_0_0`."""
+    return re.sub(r"(_\d+)_\d+$", r"\1", name)
+
+
+def _read(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
+    if path.suffix.lower() != ".pdiparams":
+        arrays = read_arrays(path)[0]
+        found = {name: next((key for key in (name, _saved_name(name), name.rpartition("_")[0]) if key in arrays), None) for name in names}
+        return {name: adopt_array(arrays[key]) for name, key in found.items() if key is not None}
+    with reading(path) as stream:
+        records = list(_records(stream))
+    if len(records) != len(names):
+        raise InputError(f"{path}: it holds {len(records)} tensors without names, but the program has {len(names)} parameters: {', '.join(names)}.")
+    is_renamed = all(_saved_name(name) != name for name in names)
+    return dict(zip(sorted(names, key=_saved_name if is_renamed else str), records, strict=True))
+
+
+def attach_weights(program: Program, weights: PathLike) -> Program:
+    """The program with a `value` on each parameter."""
+    parameters = {op.attributes.get("parameter_name"): op for op in program.walk() if op.kind == PARAMETER}
+    arrays = _read(Path(weights), list(map(str, parameters)))
+    if not parameters and not all(kind.startswith(("pd_op.", "builtin.", "cinn_op.")) for kind in program.op_counts()):
+        raise InputError("Weights are given, but they are for Paddle programs, and this is not one.")
+    if missing := [str(name) for name in parameters if name not in arrays]:
+        raise InputError(f"{weights}: it lacks these parameters: {', '.join(missing)}.")
+
+    def attach(op: Op, _: Op) -> Op:
+        if op.kind != PARAMETER:
+            return op
+        name, declared = op.attributes["parameter_name"], op.results[0].type
+        array = arrays[name]
+        # Paddle hands bfloat16 to NumPy as uint16.
+        if isinstance(declared, TensorType) and (str(declared.dtype), array.dtype) == ("bfloat16", np.uint16):
+            array = array.view(DTYPES["bfloat16"].numpy)
+        if not isinstance(declared, TensorType) or declared.dtype is not as_dtype(array.dtype) or not declared.admits(array.shape):
+            raise InputError(f"{weights}: the parameter {name!r} is {type_of_array(array)} there, but {declared} in the program.")
+        return op._replace(attributes={**op.attributes, "value": array})
+
+    return program.map_ops(attach)

@@ -1,0 +1,1 @@
+"""Programs as Python code, in the form of Paddle's pir-to-py-code converter."""
