@@ -37,12 +37,12 @@ def _read_type(record: Mapping[str, Any]) -> AnyType:
     return UnknownType() if record["#"] == "NULL" else element_named(tag) if tag in ELEMENTS else ForeignType(orjson.dumps(record).decode())
 
 
-def _read_attribute(record: Mapping[str, Any]) -> tuple[Any, str]:
+def read_attribute(record: Mapping[str, Any]) -> tuple[Any, str]:
     """The value, and its tag. That of a list is its elements' in brackets."""
     tag = record["#"].partition(".a_")[2]
     data = _SPECIAL_FLOATS[record["VD"]] if "VD" in record else record.get("D", "")
     if tag == "array":
-        items = list(map(_read_attribute, data))
+        items = list(map(read_attribute, data))
         return tuple(value for value, _ in items), f"[{items[0][1] if items else ''}]"
     if tag == "scalar":
         return number_as({"float32": "f32", "float64": "f64"}.get(data[0], ""), data[1]), tag
@@ -61,7 +61,7 @@ def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[in
             _read_block(inner, module, values)
             regions.append(module.end_block())
         prefix, _, name = record["#"].partition(".")
-        read = {entry["N"]: _read_attribute(entry["AT"]) for entry in (*record.get("A", ()), *record.get("OA", ()))}
+        read = {entry["N"]: read_attribute(entry["AT"]) for entry in (*record.get("A", ()), *record.get("OA", ()))}
         operands, types = [values[entry["%"]] for entry in record["I"]], [_read_type(entry["TT"]) for entry in record["O"]]
         attributes, tags = ({key: pair[part] for key, pair in read.items()} for part in range(2))
         results = module.add(f"{_DIALECTS.get(prefix, prefix)}.{name}", operands, types, attributes, regions, {TAGS: tags})

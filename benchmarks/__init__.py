@@ -1,0 +1,1 @@
+"""Side-by-side timings. Run each from the repository's root, as `python -m benchmarks.NAME`."""
