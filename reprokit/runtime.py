@@ -92,9 +92,9 @@ def paused_collector() -> Iterator[None]:
 def _float_environment() -> tuple[ctypes.CDLL, ctypes.c_void_p]:
     """The C library, and its FE_DFL_ENV."""
     if sys.platform == "win32":
-        library = ctypes.CDLL("ucrtbase")
+        library = ctypes.PyDLL("ucrtbase")
         return library, ctypes.cast(_WINDOWS_DEFAULT, ctypes.c_void_p)
-    library = ctypes.CDLL(None)
+    library = ctypes.PyDLL(None)
     if sys.platform == "darwin":
         return library, ctypes.c_void_p(ctypes.addressof(ctypes.c_char.in_dll(library, "_FE_DFL_ENV")))
     return library, ctypes.c_void_p(-1)
@@ -104,12 +104,15 @@ def _float_environment() -> tuple[ctypes.CDLL, ctypes.c_void_p]:
 _WINDOWS_DEFAULT = (ctypes.c_uint32 * 2)(0x3F00003F, 0)
 
 
+_Environment = ctypes.c_uint64 * 8
+
+
 class ieee_mode:
     """Round to nearest and keep subnormals in this thread, whatever another library has set."""
 
     def __enter__(self) -> None:
         library, default = _float_environment()
-        self._saved = (ctypes.c_uint64 * 8)()
+        self._saved = _Environment()
         library.fegetenv(self._saved)
         library.fesetenv(default)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from reprokit import loops
 from reprokit.errors import ProgramError
 from reprokit.loops import Expr, Select, Tensor, Var, compute
-from reprokit.loops.tensors import broadcast_index, broadcast_shapes, may_equal
+from reprokit.loops.tensors import broadcast_index, broadcast_shapes, may_equal, same_extent
 from reprokit.ops.pooling import Window
 from reprokit.ops.reduction import sum_
 from reprokit.ops.rules import Ints, core_op
@@ -49,7 +49,12 @@ def conv(
 
     def element(n: Var, group: Var, f: Var, *position: Var) -> Expr:
         kernel, c = window.axes(), loops.reduce_axis(channels)
-        value = padded[[n, group * channels + c, *window.padded_index(position, kernel)]]
+        if same_extent(filters, 1):
+            # With one filter to a group, each element is used too few times to repay a padded copy.
+            index = window.index(position, kernel)
+            value = Select(is_inside(index, window.space), x[[n, group * channels + c, *index]], 0)
+        else:
+            value = padded[[n, group * channels + c, *window.padded_index(position, kernel)]]
         return loops.contract(value, weights[[group * filters + f, c, *kernel]], [*kernel, c])
 
     grouped = compute((x.shape[0], groups, filters, *window.output), element)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -56,6 +56,18 @@ def _signature(value: Held, arrays: list[np.ndarray]) -> Hashable:
     return tuple(_signature(item, arrays) for item in value) if isinstance(value, list) else value
 
 
+def _plain_kinds(inputs: Any) -> Hashable | None:
+    """The names, dtypes and shapes of inputs that can go to a kernel as they are."""
+    if type(inputs) is not dict:
+        return None
+    kinds = []
+    for name, x in inputs.items():
+        if type(x) is not np.ndarray or x.dtype.char not in "efdbBhHiIlLqQ" or not (x.dtype.isnative and x.flags.c_contiguous and x.flags.aligned):
+            return None
+        kinds.append((name, x.dtype, x.shape))
+    return tuple(kinds)
+
+
 def _is_small(tensor: Tensor, known: Any) -> bool:
     steps = ancestors([tensor], known)
     return all(isinstance(step, Constant) or (isinstance(step, Computed) and step.size <= 1024) for step in steps)
@@ -94,11 +106,14 @@ class _Segment:
     live: dict[Any, Any] | None = None
     """The values that outlive the segment, with slots for arrays."""
     state: Sequence[Any] = ()
+    is_folded: bool = False
 
 
 @dataclass
 class _Run:
     random_key: np.ndarray
+    segments: list[_Segment] = field(default_factory=list)
+    """The first that ran, and the latest if there were more."""
 
 
 class Executable:
@@ -115,10 +130,14 @@ class Executable:
         self._blocks: dict[int, _Block] = {}
         self._folded: dict[Hashable, dict[tuple[int, ...], None]] = {}
         self._segments: OrderedDict[Hashable, _Segment] = OrderedDict()
+        self._shortcuts: dict[Hashable, Callable[[Mapping[str, Any]], dict[str, Any]]] = {}
         self._lock = threading.RLock()
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         with ieee_mode():
+            kinds = _plain_kinds(inputs)
+            if (shortcut := self._shortcuts.get(kinds)) is not None:
+                return shortcut(inputs)
             arguments = [self._defaults.get(id(value), value) for value in bind_inputs(self.program, inputs)]
             if self.functions.have_changed():
                 self._segments.clear()
@@ -129,7 +148,28 @@ class Executable:
                 raise ProgramError("The program's regions or calls are nested too deeply to run.") from None
             except MemoryError as error:
                 raise SetupError(f"There is not enough memory to run the program: {error}") from None
+        if kinds is not None and len(run.segments) == 1 and not self.program.env_functions():
+            self._add_shortcut(kinds, run.segments[0])
         return dict(zip(self.program.output_names, results, strict=True))
+
+    def _add_shortcut(self, kinds: Hashable, segment: _Segment) -> None:
+        """Inputs of kinds that have been seen need no checking, and a program that is one plan needs no walking."""
+        program, runner, checks = self.program, segment.runner, segment.checks
+        if runner is None or segment.live is None or segment.is_folded or not all(isinstance(x, _Slot) for x in segment.live[None]):
+            return
+        names = [name for name in program.input_names if any(name == given for given, *_ in kinds)]  # type: ignore[attr-defined]
+        positions = [(name, slot.position - len(names) - 1) for name, slot in zip(program.output_names, segment.live[None], strict=True)]
+        key = np.asarray(self.seed, np.uint64)
+
+        def shortcut(inputs: Mapping[str, Any]) -> dict[str, Any]:
+            results = runner([key, *[inputs[name] for name in names]])
+            if checks is not None:
+                checks.raise_failure(results[segment.state[0].position - len(names) - 1])
+            return {name: results[position] for name, position in positions}
+
+        if len(self._shortcuts) >= _KEPT_SEGMENTS:
+            self._shortcuts.clear()
+        self._shortcuts[kinds] = shortcut
 
     def block(self, region: Region) -> _Block:
         return self._blocks.get(id(region)) or self._blocks.setdefault(id(region), _Block(region))
@@ -141,6 +181,7 @@ class Executable:
             arrays = [run.random_key]
             key = (block, position, *(_signature(held, arrays) for held in values.values()))
             segment = self._segment(key, arrays, values, attributes)
+            run.segments[1:] = [segment]
             if segment.live is None:
                 values = _Eager(self, attributes, run).run_op(region.ops[position], values, block, position)
                 position += 1
@@ -208,7 +249,7 @@ class Executable:
         state = (slot(lowering.state.status) if is_checked else None, slot(lowering.state.random_key))
         outputs = list(slots)[len(inputs) :]
         runner = self.backend.prepare(inputs, outputs) if outputs else None
-        return _Segment(end, runner, lowering.checks if is_checked else None, live, state), folded
+        return _Segment(end, runner, lowering.checks if is_checked else None, live, state, bool(folded)), folded
 
 
 def _as_output(tensor: Tensor) -> Tensor:

@@ -15,7 +15,8 @@ from reprokit.ir.types import int64
 from reprokit.loops import Constant, Expr, Tensor, Var, constant
 from reprokit.loops.evaluator import evaluate
 from reprokit.loops.expressions import BINDERS, make, postorder
-from reprokit.loops.simplify import affine, build, integer, rewrite, terms_of, unravel, within
+from reprokit.loops.reductions import CHUNK
+from reprokit.loops.simplify import build, integer, rewrite, terms_of, unravel
 from reprokit.loops.tensors import Computed, Step, ancestors, loaded_tensors
 from reprokit.ops.shapes import linear_index
 from reprokit.plan.chunking import Lift, chunk_reductions
@@ -82,8 +83,10 @@ class Group:
         return math.prod(variable.size for variable in self.span(load) if variable in self.enclosing)
 
     def evaluations(self, load: Expr) -> int:
+        # The last chunk of a long reduction may be nearly empty, and then counts for nearly twice its elements.
+        slack = 2 if sum(v in self.enclosing for v in load.free) > 1 and any(v.size == CHUNK for v in load.free) else 1
         is_per_row = self.rows is not None and self.depth(load) <= self.rows
-        return self.points(self.rows if is_per_row else len(self.axes)) * self.inner_points(load)  # type: ignore[arg-type]
+        return self.points(self.rows if is_per_row else len(self.axes)) * self.inner_points(load) // slack  # type: ignore[arg-type]
 
     def value(self) -> Expr:
         """The root's element, with loads of stored tensors only."""
@@ -253,9 +256,8 @@ class Fusion:
             shared += 1
         shape = tensor.shape[shared:]
         length = math.prod(shape)
-        positions = [rewrite(affine([(integer(0) + linear_index(load.args[shared:], shape), 1)]), {}) for load in loads]
-        is_whole = group.points(group.rows) * length <= tensor.size and all(within(p, length) for p in positions)
-        if not is_whole or not 2 <= length <= _LARGEST_STAGE:
+        positions = [rewrite(integer(0) + linear_index(load.args[shared:], shape), {}) for load in loads]
+        if group.points(group.rows) * length > tensor.size or not 2 <= length <= _LARGEST_STAGE:
             return None
         axis = Var("s", length)
         stage = make("stage", tensor.dtype, (axis, self._form(tensor).at([*first[:shared], *unravel(axis, shape)])))

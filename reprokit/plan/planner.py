@@ -15,7 +15,7 @@ from reprokit.loops.tensors import Produced, Producer, Step, loaded_tensors
 from reprokit.plan.fusion import Fusion, Group
 from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat
 from reprokit.plan.memory import assign_offsets
-from reprokit.plan.schedule import Location, find_tiling, map_kernel, preferred_order, tiled_kernel
+from reprokit.plan.schedule import Location, find_tiling, map_kernel, preferred_order, tiled_kernel, with_constants_turned
 from reprokit.plan.sequential import sequential_kernel
 from reprokit.runtime import Debug, debug, paused_collector, timed
 
@@ -114,7 +114,7 @@ class _Planner:
             location = self.allocate(group.root, [places[axis] for axis in axes])
         position = affine([(location.position(group.index), 1), (destination.offset if destination else integer(0), 1)])
         if tiling is None:
-            kernel = map_kernel(axes, location.buffer, position, value)
+            kernel = map_kernel(axes, location.buffer, position, with_constants_turned(axes, value, self._add, self._is_constant))
         else:
             kernel = tiled_kernel(tiling, location.buffer, position, value, self._options, self._add, self._is_constant)
         (self._add if destination is None else self._actions.append)(kernel)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from reprokit.loops import Buffer, Expr, Select, Store, Var, constant
+from reprokit.loops import Buffer, Expr, Select, Store, Var, clip, constant
 from reprokit.loops.expressions import BINDERS, make, postorder, zero_bits
 from reprokit.loops.reductions import LANES
 from reprokit.loops.simplify import affine, constant_divisor, integer, rewrite, terms_of, unravel, within
@@ -64,6 +64,8 @@ def find_tiling(axes: Sequence[Var], value: Expr, options: Options) -> Tiling | 
         return None
     depth, left, right = binders[0].args
     rows, columns = ([axis for axis in axes if axis in a.free and axis not in b.free] for a, b in ((left, right), (right, left)))
+    if _size(columns) == 1 and "select" in (left.op, right.op):
+        return None
     if _size(columns) < _LEAST_VECTOR and _size(rows) > _size(columns):
         rows, columns = columns, rows
     is_large = _size(rows) >= options.least_tile[0] and _size(columns) >= options.least_tile[1]
@@ -119,6 +121,40 @@ def _runs_along_memory(node: Expr) -> bool:
     return all(stride_in(access.args[-1], axis) == 1 for access in accesses)
 
 
+def _with_rows_clamped(value: Expr, lane: Var) -> Expr:
+    """Where a whole row is in its buffer or outside it, clamping the row once spares each vector a mask."""
+
+    def clamp(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+        if node.op != "load" or stride_in(args[0], lane) != 1 or within(args[0], node.value.size):
+            return None
+        row = affine([(args[0], 1), (lane, -1)])
+        terms, offset = terms_of(row)
+        if any(number % lane.size for number in (*terms.values(), offset, node.value.size)):
+            return None
+        return node.value[rewrite(clip(row, 0, node.value.size - lane.size) + lane, {})]
+
+    return rewrite(value, {}, clamp)
+
+
+def _repacked(operand: Expr, order: Sequence[Var], add: Callable[[Kernel], None]) -> Location:
+    location = Location.dense(Buffer(operand.dtype, [_size(order)]), [axis.size for axis in order])
+    add(map_kernel(order, location.buffer, location.position(order), operand))
+    return location
+
+
+def with_constants_turned(axes: Sequence[Var], value: Expr, add: Callable[[Kernel], None], is_constant: Callable[[Expr], bool]) -> Expr:
+    """Weights that a vector would have to gather, as those of a depthwise convolution, are laid out anew, once."""
+
+    def turn(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+        if node.op != "load" or (stride_in(args[0], axes[-1]) or 0) < 2 or not is_constant(node):
+            return None
+        order = [v for v in postorder(args) if isinstance(v, Var) and v is not axes[-1] and v.size > 1] + [axes[-1]]
+        is_whole = len(order) == len(node.free) and _size(order) <= node.value.size < _size(axes)
+        return _repacked(node, order, add).load(order) if is_whole else None
+
+    return rewrite(value, {}, turn) if axes and axes[-1].size >= _LEAST_VECTOR else value
+
+
 def map_kernel(axes: Sequence[Var], buffer: Buffer, position: Expr, value: Expr) -> Kernel:
     parts = _substituted([position, value], {axis: integer(0) for axis in axes if axis.size == 1})
     kept = [axis for axis in axes if axis.size > 1]
@@ -133,6 +169,7 @@ def map_kernel(axes: Sequence[Var], buffer: Buffer, position: Expr, value: Expr)
     if any(node.op in BINDERS for node in postorder([value])):
         parts[1] = unroll(parts[1], is_short)
     kept, (position, value) = _merge_axes(*_split_axes(kept, parts))
+    value = _with_rows_clamped(value, kept[-1]) if kept else value
     outer = [node for node in postorder([value]) if node.op in ("reduce", "stage") and node.free <= set(kept)]
     depths = [max((place + 1 for place, axis in enumerate(kept) if axis in node.free), default=0) for node in outer]
     rows = max((depth for depth in depths if depth < len(kept)), default=None)
@@ -161,18 +198,13 @@ def tiled_kernel(
     if column in left.free:
         left, right = right, left
 
-    def packed(operand: Expr, order: Sequence[Var]) -> Location:
-        location = Location.dense(Buffer(operand.dtype, [_size(order)]), [axis.size for axis in order])
-        add(map_kernel(order, location.buffer, location.position(order), operand))
-        return location
-
     def live(variables: Sequence[Expr], order: Sequence[Var]) -> list[Expr]:
         return [integer(0) if axis.size == 1 else variable for variable, axis in zip(variables, order, strict=True)]
 
     if options.panel_width is not None:
         if not _is_separable(left, depth):
             order = (batch, row, depth)
-            left = packed(left, order).load(live(order, order))
+            left = _repacked(left, order, add).load(live(order, order))
         width = options.panel_width(left.dtype, column.size)
         is_ready = _is_separable(right, depth) and stride_in(right.args[0], column) == 1 and column.size % width == 0
         step = stride_in(right.args[0], depth) if is_ready else None
@@ -183,6 +215,6 @@ def tiled_kernel(
             padded = rewrite(Select(inside < column.size, rewrite(right, {column: inside}), constant(0, right.dtype)), {})
             panels = (batch, panel, depth, lane)
             number, place = unravel(column, (panel.size, width))
-            right = packed(padded, panels).load(live((batch, number, depth, place), panels))
+            right = _repacked(padded, panels, add).load(live((batch, number, depth, place), panels))
     contraction = done[tiling.contraction] = make("contract", left.dtype, (depth, left, right))
     return Kernel(axes, Store(buffer, *_substituted([position, value], done)), contraction=contraction)

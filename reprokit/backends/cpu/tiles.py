@@ -138,7 +138,7 @@ class TileRenderer(VectorRenderer):
         step = -(-tiles.panel_width // max(min(tiles.chunk_rows, self._row.size) // tiles.tile_rows, 1))
         turn = self.binary("mul", self.binary("udiv", row, tiles.tile_rows), count)
         ahead = self.scaled(self.binary("add", turn, k), step, self.binary("mul", count, tiles.panel_width))
-        self.call("llvm.prefetch.p0", "void", 0, self.offset(right, ahead), *(number(n, "i32") for n in (0, 2, 1)))
+        self.prefetch(self.offset(right, ahead), 2)
 
     def _epilogue(self, panel: Expr, panel_value: Operand, columns: int, first_row: Operand, rows: Operand) -> None:
         width, store = self._tiles.panel_width, self.kernel.store

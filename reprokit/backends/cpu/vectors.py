@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -18,6 +17,11 @@ from reprokit.plan.kernels import Kernel
 
 _ELEMENTS_PER_TASK = 4096
 _WIDEST_SHUFFLED_STRIDE = 4
+_CACHE_LINE, _PREFETCHED_LINES, _LEAST_PREFETCHED = 64, 48, 1 << 21
+
+
+def _bits(element: str) -> int:
+    return int(suffix(element)[1:])
 
 
 def task_extents(kernel: Kernel) -> list[int]:
@@ -64,10 +68,15 @@ class VectorRenderer(Renderer):
             for axis in inner:
                 self.hoist([position, value])
                 if axis is inner[-1]:
-                    scopes.enter_context(self.vector_loop(axis, block))
+                    scopes.enter_context(self.vector_loop(axis, block, self._vectors_at_once(axis, value)))
                 else:
                     scopes.enter_context(self.binding({axis: scopes.enter_context(self.loop(0, axis.size))}))
             self.store(self.pointers[target], position, target.size, value)
+
+    def _vectors_at_once(self, axis: Var, value: Expr) -> int:
+        """An inner loop down columns should use several cache lines of each row that it visits."""
+        has_inner_loop = any(node.op in BINDERS for node in postorder([value], self.known))
+        return 4 if has_inner_loop and axis.size >= 8 * self.target.lanes(float32) else 1
 
     @contextmanager
     def lanes(self, axis: Var, first: Operand, width: int) -> Iterator[None]:
@@ -79,9 +88,9 @@ class VectorRenderer(Renderer):
         self._lane, self._first_lane = outer
 
     @contextmanager
-    def vector_loop(self, axis: Var, block: Operand | None = None) -> Iterator[None]:
+    def vector_loop(self, axis: Var, block: Operand | None = None, vectors: int = 1) -> Iterator[None]:
         """Over the whole axis or one block. The last vector steps back to fit, so no lane is ever masked off."""
-        width = min(self.target.lanes(float32), axis.size)
+        width = min(self.target.lanes(float32) * vectors, axis.size)
         start = number(0) if block is None else self.binary("mul", block, _ELEMENTS_PER_TASK)
         is_whole = block is None or axis.size <= _ELEMENTS_PER_TASK
         bounds = (0, axis.size) if is_whole else (start, self.smaller(self.binary("add", start, _ELEMENTS_PER_TASK), axis.size))
@@ -99,6 +108,11 @@ class VectorRenderer(Renderer):
     def load(self, pointer: Operand, index: Expr, size: int) -> Operand:
         width, element = self.value(index).width, pointer.element[:-1]
         first, step = (self._progression(index) if width else None) or (number(0), 0)
+        if step == 1 and size >= _LEAST_PREFETCHED:
+            # A long expression fills the processor's window before the next load enters it, so that would wait.
+            line = _CACHE_LINE * 8 // _bits(element)
+            for ahead in range(0, width, line):
+                self.prefetch(self.offset(pointer, self.binary("add", first, _PREFETCHED_LINES * line + ahead)), 3)
         if 0 < abs(step) <= _WIDEST_SHUFFLED_STRIDE and within(index, size):
             reach = (width - 1) * step
             whole = self.read(self.offset(pointer, self.binary("add", first, min(reach, 0))), abs(reach) + 1)
@@ -108,6 +122,9 @@ class VectorRenderer(Renderer):
             arguments = (self.offset(pointer, first), number(1, "i32"), inside, Operand("zeroinitializer", element, width))
             return self.call(f"llvm.masked.load.{suffix(element, width)}.p0", element, width, *arguments)
         return super().load(pointer, index, size)
+
+    def prefetch(self, address: Operand, locality: int) -> None:
+        self.call("llvm.prefetch.p0", "void", 0, address, *(number(n, "i32") for n in (0, locality, 1)))
 
     def gather(self, pointer: Operand, position: Operand) -> Operand:
         if not position.width:
@@ -168,7 +185,3 @@ class VectorRenderer(Renderer):
             low, high = ([self.shuffle(x, x, range(start, start + distance)) for x in values] for start in (0, distance))
             values = self.combine(reducer, low, high)
         return [self.let(f"extractelement {value}, i32 0", value.element) for value in values]
-
-
-def count_tasks(kernel: Kernel) -> int:
-    return math.prod(task_extents(kernel))
