@@ -91,8 +91,8 @@ def programs(count, distinct):
         their_load / best(lambda _: visit(rk.load_msgpack(packed))),
         best(lambda _: onnx.checker.check_model(onnx.load_from_string(encoded))) / load,
     ]
-    memory = bytes_held(lambda: rk.load_msgpack(packed)) // count
-    print_row(f"{count:,}", "distinct" if distinct else "few", *(f"{ratio:.1f}" for ratio in ratios), memory)
+    memory = [bytes_held(lambda use=use: use(rk.load_msgpack(packed))) // count for use in (lambda p: p, lambda p: (p, visit(p)))]
+    print_row(f"{count:,}", "distinct" if distinct else "few", *(f"{ratio:.1f}" for ratio in ratios), *memory)
 
 
 def weights():
@@ -115,9 +115,10 @@ def weights():
 
 
 if __name__ == "__main__":
+    # First, while the heap is as in any process that has just started: after TVM it holds gigabytes of warm pages.
+    weights()
     against_tvm = ("save msgpack", "save JSON", "load msgpack", "load JSON", "equal", "hash", "load and visit")
-    print_header("Ops", "Attributes", *against_tvm, "load, against onnx", "bytes an op")
+    print_header("Ops", "Attributes", *against_tvm, "load, against onnx", "bytes an op", "once visited")
     for count in (1_000, 20_000, 100_000):
         for distinct in (False, True):
             programs(count, distinct)
-    weights()

@@ -46,6 +46,11 @@ class Limit(NamedTuple):
         return f"{-(-size >> 20):,} MiB, and the limit is {self.bytes >> 20:,}. To raise it, set {self.variable}."
 
 
+def require_memory(size: int) -> None:
+    if size > 1 << 20 and size > MEMORY_LIMIT.bytes:
+        raise SetupError(f"Running this needs {MEMORY_LIMIT.excess(size)}")
+
+
 FILE_LIMIT = Limit("REPROKIT_MAX_FILE_MB", 32768)
 MEMORY_LIMIT = Limit("REPROKIT_MAX_MEMORY_MB", 32768)
 CACHE_LIMIT = Limit("REPROKIT_CACHE_MB", 1024)

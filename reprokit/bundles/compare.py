@@ -119,6 +119,13 @@ def _float_errors(got: np.ndarray, want: np.ndarray, tolerance: Tolerance | None
     return ~(is_close | (a == b) | (np.isnan(a) & np.isnan(b))), np.where(is_finite, excess, np.inf)
 
 
+def beyond_tolerance(got: np.ndarray, want: np.ndarray, tolerances: list[Tolerance]) -> tuple[np.ndarray, np.ndarray]:
+    """For floats of one type and shape: where they differ, and each error as a share of the tolerance."""
+    with np.errstate(all="ignore"):
+        wrong, shares = _float_errors(got.reshape(-1), want.reshape(-1), _resolve(tolerances, as_dtype(got.dtype)))
+    return wrong.reshape(got.shape), np.where(np.isfinite(shares) | wrong, shares, 0).reshape(got.shape)
+
+
 def _shown(array: np.ndarray, position: int) -> str:
     text = str(array[position])
     return f"{text} (0x{array[position : position + 1].tobytes()[::-1].hex()})" if as_dtype(array.dtype).is_float else text

@@ -18,6 +18,8 @@ from reprokit.bundles.environment import describe_environment, without_paths
 from reprokit.bundles.workers import Lost, Workers
 
 DEFAULT_TIMEOUT = 600.0
+DEBUG_TIMEOUT = 60.0
+"""Shorter, since a search may meet the same hang many times."""
 _LONGEST_MESSAGE = 2000
 
 

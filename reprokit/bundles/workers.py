@@ -111,31 +111,31 @@ class Workers:
     def call(self, function: Callable[[Any], Any], task: Any) -> Any:
         return next(self.map(function, [task]))[1]
 
-    def map(self, function: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    def map(self, function: Callable[[Any], Any], tasks: Iterable[Any], timeout: float | None = None) -> Iterator[tuple[Any, Any]]:
         """Each task with its result or `Lost`, as they finish. Tasks are taken only as workers come free."""
         self._abandon()
-        remaining = iter(tasks)
+        remaining, timeout = iter(tasks), timeout or self.timeout
         while True:
             while len(self._busy) < self.count and (task := next(remaining, _END)) is not _END:
-                self._start(function, task)
+                self._start(function, task, timeout)
             if not self._busy:
                 return
             soonest = min(worker.deadline for worker in self._busy) - time.monotonic()
             handles = [handle for worker in self._busy for handle in (worker.connection, worker.process.sentinel)]
-            wait(handles, max(soonest, 0) if self.timeout else None)
+            wait(handles, max(soonest, 0) if timeout else None)
             for worker in list(self._busy):
-                if (result := self._collect(worker)) is not _END:
+                if (result := self._collect(worker, timeout)) is not _END:
                     yield worker.task, result
 
-    def _start(self, function: Callable[[Any], Any], task: Any) -> None:
+    def _start(self, function: Callable[[Any], Any], task: Any, timeout: float | None) -> None:
         while self._idle and not self._idle[-1].process.is_alive():
             self._idle.pop().stop()
         worker = self._idle.pop() if self._idle else _Worker(self._imports)
         self._busy.append(worker)
         worker.connection.send((function, task))
-        worker.task, worker.deadline = task, time.monotonic() + (self.timeout or 0)
+        worker.task, worker.deadline = task, time.monotonic() + (timeout or 0)
 
-    def _collect(self, worker: _Worker) -> Any:
+    def _collect(self, worker: _Worker, timeout: float | None) -> Any:
         is_alive = worker.process.is_alive()
         try:
             while worker.connection.poll():
@@ -150,9 +150,9 @@ class Workers:
                 return content
         except (EOFError, ConnectionError):
             is_alive = False
-        if is_alive and not (self.timeout and time.monotonic() >= worker.deadline):
+        if is_alive and not (timeout and time.monotonic() >= worker.deadline):
             return _END
-        lost = Lost("timeout", f"it did not finish in {self.timeout:g} s") if is_alive else Lost("crash", worker.cause_of_death())
+        lost = Lost("timeout", f"it did not finish in {timeout:g} s") if is_alive else Lost("crash", worker.cause_of_death())
         self._busy.remove(worker)
         worker.stop()
         return lost

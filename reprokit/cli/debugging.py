@@ -1,3 +1,134 @@
-def locate() -> None: ...
-def reduce() -> None: ...
-def fuzz() -> None: ...
+"""locate, reduce and fuzz. Their modules are imported only when one is run, to keep the other commands quick."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+from typer import Exit, Option
+
+from reprokit.bundles.running import DEBUG_TIMEOUT
+from reprokit.cli import options
+from reprokit.cli.terminal import say, showing_progress
+from reprokit.files import replacing
+
+Budget = Annotated[float | None, Option("--budget", metavar="SECONDS", min=0, help="Stop after this long.")]
+RuntimeUnderTest = Annotated[str, Option("--backend", "-b", help=options.BACKENDS)]
+_DEFAULT_COUNT = 100
+
+
+def _location_lines(location: Any) -> list[str]:
+    lines = [f"{location.backend} fails this bundle ({location.failure})." if location.failure else f"{location.backend} agrees with our outputs. No op is at fault."]
+    for blame in (*location.ops, *location.rounding[:5]):
+        context = [f"inside {' > '.join(blame.inside)}"] * bool(blame.inside) + [f"only together with {', '.join(blame.together_with)}"] * bool(blame.together_with)
+        lines += [f"{blame.verdict}: {', '.join([f'{blame.name} ({blame.op})', *context])}", f"  {blame.message}"]
+    if location.failure and not location.ops:
+        lines.append("No op is wrong: the difference is rounding that adds up. If it is acceptable, raise --rtol or --atol.")
+    return lines + [f"Note: {location.first_non_finite}."] * bool(location.first_non_finite)
+
+
+def locate(
+    bundle: options.BundlePath,
+    backend: RuntimeUnderTest,
+    as_json: options.AsJson = False,
+    html: options.HtmlPath = None,
+    jobs: options.Jobs = 1,
+    rtol: options.RelativeTolerances = None,
+    atol: options.AbsoluteTolerances = None,
+    ulps: options.UlpTolerances = None,
+    optimization: options.Optimization = None,
+    provider: options.Provider = None,
+    threads: options.Threads = None,
+    timeout: options.Timeout = DEBUG_TIMEOUT,
+    imports: options.Imports = None,
+) -> None:
+    """Name the ops that a backend gets wrong.
+
+    Example: reprokit locate bug.repro.zip -b onnxruntime
+    """
+    from reprokit.debug import api
+
+    settings, policy = options.runtime_options(optimization, provider), options.policy_from(rtol, atol, ulps)
+    with showing_progress():
+        location = api.locate(bundle, backend, imports=options.imported(imports), policy=policy, jobs=jobs, threads=threads, options=settings, timeout=timeout or None)
+    summary = {key: value for key, value in asdict(location).items() if key != "errors"}
+    say(orjson.dumps(summary, option=orjson.OPT_INDENT_2).decode() if as_json else "\n".join(_location_lines(location)))
+    if html:
+        from reprokit.bundles.reports.html import render
+
+        heights = [(place, name, share, min(max(math.log10(share) + 4, 0.05), 8) if share else 0) for place, (name, share) in enumerate(location.errors)]
+        with replacing(html) as stream:
+            stream.write(render("locate.html", bundle=str(bundle), lines=_location_lines(location), errors=heights))
+    raise Exit(location.exit_status)
+
+
+def reduce(
+    bundle: options.BundlePath,
+    output: Annotated[Path, Option("--output", "-o", help="The smaller bundle. It always holds the best result so far.")],
+    backend: Annotated[str | None, Option("--backend", "-b", help=options.BACKENDS)] = None,
+    check: Annotated[str | None, Option(metavar="COMMAND", help="{} is the candidate's folder. Exit 0 is fine, 125 cannot tell, others fail.")] = None,
+    budget: Budget = None,
+    jobs: options.Jobs = 1,
+    rtol: options.RelativeTolerances = None,
+    atol: options.AbsoluteTolerances = None,
+    ulps: options.UlpTolerances = None,
+    optimization: options.Optimization = None,
+    provider: options.Provider = None,
+    threads: options.Threads = None,
+    timeout: options.Timeout = DEBUG_TIMEOUT,
+    imports: options.Imports = None,
+) -> None:
+    """Write a smaller bundle that fails in the same way.
+
+    Example: reprokit reduce bug.repro.zip -b onnxruntime -o small.repro.zip
+    """
+    from reprokit.debug import api
+
+    settings, policy = options.runtime_options(optimization, provider), options.policy_from(rtol, atol, ulps)
+    with showing_progress():
+        result = api.reduce(
+            bundle, backend, output, imports=options.imported(imports), check=check, budget=budget, policy=policy, jobs=jobs, threads=threads, options=settings, timeout=timeout or None
+        )
+    sizes = "{} ops to {}".format(*result.ops), "{} elements to {}".format(*result.elements)
+    say(f"Wrote {output}: {', '.join(sizes)}, in {result.checks} checks. It still fails ({result.signature}).")
+    if result.is_out_of_time:
+        say("The time ran out. Reduce this result again to go on.")
+
+
+def fuzz(
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where the reduced bundles go.")],
+    backend: options.Backends = None,
+    seed: Annotated[int, Option(min=0, help="The first program's seed.")] = 0,
+    count: Annotated[int | None, Option(min=1, help=f"How many programs. Without this or --budget, {_DEFAULT_COUNT}.")] = None,
+    budget: Budget = None,
+    jobs: options.Jobs = 1,
+    optimization: options.Optimization = None,
+    provider: options.Provider = None,
+    threads: options.Threads = None,
+    timeout: options.Timeout = DEBUG_TIMEOUT,
+    imports: options.Imports = None,
+) -> None:
+    """Compare backends on generated programs, and keep one reduced bundle for each distinct failure.
+
+    Example: reprokit fuzz -b onnxruntime --budget 600 -o findings/
+    """
+    from reprokit.debug import api
+
+    with showing_progress():
+        hunt = api.fuzz(
+            output,
+            backend or "cpu",
+            imports=options.imported(imports),
+            seed=seed,
+            count=count or (None if budget else _DEFAULT_COUNT),
+            budget=budget,
+            jobs=jobs,
+            threads=threads,
+            options=options.runtime_options(optimization, provider),
+            timeout=timeout or None,
+            on_finding=lambda description, path: say(f"{description}\n  {path}"),
+        )
+    dismissed = "".join(f" {number} dismissed: {reason}." for reason, number in hunt.dismissed.items())
+    say(f"{hunt.programs} programs, {len(hunt.findings)} distinct failures.{dismissed}")
+    raise Exit(bool(hunt.findings))

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprokit.debug.surgery import Example
 from reprokit.dialects.onnx.nodes import ELEMENT_CODES, OPSETS, Subgraph
 from reprokit.errors import ReprokitError
 from reprokit.ir.builder import Builder
 from reprokit.ir.context import freeze
 from reprokit.ir.graph import Op, Region, Value
-from reprokit.ir.program import Program
 from reprokit.ir.types import DTYPES, DType, UnknownType, boolean, int64, tensor_type
 from reprokit.loops import Constant, Placeholder
 from reprokit.loops.expressions import is_computable, is_narrow, kind_letter
@@ -41,11 +41,6 @@ _BINARY = {
     "b": "And Or Xor Equal",
 }
 _REDUCTIONS = {"f": "Sum Sum Mean Max Min Prod L1 L2 SumSquare LogSumExp", "i": "Sum Max Min Prod", "b": "Max Min"}
-
-
-class Example(NamedTuple):
-    program: Program
-    inputs: dict[str, np.ndarray]
 
 
 class _Item(NamedTuple):

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from types import MappingProxyType
 from typing import Any
 
@@ -164,17 +163,13 @@ class Columns:
         """The program's body as objects, and the program's attributes."""
         with paused_collector():
             objects = self.table.get_all()
-            referred = [objects[entry] for entry in self.references.tolist()]
+            types = [objects[entry] for entry in self.references[len(self.attribute_name) :].tolist()]
             names = [self.attribute_names[name] for name in self.attribute_name.tolist()]
-            value_names = self.value_names or [""] * (len(referred) - len(names))
+            value_names = self.value_names or [""] * len(types)
             value_names = self.input_names + value_names[len(self.input_names) :]
-            values = tuple(map(Value, referred[len(names) :], value_names))
+            values = tuple(map(Value, types, value_names))
             operands = tuple(map((*values, None).__getitem__, self.operands.tolist()))
-            pairs = zip(names, referred, strict=False)
-            attributes = [
-                MappingProxyType(dict(islice(pairs, count))) if count else EMPTY
-                for count in self.attribute_count.tolist()
-            ]
+            attributes = self._attributes_by_row(names, objects)
             notes = [EMPTY] * len(attributes)
             for row, entry in zip(self.noted_rows.tolist(), self.note_references.tolist(), strict=True):
                 notes[row] = self.notes.get(entry)
@@ -189,6 +184,12 @@ class Columns:
                 strict=True,
             )
             return _nest(map(Op._make, rows)), attributes[0]
+
+    def _attributes_by_row(self, names: list[str], objects: list[Any]) -> list[Mapping[str, Any]]:
+        """Rows with the same attributes share one mapping."""
+        runs = _runs(tuple(zip(names, self.references.tolist(), strict=False)), self.attribute_count)
+        shared = {run: MappingProxyType({name: objects[entry] for name, entry in run}) for run in dict.fromkeys(runs)}
+        return list(map(shared.__getitem__, runs))
 
 
 def _runs(items: tuple[Any, ...], counts: np.ndarray) -> list[tuple[Any, ...]]:

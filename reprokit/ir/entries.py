@@ -16,7 +16,7 @@ import numpy as np
 from reprokit.errors import FormatError, ProgramError
 from reprokit.ir.context import Digestible, EmptyList, Opaque, convert_foreign, freeze, sorted_items
 from reprokit.ir.nodes import KEY_PATTERN, Field, Node, brief, find_node_class
-from reprokit.ir.tensors import tensor_bytes, tensor_digest, tensor_from_bytes
+from reprokit.ir.tensors import borrow_array, tensor_bytes, tensor_digest, tensor_from_bytes
 from reprokit.ir.types import as_dtype, float64
 
 
@@ -108,7 +108,7 @@ def describe(value: Any, structural: bool) -> Entry:
         ordered = sorted_items(value)
         return "dict", CHILDREN, [part for item in (ordered if structural else value.items()) for part in item]
     if isinstance(value, np.ndarray):
-        return "tensor", TENSORS, value
+        return "tensor", TENSORS, borrow_array(value)
     if isinstance(value, Digestible):
         return "program", PROGRAMS, value
     if isinstance(value, np.str_ | np.bytes_):

@@ -57,6 +57,11 @@ def freeze_array(array: np.ndarray) -> np.ndarray:
     return array if id(array) in _frozen else adopt_array(np.array(array, order="C"))
 
 
+def borrow_array(array: np.ndarray) -> np.ndarray:
+    """A view that is digested at most once. It must not outlive the call that its owner passed it to."""
+    return array if id(array) in _frozen else adopt_array(array.view(np.ndarray))
+
+
 def tensor_bytes(array: np.ndarray) -> memoryview:
     """The stored form of an array: little-endian elements in C order; strings each after an 8-byte length."""
     array = plain_array(array)

@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from reprokit.ir.types import DType
+from reprokit.runtime import require_memory
 from reprokit.loops.control import Body, Branch, Loop
 from reprokit.loops.exact_fma import fma
 from reprokit.loops.expansion import expand
@@ -69,7 +71,7 @@ class _Graph:
             return self.values[step.producer][step.position]
         if isinstance(step, Procedure):
             starts = zip(step.buffers, step.initial, strict=True)
-            arrays = [np.zeros(b.shape, b.dtype.numpy) if x is None else self.values[x].copy() for b, x in starts]
+            arrays = [_zeros(b.dtype, b.shape) if x is None else self.values[x].copy() for b, x in starts]
             self.values.update(zip(step.buffers, arrays, strict=True))
             self._execute(step.body, {})
             return [self.values.pop(buffer) for buffer in step.buffers]
@@ -77,7 +79,7 @@ class _Graph:
             return self._body(step, step.bodies[0 if self.values[step.condition] else 1], {})
         assert isinstance(step, Loop), step
         carried = [self.values[tensor] for tensor in step.initial]
-        stacks = [np.zeros(shape, dtype.numpy) for dtype, shape in step.result_types()[len(carried) :]]
+        stacks = [_zeros(dtype, shape) for dtype, shape in step.result_types()[len(carried) :]]
         while carried[0]:
             results = self._body(step, step.body, dict(zip(step.arguments, carried, strict=True)))
             for stack, row in zip(stacks, results[len(carried) :], strict=True):
@@ -90,7 +92,7 @@ class _Graph:
         return _Graph(captured | arguments, False, self.expanded).run(body.results)
 
     def _computed(self, tensor: Computed) -> np.ndarray:
-        result = np.empty(tensor.shape, machine_type(tensor.dtype).numpy)
+        result = _zeros(tensor.dtype, tensor.shape).view(machine_type(tensor.dtype).numpy)
         body = expand(tensor.body, self.expanded)
         inner_loop = max((n.args[0].extent for n in postorder([body]) if n.op == "reduce"), default=1)  # type: ignore[attr-defined]
         for piece in _pieces(tensor.shape, max(_PIECE // max(inner_loop // LANES, 1), 1)):
@@ -114,12 +116,17 @@ class _Graph:
         elif isinstance(statement, If):
             self._execute(statement.then if value(statement.condition) else statement.otherwise, variables)
         elif isinstance(statement, Local):
-            self.values[statement.buffer] = np.zeros(statement.buffer.shape, statement.buffer.dtype.numpy)
+            self.values[statement.buffer] = _zeros(statement.buffer.dtype, statement.buffer.shape)
             self._execute(statement.body, variables)
         else:
             assert isinstance(statement, Block)
             for inner in statement.statements:
                 self._execute(inner, variables)
+
+
+def _zeros(dtype: DType, shape: Sequence[int]) -> np.ndarray:
+    require_memory(math.prod(shape) * dtype.itemsize)
+    return np.zeros(shape, dtype.numpy)
 
 
 def _pieces(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:

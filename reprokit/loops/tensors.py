@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
@@ -31,7 +32,7 @@ from reprokit.loops.reductions import product_of
 
 Shape = tuple[Any, ...]
 """Extents: all ints when a program is planned, and partly expressions when it is traced."""
-MAXIMUM_RANK = 32
+MAXIMUM_RANK, MAXIMUM_ELEMENTS = 32, 1 << 40
 serials = itertools.count()
 
 
@@ -64,6 +65,9 @@ class Tensor(Liftable, Step):
             raise UnsupportedError(f"Tensors of {dtype} can be stored, but not computed with.")
         if len(extents) > MAXIMUM_RANK:
             raise UnsupportedError(f"A tensor has {len(extents)} axes, and at most {MAXIMUM_RANK} can be computed with.")
+        # Every index into a tensor, a view included, then fits the bits that a failed check reports it in.
+        if math.prod(extent for extent in extents if isinstance(extent, int) and extent) > MAXIMUM_ELEMENTS:
+            raise UnsupportedError(f"A tensor of the shape {format_shape(extents)} has more than 2^40 elements.")
         self.__dict__.update(dtype=dtype, shape=extents)
 
     @property

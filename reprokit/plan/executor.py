@@ -171,6 +171,14 @@ class Executable:
             self._shortcuts.clear()
         self._shortcuts[kinds] = shortcut
 
+    def watch_regions(self, inputs: Mapping[str, Any], watcher: Callable[[Region, dict[Any, Any]], None]) -> None:
+        """Run op by op, and show `watcher` each call of a region of a top-level op, with the values that it gets."""
+        body, run = self.program.body, _Run(np.asarray(self.seed, np.uint64))
+        with ieee_mode():
+            values = dict(zip(body.arguments, bind_inputs(self.program, inputs), strict=True))
+            for position, op in enumerate(body.ops):
+                values = _Eager(self, self.program.attributes, run, watcher).run_op(op, values, self.block(body), position)
+
     def block(self, region: Region) -> _Block:
         return self._blocks.get(id(region)) or self._blocks.setdefault(id(region), _Block(region))
 
@@ -276,8 +284,8 @@ def _lower_while_possible(lowering: Lowering, ops: Sequence[Op], start: int) -> 
 class _Eager(Lowering):
     """Lowers one op with its data at hand, and runs what the rule needs as it goes."""
 
-    def __init__(self, executable: Executable, attributes: Mapping[str, Any], run: _Run) -> None:
-        self._executable, self._run = executable, run
+    def __init__(self, executable: Executable, attributes: Mapping[str, Any], run: _Run, watcher: Any = None) -> None:
+        self._executable, self._run, self._watcher = executable, run, watcher
         self._arrays: dict[Any, np.ndarray] = {}
         super().__init__(attributes, executable.functions, State(Constant(Checks.PASSING), self._wrap(run.random_key)))
 
@@ -325,6 +333,8 @@ class _Eager(Lowering):
         captures = self._executable.block(region).captures
         held = self._realize([*arguments, *(self.values[value] for value in captures)])
         values = dict(zip([*region.arguments, *captures], held, strict=True))
+        if self._watcher is not None:
+            self._watcher(region, {value: _map(lambda x: getattr(x, "array", x), own) for value, own in values.items()})
         results = self._executable.run_region(region, values, self.attributes, self._run)
         self._restart_state()
         return self._wrap(results)

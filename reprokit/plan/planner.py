@@ -13,11 +13,11 @@ from reprokit.loops.simplify import affine, integer, rewrite
 from reprokit.loops.statements import Procedure
 from reprokit.loops.tensors import Produced, Producer, Step, loaded_tensors
 from reprokit.plan.fusion import Fusion, Group
-from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat
+from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat, byte_size
 from reprokit.plan.memory import assign_offsets
 from reprokit.plan.schedule import Location, find_tiling, map_kernel, preferred_order, tiled_kernel, with_constants_turned
 from reprokit.plan.sequential import sequential_kernel
-from reprokit.runtime import Debug, debug, paused_collector, timed
+from reprokit.runtime import Debug, debug, paused_collector, require_memory, timed
 
 
 class Destination(NamedTuple):
@@ -36,6 +36,7 @@ def make_plan(inputs: Sequence[Placeholder], outputs: Sequence[Tensor], options:
         plan.output_shapes = [tensor.shape for tensor in outputs]
         plan.actions = planner.scope(outputs, [Destination(buffer) for buffer in plan.outputs], set(inputs))
         assign_offsets(plan)
+        require_memory(plan.arena_bytes + sum(map(byte_size, [*plan.outputs, *(kernel.store.buffer for kernel in plan.setup)])))
     debug(Debug.PLAN, plan.describe)
     debug(Debug.LOOPS, lambda: "\n".join(dict.fromkeys(kernel.text for kernel in plan.kernels)))
     return plan

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from reprokit.backends.cpu.target import Target
@@ -51,7 +52,7 @@ class TransposeRenderer(VectorRenderer):
         last, side, span = kernel.axes[-1], turn.side, turn.side * _TILES_PER_SIDE
         *outer, row_block, column_block = self.unravel(task, turn.task_extents(kernel))
 
-        def tiles(block: Operand, axis: Var):  # type: ignore[no-untyped-def]
+        def tiles(block: Operand, axis: Var) -> AbstractContextManager[Operand]:
             start = self.binary("mul", block, span)
             return self.loop(start, self.smaller(self.binary("add", start, span), axis.size), side)
 

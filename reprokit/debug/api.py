@@ -1,0 +1,91 @@
+"""The public functions of this package."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from reprokit.backends import require_known
+from reprokit.backends.outside import require_available
+from reprokit.bundles.bundle import Bundle
+from reprokit.bundles.compare import Policy
+from reprokit.bundles.running import DEBUG_TIMEOUT, Runtime
+from reprokit.bundles.storage import read_bundle, write_bundle
+from reprokit.bundles.workers import Workers
+from reprokit.debug.fuzzing import Hunt, hunt_failures
+from reprokit.debug.location import Location, locate_in_bundle
+from reprokit.debug.oracle import Oracle
+from reprokit.debug.reduction import Reduction, reduce_bundle
+from reprokit.errors import InputError
+from reprokit.files import PathLike
+
+
+def _runtime(name: str, threads: int | None, options: Mapping[str, Any] | None) -> Runtime:
+    require_known(name)
+    require_available(name)
+    return Runtime(name, threads, options or {})
+
+
+def locate(
+    bundle: Bundle | PathLike,
+    backend: str,
+    *,
+    policy: Policy | None = None,
+    jobs: int = 1,
+    threads: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    timeout: float | None = DEBUG_TIMEOUT,
+    imports: Sequence[str] = (),
+) -> Location:
+    """Name the ops that `backend` gets wrong in a bundle. The result's `ops` is empty for a healthy one."""
+    loaded, runtime = bundle if isinstance(bundle, Bundle) else read_bundle(bundle), _runtime(backend, threads, options)
+    with Workers(jobs, timeout, imports) as workers:
+        return locate_in_bundle(loaded, Oracle.for_bundle(loaded, runtime, workers, policy))
+
+
+def reduce(
+    bundle: Bundle | PathLike,
+    backend: str | None = None,
+    path: PathLike | None = None,
+    *,
+    check: str | None = None,
+    budget: float | None = None,
+    policy: Policy | None = None,
+    jobs: int = 1,
+    threads: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    timeout: float | None = DEBUG_TIMEOUT,
+    imports: Sequence[str] = (),
+) -> Reduction:
+    """Shrink a bundle for as long as `backend`, or the command `check`, fails on it in the same way.
+
+    `path` always holds the best result so far. `budget` is in seconds.
+    """
+    if (backend is None) == (check is None):
+        raise InputError("Give either a backend or a check command.")
+    if path is not None and not isinstance(bundle, Bundle) and Path(path).resolve() == Path(bundle).resolve():
+        raise InputError(f"{path}: the reduced bundle would replace the original. Give another name.")
+    loaded = bundle if isinstance(bundle, Bundle) else read_bundle(bundle)
+    runtime = Runtime("check") if backend is None else _runtime(backend, threads, options)
+    with Workers(jobs, timeout, imports) as workers:
+        oracle = Oracle.for_bundle(loaded, runtime, workers, policy)
+        return reduce_bundle(loaded, oracle, check, budget, lambda best: None if path is None else write_bundle(best, path))
+
+
+def fuzz(
+    folder: PathLike,
+    backend: str | Sequence[str] = "cpu",
+    *,
+    seed: int = 0,
+    count: int | None = 100,
+    budget: float | None = None,
+    jobs: int = 1,
+    threads: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    timeout: float | None = DEBUG_TIMEOUT,
+    imports: Sequence[str] = (),
+    on_finding: Callable[[str, Path], None] = lambda *_: None,
+) -> Hunt:
+    """Compare backends with our own on generated programs, and write one reduced bundle for each distinct failure."""
+    runtimes = [_runtime(name, threads, options) for name in ([backend] if isinstance(backend, str) else backend)]
+    with Workers(jobs, timeout, imports) as workers:
+        return hunt_failures(runtimes, workers, Path(folder), seed, count, budget, on_finding)

@@ -1,0 +1,165 @@
+"""Ways to make an example smaller. Each is a generator of candidates, the boldest first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from reprokit.debug import surgery
+from reprokit.debug.surgery import Example, Values
+from reprokit.ir.graph import Op, Value
+from reprokit.ir.program import Program
+from reprokit.ir.types import as_dtype, type_of_array
+
+T = TypeVar("T")
+Candidates = Iterator[Example | None]
+_LONGEST_SHAPE_VECTOR = 8
+# Attributes that restate the shape of an operand, which shrinking that operand would contradict.
+_RESTATED = {"onnx.Conv": "kernel_shape", "onnx.ConvTranspose": "kernel_shape", "onnx.LSTM": "hidden_size", "onnx.GRU": "hidden_size", "onnx.RNN": "hidden_size"}
+
+
+def chunks(items: Sequence[T]) -> Iterator[list[T]]:
+    """Halves, then quarters, and so on down to single items."""
+    size = len(items)
+    while size > 1:
+        size = -(-size // 2)
+        yield from (list(items[start : start + size]) for start in range(0, len(items), size))
+
+
+def fewer_ops(example: Example, values: Values) -> Candidates:
+    """Each half alone; then all but one chunk. What the dropped ops gave is fed in as it was."""
+    program = example.program
+    ops = surgery.working_ops(program.ops)
+    for chunk in chunks(ops):
+        dropped = {id(op) for op in chunk}
+        yield surgery.subset(program, [op for op in ops if id(op) not in dropped], values)
+
+
+def single_ops(example: Example, values: Values) -> Candidates:
+    """A wrong value can be masked by the ops after it, in every half that has both."""
+    ops = surgery.working_ops(example.program.ops)
+    return (surgery.subset(example.program, [op], values) for op in ops if len(ops) > 2)
+
+
+def bypasses(example: Example, values: Values) -> Candidates:
+    choices = list(surgery.bypass_choices(example.program, values).items())
+    return (surgery.bypassed(example, dict(chunk)) for chunk in ([choices] if len(choices) == 1 else chunks(choices)))
+
+
+def fewer_outputs(example: Example, _: Values) -> Candidates:
+    program = example.program
+    results = program.body.results
+    return (surgery.assemble(program, program.ops, chunk, surgery.inputs_of(example)) for chunk in chunks(results))
+
+
+def _data(op: Op) -> np.ndarray | None:
+    value = op.attributes.get("value")
+    if op.kind == "pd_op.full_int_array":
+        return np.array(value, np.int64)
+    return value if surgery.is_constant(op) and isinstance(value, np.ndarray) else None
+
+
+def tensors_of(example: Example) -> list[np.ndarray]:
+    """The inputs, and then the constants at any depth."""
+    given = [example.inputs.get(name) for name in example.program.input_names]
+    return [x for x in (*given, *map(_data, example.program.walk())) if isinstance(x, np.ndarray)]
+
+
+def with_tensors(example: Example, change: Callable[[int, np.ndarray], np.ndarray]) -> Example:
+    """`change` gets each tensor with its position in `tensors_of`."""
+    program = example.program
+    names = [name for name in program.input_names if isinstance(example.inputs.get(name), np.ndarray)]
+    inputs = example.inputs | {name: np.array(change(position, example.inputs[name])) for position, name in enumerate(names)}
+    holders = [(op, data) for op in program.walk() if (data := _data(op)) is not None]
+    changed = {op.results[0]: np.asarray(change(position, data)) for position, (op, data) in enumerate(holders, start=len(names))}
+
+    def update(op: Op) -> Op:
+        attributes = {name: value for name, value in op.attributes.items() if name != _RESTATED.get(op.kind)}
+        if op.results and op.results[0] in changed:
+            data = changed[op.results[0]]
+            attributes["value"] = tuple(data.tolist()) if op.kind == "pd_op.full_int_array" else data
+        return op._replace(attributes=attributes)
+
+    arrays: dict[Value, Any] = changed | {value: inputs[value.name] for value in program.body.arguments if value.name in names}
+    is_reshaped = any(old.shape != new.shape for old, new in zip(tensors_of(example), [*(inputs[n] for n in names), *changed.values()], strict=True))
+    body = surgery.substituted(program.body, lambda value: value, update)
+    if is_reshaped:
+        body = surgery.retyped(body, lambda value: type_of_array(arrays[value]) if value in arrays else surgery.loosened(value.type))
+    return Example(Program(body, program.output_names, program.attributes), inputs)
+
+
+def _is_shape(x: np.ndarray) -> bool:
+    return x.dtype.kind == "i" and x.ndim == 1 and x.size <= _LONGEST_SHAPE_VECTOR
+
+
+def _cut(x: np.ndarray, new_extent: Callable[[int, int], int], from_end: bool) -> np.ndarray:
+    sizes = [min(new_extent(axis, extent), extent) for axis, extent in enumerate(x.shape)]
+    return x[(*(slice(extent - size, None) if from_end else slice(size) for extent, size in zip(x.shape, sizes, strict=True)), ...)]
+
+
+def smaller_shapes(example: Example, _: Values) -> Candidates:
+    """Equal extents usually have to stay equal, so they shrink together, as do integers that may be shapes or indices."""
+    tensors = tensors_of(example)
+
+    def shrunk(new_extent: Callable[[int], int], from_end: bool = False, spare_shapes: bool = True) -> Example:
+        def change(_: int, x: np.ndarray) -> np.ndarray:
+            if spare_shapes and _is_shape(x):
+                return np.array([new_extent(n) if n > 1 else n for n in x.tolist()], x.dtype)
+            return _cut(x, lambda _, extent: new_extent(extent), from_end)
+
+        return with_tensors(example, change)
+
+    for spare_shapes in (True, False):
+        yield from (shrunk(lambda n, most=most: min(n, most), False, spare_shapes) for most in (1, 2))  # type: ignore[misc]
+    for extent in sorted({n for x in tensors for n in x.shape if n > 1}, reverse=True):
+        for size, from_end in dict.fromkeys([(1, False), (-(-extent // 2), False), (extent // 2, True), (extent - 1, False), (extent - 1, True)]):
+            for spare_shapes in (True, False):
+                yield shrunk(lambda n, old=extent, new=size: new if n == old else n, from_end, spare_shapes)  # type: ignore[misc]
+    for position, tensor in enumerate(tensors):
+        for axis, extent in enumerate(tensor.shape):
+            for size, from_end in dict.fromkeys([(1, False), (-(-extent // 2), False), (extent // 2, True)]) if extent > 1 else ():
+                yield with_tensors(example, _only(position, lambda x, a=axis, n=size, end=from_end: _cut(x, lambda b, m: n if a == b else m, end)))
+
+
+def _only(position: int, change: Callable[..., np.ndarray]) -> Callable[[int, np.ndarray], np.ndarray]:
+    return lambda own, x: change(x) if own == position else x
+
+
+def _pattern(x: np.ndarray) -> np.ndarray:
+    """Small whole numbers of both signs that depend on the position alone."""
+    steps = np.arange(x.size).reshape(x.shape) * 5 % 7
+    return np.asarray(steps - 3 if as_dtype(x.dtype).is_float else steps % 2).astype(x.dtype)
+
+
+def _rounded(decimals: int) -> Callable[[np.ndarray], np.ndarray]:
+    def change(x: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.round(x.astype(np.float64), decimals)).astype(x.dtype) if as_dtype(x.dtype).is_float else x
+
+    return change
+
+
+_SIMPLE_FORMS: list[Callable[[np.ndarray], np.ndarray]] = [np.ones_like, np.zeros_like, _pattern, _rounded(0), _rounded(1)]
+
+
+def complexity(x: np.ndarray) -> int:
+    """0 for the simplest values. Real weights get the highest number."""
+    if x.dtype == object:
+        return 0
+    return next((rank for rank, form in enumerate(_SIMPLE_FORMS) if form(x).tobytes() == x.tobytes()), len(_SIMPLE_FORMS))
+
+
+def simpler_values(example: Example, _: Values) -> Candidates:
+    tensors = tensors_of(example)
+    for form in _SIMPLE_FORMS if len(tensors) > 1 else ():
+        yield with_tensors(example, lambda _, x, form=form: x if _is_shape(x) or x.dtype == object else form(x))  # type: ignore[misc]
+    for position, tensor in sorted(enumerate(tensors), key=lambda pair: -pair[1].size):
+        yield from (with_tensors(example, _only(position, form)) for form in _SIMPLE_FORMS[: complexity(tensor)])
+
+
+def size_of(example: Example) -> tuple[int, ...]:
+    """Only a strictly smaller candidate is taken, which is why a reduction ends."""
+    tensors, program = tensors_of(example), example.program
+    return len(surgery.working_ops(program.walk())), len(program.output_names), sum(x.size for x in tensors), sum(map(complexity, tensors))

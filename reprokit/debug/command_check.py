@@ -1,0 +1,126 @@
+"""A user's own command as the judge of a candidate."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from reprokit.bundles.bundle import Outcome
+from reprokit.bundles.verdict import ERROR, TIMEOUT, Finding
+from reprokit.debug.oracle import Oracle, Trial, typed_outputs
+from reprokit.debug.surgery import Example
+from reprokit.errors import InputError, ReprokitError, UnsupportedError
+from reprokit.files import replacing
+from reprokit.formats.arrays import write_npz
+from reprokit.formats.json_format import json_pieces
+from reprokit.ir.builder import Builder
+from reprokit.ir.program import Program
+from reprokit.ir.types import tensor_type
+
+CANNOT_TELL = 125
+_SHOWN_OUTPUT = 2000
+
+
+def _dialect(program: Program) -> str:
+    return next((d for d in ("onnx", "pd_op") if any(kind.startswith(f"{d}.") for kind in program.op_counts())), "core")
+
+
+def trivial_like(program: Program) -> Example:
+    builder, declared = Builder(), tensor_type("float32", [2])
+    kind = {"onnx": "onnx.Identity", "pd_op": "pd_op.assign", "core": "core.absolute"}[_dialect(program)]
+    (y,) = builder.op(kind, [builder.input("x", declared)], result_types=[declared]).results
+    attributes = {name: value for name, value in program.attributes.items() if name == "opsets"}
+    notes = {name: value for name, value in program.body.notes.items() if name == "model"}
+    return Example(builder.finish({"y": y}, attributes, notes), {"x": np.array([1, 2], np.float32)})
+
+
+def _write_candidate(folder: Path, example: Example, expected: Outcome | None, dialect: str) -> None:
+    program = typed_outputs(example, expected.outputs).program if expected else example.program
+    if dialect == "onnx":
+        from reprokit.dialects.onnx.writer import write_model
+
+        write_model(program, folder / "model.onnx")
+    elif dialect == "pd_op":
+        from reprokit.dialects.paddle.saved_model import save_paddle_model
+
+        save_paddle_model(program, folder / "model.json")
+    else:
+        with replacing(folder / "program.json") as stream:
+            stream.writelines(json_pieces(program))
+    write_npz(folder / "inputs.npz", example.inputs)
+    if expected is not None:
+        write_npz(folder / "expected.npz", expected.outputs)
+
+
+@dataclass
+class CommandCheck:
+    command: str
+    oracle: Oracle
+    original: Program
+    _running: set[subprocess.Popen[bytes]] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        if "{}" not in self.command:
+            raise InputError("The check command needs {} where the candidate's folder should go.")
+
+    def _execute(self, folder: Path) -> tuple[int | None, str]:
+        """The exit status, or None after a time-out, and the end of what it printed."""
+        quoted = subprocess.list2cmdline([str(folder)]) if sys.platform == "win32" else shlex.quote(str(folder))
+        with tempfile.TemporaryFile() as log:
+            process = subprocess.Popen(self.command.replace("{}", quoted), shell=True, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+            self._running.add(process)
+            try:
+                status = process.wait(self.oracle.workers.timeout)
+            except subprocess.TimeoutExpired:
+                status = None
+            self._stop(process)
+            log.seek(max(log.tell() - _SHOWN_OUTPUT, 0))
+            return status, log.read().decode(errors="replace").strip()
+
+    def _stop(self, process: subprocess.Popen[bytes]) -> None:
+        self._running.discard(process)
+        with suppress(ProcessLookupError, PermissionError):
+            process.kill() if sys.platform == "win32" else os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+    def _trial(self, example: Example, ours: object) -> Trial | None:
+        expected = ours if isinstance(ours, Outcome) and ours.status == "ok" else None
+        if expected is None and not isinstance(ours, UnsupportedError):
+            return None
+        with tempfile.TemporaryDirectory(prefix="candidate") as folder:
+            try:
+                _write_candidate(Path(folder), example, expected, _dialect(self.original))
+            except ReprokitError:
+                return None
+            self.oracle.checks += 1
+            status, output = self._execute(Path(folder))
+        if status == CANNOT_TELL:
+            return None
+        # As a crash, whose signature keeps its numbers: another exit status is another failure.
+        finding = None if status == 0 else Finding(TIMEOUT, "") if status is None else Finding("crash", f"the check exited with status {status}")
+        return Trial(example, expected, Outcome("check", "ok" if status == 0 else ERROR, message=output), finding)
+
+    def trials(self, examples: Sequence[Example]) -> list[Trial | None]:
+        with ThreadPoolExecutor(len(examples)) as pool:
+            try:
+                return list(pool.map(self._trial, examples, self.oracle.ours(examples)))
+            finally:
+                for process in list(self._running):
+                    self._stop(process)
+
+    def require_working(self) -> None:
+        (trial,) = self.trials([trivial_like(self.original)])
+        if trial is not None and trial.finding is not None:
+            how = trial.finding.message or "it timed out"
+            raise InputError(f"The check is broken: it also fails on a trivial program ({how}). It printed:\n{trial.outcome.message}")

@@ -1,0 +1,179 @@
+"""What a program should give, at every value, and whether a runtime gives that. All of it runs in worker processes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+
+from reprokit.backends import own_backend
+from reprokit.backends.outside import is_outside
+from reprokit.bundles.bundle import Bundle, Outcome
+from reprokit.bundles.compare import Policy
+from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
+from reprokit.bundles.verdict import DIFFERS, Finding, judge
+from reprokit.bundles.workers import Lost, Workers
+from reprokit.debug import surgery
+from reprokit.debug.surgery import Example, Values
+from reprokit.errors import ReprokitError, UnsupportedError
+from reprokit.ir.graph import Op, Region, Value
+from reprokit.ir.program import Program
+from reprokit.plan.executor import Executable
+from reprokit.plan.functions import Functions
+
+_MOST_INTERPRETED_BYTES = 1 << 20
+"""Below this, NumPy has the result before kernels for a new candidate would have compiled."""
+_MOST_WATCHED_CALLS = 64
+_LEAST_PATIENCE_SECONDS, _PATIENCE = 10.0, 20
+
+
+class Trial(NamedTuple):
+    """An example, what it should give, and what a runtime made of it."""
+
+    example: Example
+    expected: Outcome | None
+    outcome: Outcome
+    finding: Finding | None
+
+
+def failure_kind(finding: Finding | None) -> str | None:
+    """A signature that stays the same when outputs are renamed by a cut."""
+    if finding is not None and finding.differences:
+        return f"{DIFFERS}: {min(difference.kind for difference in finding.differences)}"
+    return finding and finding.signature
+
+
+def _attempt(task: tuple[Runtime, Example, int, dict[str, Any]]) -> Outcome | ReprokitError:
+    runtime, (program, inputs), seed, functions = task
+    try:
+        return runtime.runner(program, seed, Functions(functions))(inputs)
+    except ReprokitError as error:
+        return error
+
+
+def _watch(task: tuple[str, Example, int, dict[str, Any]]) -> list[tuple[int, list[Any]]]:
+    backend, (program, inputs), seed, functions = task
+    regions, calls, counts = program.ops[-1].regions, [], dict[int, int]()
+
+    def watcher(region: Region, values: dict[Value, Any]) -> None:
+        number = next((n for n, own in enumerate(regions) if own is region), None)
+        if number is not None:
+            count = counts[number] = counts.get(number, 0) + 1
+            # The first rounds of a long loop, and then ever fewer.
+            if count <= _MOST_WATCHED_CALLS or count & (count - 1) == 0:
+                calls.append((number, list(values.values())))
+
+    try:
+        Executable(program, own_backend(backend), seed, Functions(functions)).watch_regions(inputs, watcher)
+    except ReprokitError:
+        return calls
+    return calls
+
+
+@dataclass
+class Oracle:
+    runtime: Runtime
+    workers: Workers
+    policy: Policy = field(default_factory=Policy)
+    seed: int = 0
+    functions: dict[str, Any] = field(default_factory=dict)
+    checks: int = 0
+    """How often the runtime under test has been run."""
+    _slowest: float | None = None
+
+    @classmethod
+    def for_bundle(cls, bundle: Bundle, runtime: Runtime, workers: Workers, policy: Policy | None = None) -> Oracle:
+        options = {**bundle.runtime_options.get(runtime.name, {}), **runtime.options}
+        return cls(replace(runtime, options=options), workers, (policy or Policy()).over(bundle.policy), bundle.seed, bundle.functions)
+
+    def _own(self, example: Example) -> Runtime:
+        tensors = [*example.program.columns.table.tensors, *example.inputs.values()]
+        is_small = sum(getattr(tensor, "nbytes", 0) for tensor in tensors) <= _MOST_INTERPRETED_BYTES
+        return Runtime("cpu" if self.runtime.name == "reference" or not (is_small or self.runtime.name == "cpu") else "reference")
+
+    def _run(self, runtimes: Sequence[Runtime], examples: Sequence[Example], timeout: float | None = None) -> list[Any]:
+        tasks = [(runtime, example, self.seed, self.functions) for runtime, example in zip(runtimes, examples, strict=True)]
+        results = {id(task): result for task, result in self.workers.map(_attempt, tasks, timeout)}
+        return [results[id(task)] for task in tasks]
+
+    def ours(self, examples: Sequence[Example]) -> list[Any]:
+        """An outcome, an error or `Lost` for each. A cut can make a loop endless, so later runs get only so long."""
+        start = time.monotonic()
+        patience = DEFAULT_TIMEOUT if self._slowest is None else max(_LEAST_PATIENCE_SECONDS, _PATIENCE * self._slowest)
+        results = self._run([self._own(example) for example in examples], examples, patience)
+        if not any(isinstance(result, Lost | ReprokitError) for result in results):
+            self._slowest = max(self._slowest or 0, time.monotonic() - start)
+        return results
+
+    def theirs(self, examples: Sequence[Example]) -> list[Outcome | ReprokitError]:
+        self.checks += len(examples)
+        results = self._run([self.runtime] * len(examples), examples)
+        return [self.runtime.outcome_of(result)[0] if isinstance(result, Lost) else result for result in results]
+
+    def observe(self, example: Example) -> dict[Value, Any]:
+        """Every top-level value that can be had. An op that we cannot run is left to the runtime."""
+        program, values = example.program, surgery.inputs_of(example)
+        wanted = {*program.body.results, *(value for op in program.ops for value in surgery.used_by(op))}
+        results = [result for op in program.ops for result in op.results if result in wanted]
+        whole = Program(program.body._replace(results=tuple(results)), [str(i) for i in range(len(results))], program.attributes)
+        (outcome,) = self.ours([Example(whole, example.inputs)])
+        if isinstance(outcome, Outcome) and outcome.status == "ok":
+            return values | dict(zip(results, outcome.outputs.values(), strict=True))
+        for op in program.ops:
+            own = [result for result in op.results if result in wanted]
+            if own and all(value in values for value in surgery.used_by(op)):
+                single = surgery.assemble(program, [op], own, values)
+                (outcome,) = self.ours([single])
+                if isinstance(outcome, UnsupportedError) and is_outside(self.runtime.name):
+                    (outcome,) = self.theirs([single])
+                if isinstance(outcome, Outcome) and outcome.status == "ok":
+                    values.update(zip(own, outcome.outputs.values(), strict=True))
+        return values
+
+    def _expected(self, example: Example, ours: Any) -> Outcome | None:
+        if isinstance(ours, Outcome):
+            return ours
+        values, program = self.observe(example), example.program
+        known = {name: values[x] for name, x in zip(program.output_names, program.body.results, strict=True) if x in values}
+        return Outcome(self.runtime.name, outputs=known) if known else None
+
+    def trials(self, examples: Sequence[Example]) -> list[Trial | None]:
+        """None for an example that is not valid."""
+        ours = self.ours(examples)
+        valid = [i for i, own in enumerate(ours) if isinstance(own, UnsupportedError) or getattr(own, "status", "") == "ok"]
+        found: list[Trial | None] = [None] * len(examples)
+        for position, outcome in zip(valid, self.theirs([examples[i] for i in valid]), strict=True):
+            if isinstance(outcome, Outcome):
+                found[position] = self.judged(examples[position], self._expected(examples[position], ours[position]), outcome)
+        return found
+
+    def judged(self, example: Example, expected: Outcome | None, outcome: Outcome) -> Trial:
+        if expected is None:
+            return Trial(example, None, outcome, None if outcome.status == "ok" else Finding(outcome.status, outcome.message))
+        return Trial(example, expected, outcome, judge(outcome, expected, self.policy))
+
+    def region_examples(self, program: Program, op: Op, values: Values) -> Iterator[Example]:
+        """Each region of an op as a program of its own, once for each time that it ran."""
+        if not op.regions or any(value not in values for value in surgery.used_by(op)):
+            return
+        single = surgery.assemble(program, [op], op.results, values)
+        calls = self.workers.call(_watch, (self._own(single).name, single, self.seed, self.functions))
+        constants = surgery.constant_values(program)
+        for number, given in () if isinstance(calls, Lost) else calls:
+            region = op.regions[number]
+            known = dict(zip([*region.arguments, *Op("", (), (), regions=(region,)).captures()], given, strict=True))
+            made = {result for inner in surgery.working_ops(region.ops) for result in inner.results}
+            if results := [result for result in region.results if result in made]:
+                yield surgery.assemble(program, region.ops, results, known, constants)
+
+
+def typed_outputs(example: Example, outputs: dict[str, Any]) -> Example:
+    """With the types that its outputs turn out to have."""
+    program = example.program
+    known = {x: outputs[name] for name, x in zip(program.output_names, program.body.results, strict=True) if name in outputs}
+    body = surgery.retyped(program.body, lambda value: surgery.type_of_value(known[value], value.type) if value in known else value.type)
+    return Example(Program(body, program.output_names, program.attributes), example.inputs)
+
+
