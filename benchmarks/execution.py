@@ -30,17 +30,35 @@ def compare(model, feed, threads):
 
 
 def main(texts):
-    for title, table in (("Models", workloads.MODELS), ("Memory-bound", workloads.MEMORY_BOUND), ("Control flow", workloads.CONTROL_FLOW)):
-        chosen = {name: make for name, make in table.items() if any(text in f"{title} {name}" for text in texts or [""])}
+    for title, table in (
+        ("Models", workloads.MODELS),
+        ("Memory-bound", workloads.MEMORY_BOUND),
+        ("Control flow", workloads.CONTROL_FLOW),
+    ):
+        chosen = {
+            name: make for name, make in table.items() if any(text in f"{title} {name}" for text in texts or [""])
+        }
         if chosen:
-            print_header(title, *(f"{n} thread{'s' * (n > 1)}: {column}" for n in THREADS for column in ("ms", "ratio")))
+            print_header(
+                title, *(f"{n} thread{'s' * (n > 1)}: {column}" for n in THREADS for column in ("ms", "ratio"))
+            )
             ratios = []
             for name, make in chosen.items():
                 model, feed = make()
                 times = [compare(model, feed, threads) for threads in THREADS]
                 ratios.append([theirs / ours for ours, theirs in times])
-                print_row(name, *(cell for (ours, _), ratio in zip(times, ratios[-1], strict=True) for cell in (milliseconds(ours), f"{ratio:.2f}")))
-            print_row("Geometric mean", *(cell for own in zip(*ratios, strict=True) for cell in ("", f"{statistics.geometric_mean(own):.2f}")))
+                print_row(
+                    name,
+                    *(
+                        cell
+                        for (ours, _), ratio in zip(times, ratios[-1], strict=True)
+                        for cell in (milliseconds(ours), f"{ratio:.2f}")
+                    ),
+                )
+            print_row(
+                "Geometric mean",
+                *(cell for own in zip(*ratios, strict=True) for cell in ("", f"{statistics.geometric_mean(own):.2f}")),
+            )
 
 
 if __name__ == "__main__":

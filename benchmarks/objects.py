@@ -86,12 +86,16 @@ def programs(count, distinct):
         their_save / best(rk.save_json, fresh),
         their_load / load,
         their_load / best(lambda _: rk.load_json(text)),
-        best(lambda _: tvm_ffi.structural_equal(*pair)) / best(lambda ours: rk.structural_equal(*ours), lambda: (fresh(), fresh())),
+        best(lambda _: tvm_ffi.structural_equal(*pair))
+        / best(lambda ours: rk.structural_equal(*ours), lambda: (fresh(), fresh())),
         best(lambda _: tvm_ffi.structural_hash(pair[0])) / best(rk.structural_hash, fresh),
         their_load / best(lambda _: visit(rk.load_msgpack(packed))),
         best(lambda _: onnx.checker.check_model(onnx.load_from_string(encoded))) / load,
     ]
-    memory = [bytes_held(lambda use=use: use(rk.load_msgpack(packed))) // count for use in (lambda p: p, lambda p: (p, visit(p)))]
+    memory = [
+        bytes_held(lambda use=use: use(rk.load_msgpack(packed))) // count
+        for use in (lambda p: p, lambda p: (p, visit(p)))
+    ]
     print_row(f"{count:,}", "distinct" if distinct else "few", *(f"{ratio:.1f}" for ratio in ratios), *memory)
 
 
@@ -104,9 +108,17 @@ def weights():
             best(lambda _: rk.save(arrays, ours), lambda: ours.unlink(missing_ok=True), 5),
             best(lambda _: safetensors.numpy.save_file(arrays, theirs), lambda: theirs.unlink(missing_ok=True), 5),
         ]
-        loads = [best(lambda _: rk.load(ours), repeats=5), best(lambda _: safetensors.numpy.load_file(theirs), repeats=5)]
-        print_header("256 MiB of weights", "ms", "safetensors, ms", "our time over theirs", "peak memory allocated, MiB")
-        for name, times, action in (("save", saves, lambda: rk.save(arrays, ours)), ("load, verified", loads, lambda: rk.load(ours))):
+        loads = [
+            best(lambda _: rk.load(ours), repeats=5),
+            best(lambda _: safetensors.numpy.load_file(theirs), repeats=5),
+        ]
+        print_header(
+            "256 MiB of weights", "ms", "safetensors, ms", "our time over theirs", "peak memory allocated, MiB"
+        )
+        for name, times, action in (
+            ("save", saves, lambda: rk.save(arrays, ours)),
+            ("load, verified", loads, lambda: rk.load(ours)),
+        ):
             tracemalloc.start()
             action()
             peak = tracemalloc.get_traced_memory()[1] / 2**20

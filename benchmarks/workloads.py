@@ -28,20 +28,33 @@ class Graph:
     def _operand(self, value):
         if isinstance(value, str):
             return value
-        self.initializers.append(numpy_helper.from_array(np.asarray(value, np.float32 if type(value) is float else None), f"w{next(self._names)}"))
+        self.initializers.append(
+            numpy_helper.from_array(
+                np.asarray(value, np.float32 if type(value) is float else None), f"w{next(self._names)}"
+            )
+        )
         return self.initializers[-1].name
 
     def __getattr__(self, op_type):
         def add(*operands, outputs=1, **attributes):
             names = [f"v{next(self._names)}" for _ in range(outputs)]
-            self.nodes.append(helper.make_node(op_type, list(map(self._operand, operands)), names, f"{op_type}_{names[0]}", **attributes))
+            self.nodes.append(
+                helper.make_node(
+                    op_type, list(map(self._operand, operands)), names, f"{op_type}_{names[0]}", **attributes
+                )
+            )
             return names[0] if outputs == 1 else names
 
         return add
 
     def graph(self, *outputs):
-        inputs = [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in self.feed.items()]
-        return helper.make_graph(self.nodes, "workload", inputs, [onnx.ValueInfoProto(name=name) for name in outputs], self.initializers)
+        inputs = [
+            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for n, x in self.feed.items()
+        ]
+        return helper.make_graph(
+            self.nodes, "workload", inputs, [onnx.ValueInfoProto(name=name) for name in outputs], self.initializers
+        )
 
     def finish(self, *outputs):
         model = helper.make_model(self.graph(*outputs), opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
@@ -65,7 +78,11 @@ def _conv(graph, x, channels, filters, size, stride=1, groups=1):
 
 
 def _classifier(graph, x, channels):
-    return graph.finish(graph.Gemm(graph.Flatten(graph.GlobalAveragePool(x)), normal(1000, channels, scale=0.05), normal(1000), transB=1))
+    return graph.finish(
+        graph.Gemm(
+            graph.Flatten(graph.GlobalAveragePool(x)), normal(1000, channels, scale=0.05), normal(1000), transB=1
+        )
+    )
 
 
 def resnet18(side=224):
@@ -75,7 +92,10 @@ def resnet18(side=224):
     for filters in (64, 64, 128, 128, 256, 256, 512, 512):
         stride = filters // channels
         y = _conv(graph, graph.Relu(_conv(graph, x, channels, filters, 3, stride)), filters, filters, 3)
-        x, channels = graph.Relu(graph.Add(y, x if stride == 1 else _conv(graph, x, channels, filters, 1, stride))), filters
+        x, channels = (
+            graph.Relu(graph.Add(y, x if stride == 1 else _conv(graph, x, channels, filters, 1, stride))),
+            filters,
+        )
     return _classifier(graph, x, 512)
 
 
@@ -86,7 +106,15 @@ def mobilenet2(side=224):
         return graph.Clip(_conv(graph, x, *sizes), 0.0, 6.0)
 
     x = activated(graph.input(normal(1, 3, side, side)), 3, 32, 3, 2)
-    for growth, filters, count, first in ((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)):
+    for growth, filters, count, first in (
+        (1, 16, 1, 1),
+        (6, 24, 2, 2),
+        (6, 32, 3, 2),
+        (6, 64, 4, 2),
+        (6, 96, 3, 1),
+        (6, 160, 3, 2),
+        (6, 320, 1, 1),
+    ):
         for stride in [first] + [1] * (count - 1):
             wide = channels * growth
             y = activated(x if growth == 1 else activated(x, channels, wide, 1), wide, wide, 3, stride, wide)
@@ -109,13 +137,22 @@ def decoder(tokens, cached, layers=12, width=768, heads=12):
     mask = np.triu(np.full((tokens, cached + tokens), -1e4, np.float32), cached + 1)
     for _ in range(layers):
         parts = graph.Split(linear(normalized(x), width, 3 * width), axis=-1, num_outputs=3, outputs=3)
-        query, *new = (graph.Transpose(graph.Reshape(part, [1, tokens, heads, -1]), perm=[0, 2, 1, 3]) for part in parts)
-        key, value = (graph.Concat(graph.input(normal(1, heads, cached, width // heads)), part, axis=2) if cached else part for part in new)
+        query, *new = (
+            graph.Transpose(graph.Reshape(part, [1, tokens, heads, -1]), perm=[0, 2, 1, 3]) for part in parts
+        )
+        key, value = (
+            graph.Concat(graph.input(normal(1, heads, cached, width // heads)), part, axis=2) if cached else part
+            for part in new
+        )
         caches += [key, value]
-        weights = graph.Softmax(graph.Add(graph.Mul(graph.MatMul(query, graph.Transpose(key, perm=[0, 1, 3, 2])), 0.125), mask))
+        weights = graph.Softmax(
+            graph.Add(graph.Mul(graph.MatMul(query, graph.Transpose(key, perm=[0, 1, 3, 2])), 0.125), mask)
+        )
         mixed = graph.Reshape(graph.Transpose(graph.MatMul(weights, value), perm=[0, 2, 1, 3]), [1, tokens, width])
         x = graph.Add(x, linear(mixed, width, width))
-        x = graph.Add(x, linear(graph.Gelu(linear(normalized(x), width, 4 * width), approximate="tanh"), 4 * width, width))
+        x = graph.Add(
+            x, linear(graph.Gelu(linear(normalized(x), width, 4 * width), approximate="tanh"), 4 * width, width)
+        )
     return graph.finish(normalized(x), *caches)
 
 
@@ -155,12 +192,18 @@ def small_loop(rounds=1000):
     graph, body = Graph(), Graph()
     _, going, state = (body.input(array) for array in (np.int64(0), np.True_, normal(64)))
     updated = body.Add(body.Mul(body.Tanh(state), 0.9), body.Div(state, body.Add(body.ReduceL2(state), 1.0)))
-    return graph.finish(graph.Loop(np.int64(rounds), np.True_, graph.input(normal(64)), body=body.graph(body.Identity(going), updated)))
+    return graph.finish(
+        graph.Loop(np.int64(rounds), np.True_, graph.input(normal(64)), body=body.graph(body.Identity(going), updated))
+    )
 
 
 def recurrent(op_type, gates, steps=200, batch=1, width=64):
     graph = Graph()
-    weights = [normal(1, gates * width, width, scale=0.1), normal(1, gates * width, width, scale=0.1), normal(1, 2 * gates * width)]
+    weights = [
+        normal(1, gates * width, width, scale=0.1),
+        normal(1, gates * width, width, scale=0.1),
+        normal(1, 2 * gates * width),
+    ]
     return graph.finish(getattr(graph, op_type)(graph.input(normal(steps, batch, width)), *weights, hidden_size=width))
 
 

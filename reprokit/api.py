@@ -14,11 +14,6 @@ from typing import Any
 from reprokit.backends import compile_program, require_known
 from reprokit.backends.cpu.threads import available_threads
 from reprokit.backends.outside import is_outside, require_available
-from reprokit.errors import FormatError, InputError, ReprokitError
-from reprokit.files import PathLike, reading, replacing
-from reprokit.formats.json_format import from_json, json_pieces, parse_any_json
-from reprokit.formats.msgpack_format import read_msgpack, write_msgpack
-from reprokit.ir.program import Program
 from reprokit.bundles import feed_files, suite
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.compare import Policy
@@ -31,6 +26,11 @@ from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
 from reprokit.bundles.storage import read_bundle, read_program, write_bundle
 from reprokit.bundles.verdict import Case, Result
 from reprokit.bundles.workers import Workers
+from reprokit.errors import FormatError, InputError, ReprokitError
+from reprokit.files import PathLike, reading, replacing
+from reprokit.formats.json_format import from_json, json_pieces, parse_any_json
+from reprokit.formats.msgpack_format import read_msgpack, write_msgpack
+from reprokit.ir.program import Program
 
 _READABLE = ".json, .msgpack, .onnx, .repro.zip, .py, and Paddle's printed text"
 
@@ -99,7 +99,9 @@ def _load_text(data: bytes, path: Path, class_name: str) -> Program:
 def load_with_bundle(source: Program | PathLike, weights: PathLike | None = None) -> tuple[Program, Bundle | None]:
     """A program, and the bundle that it is in, if it is in one."""
     bundle = read_bundle(source) if not isinstance(source, Program) and is_bundle(source) else None
-    value = source if isinstance(source, Program) else bundle.program if bundle and not weights else load(source, weights)
+    value = (
+        source if isinstance(source, Program) else bundle.program if bundle and not weights else load(source, weights)
+    )
     if not isinstance(value, Program):
         raise FormatError(f"{source}: it holds a {type(value).__name__}, not a program.")
     return value, bundle
@@ -136,7 +138,12 @@ def _as_names(backends: str | Sequence[str] | None) -> list[str]:
 
 
 def gather_feeds(
-    origin: Bundle | None, program: Program, inputs: Sequence[Source], seed: int, dimensions: Mapping[str, int], notes: list[str]
+    origin: Bundle | None,
+    program: Program,
+    inputs: Sequence[Source],
+    seed: int,
+    dimensions: Mapping[str, int],
+    notes: list[str],
 ) -> list[dict[str, Any]]:
     """The given inputs; without any, those of the bundle that the program comes from, or else seeded ones."""
     if inputs and dimensions:
@@ -147,8 +154,12 @@ def gather_feeds(
         return [feed.inputs for feed in origin.feeds]
     drawn = draw_inputs(program, seed, dimensions)
     if drawn:
-        shapes = ", ".join(f"{name} {list(value.shape)}" if hasattr(value, "shape") else name for name, value in drawn.items())
-        notes.append(f"No inputs were given, so they were drawn from seed {seed}: {shapes}. Use --dim NAME=SIZE for other sizes.")
+        shapes = ", ".join(
+            f"{name} {list(value.shape)}" if hasattr(value, "shape") else name for name, value in drawn.items()
+        )
+        notes.append(
+            f"No inputs were given, so they were drawn from seed {seed}: {shapes}. Use --dim NAME=SIZE for other sizes."
+        )
     return [drawn]
 
 
@@ -190,24 +201,46 @@ def record(
     if expected and remarks:
         raise InputError("Expected outputs are given, but not the inputs that they belong to.")
     functions = origin.functions if origin else {}
-    draft = Bundle(loaded, make_feeds(loaded, given, expected), policy or Policy(), seed, title, notes, list(tags), functions=functions)
+    draft = Bundle(
+        loaded,
+        make_feeds(loaded, given, expected),
+        policy or Policy(),
+        seed,
+        title,
+        notes,
+        list(tags),
+        functions=functions,
+    )
     with Workers(1, timeout, imports) as workers:
-        recording = record_bundle(draft, [Runtime(name, threads, options or {}) for name in names], workers, digest_only)
+        recording = record_bundle(
+            draft, [Runtime(name, threads, options or {}) for name in names], workers, digest_only
+        )
     recording.notes[:0] = remarks
     if known_failure:
-        recording.bundle.known_failures = {name: recording.findings[name].signature for name in names if name in recording.findings}
+        recording.bundle.known_failures = {
+            name: recording.findings[name].signature for name in names if name in recording.findings
+        }
         if not recording.bundle.known_failures:
-            raise InputError(f"It cannot be marked as a known failure, because {' and '.join(names)} does not fail on it.")
+            raise InputError(
+                f"It cannot be marked as a known failure, because {' and '.join(names)} does not fail on it."
+            )
     if path is not None:
         write_bundle(recording.bundle, path)
     return recording
 
 
 @contextmanager
-def record_on_failure(program: Program | PathLike, inputs: Source | Sequence[Source], path: PathLike, **options: Any) -> Iterator[None]:
+def record_on_failure(
+    program: Program | PathLike, inputs: Source | Sequence[Source], path: PathLike, **options: Any
+) -> Iterator[None]:
     """If the code inside raises, write a bundle with the exception in its notes, and let the exception go on."""
     # The code may change its inputs before it fails.
-    kept = [{name: getattr(value, "copy", lambda v=value: v)() for name, value in s.items()} if isinstance(s, Mapping) else s for s in feed_files.as_sources(inputs)]
+    kept = [
+        {name: getattr(value, "copy", lambda v=value: v)() for name, value in s.items()}
+        if isinstance(s, Mapping)
+        else s
+        for s in feed_files.as_sources(inputs)
+    ]
     try:
         yield
     except Exception as error:
@@ -252,7 +285,11 @@ def replay(
         shared = max(available_threads() // jobs, 1) if jobs > 1 and not is_outside(name) else None
         return Runtime(name, threads or shared, options or {})
 
-    cases = (Case(path, runtime(name), repeat, policy or Policy(), optional) for path in bundles for name, optional in backends.items())
+    cases = (
+        Case(path, runtime(name), repeat, policy or Policy(), optional)
+        for path in bundles
+        for name, optional in backends.items()
+    )
     is_isolated = isolate or jobs > 1 or timeout is not None or any(map(is_outside, backends))
     with Workers(jobs, timeout, imports) if is_isolated else nullcontext() as workers:
         if scheduler is None:

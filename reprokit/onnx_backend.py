@@ -34,8 +34,13 @@ class ReprokitBackend(Backend):
         return PreparedModel(model, options.get("backend", device.partition(":")[0].lower()))
 
     @classmethod
-    def run_node(cls, node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any) -> tuple[Any, ...]:
-        untyped = ([onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name] for names in (node.input, node.output))
+    def run_node(
+        cls, node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any
+    ) -> tuple[Any, ...]:
+        untyped = (
+            [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name]
+            for names in (node.input, node.output)
+        )
         opset = onnx.helper.make_opsetid(node.domain, options.pop("opset_version", onnx.defs.onnx_opset_version()))
         model = onnx.helper.make_model(onnx.helper.make_graph([node], "node", *untyped), opset_imports=[opset])
         return cls.prepare(model, device, **options).run(dict(zip(filter(None, node.input), inputs, strict=True)))

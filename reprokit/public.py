@@ -3,13 +3,25 @@
 from reprokit import loops
 from reprokit.api import load, record, record_on_failure, replay, run, save
 from reprokit.backends import compile_program as compile
+from reprokit.bundles.archive import Archive
+from reprokit.bundles.bundle import Bundle
+from reprokit.bundles.compare import Policy, Tolerance
+from reprokit.bundles.storage import read_bundle, write_bundle
+from reprokit.debug.api import fuzz, locate, reduce
 from reprokit.dialects.paddle.saved_model import save_paddle_model
 from reprokit.dialects.python.base import ProgramCode
-from reprokit.debug.api import fuzz, locate, reduce
 from reprokit.errors import (
+    ExecutionError,
+    FingerprintWarning,
+    FormatError,
+    InputError,
+    ProgramError,
     ReadingWarning,
-    ExecutionError, FingerprintWarning, FormatError, InputError, ProgramError, RegistryError, ReprokitError, SetupError,
-    StructuralMismatchError, UnsupportedError,
+    RegistryError,
+    ReprokitError,
+    SetupError,
+    StructuralMismatchError,
+    UnsupportedError,
 )
 from reprokit.formats.json_format import load_json, save_json
 from reprokit.formats.msgpack_format import load_msgpack, save_msgpack
@@ -26,11 +38,86 @@ from reprokit.ir.program import Program
 from reprokit.ir.registry import register_op
 from reprokit.ir.types import DType, OptionalType, SequenceType, TensorType, TupleType, Type, UnknownType, tensor_type
 from reprokit.ops.rules import register_lowering
-from reprokit.bundles.archive import Archive
-from reprokit.bundles.bundle import Bundle
-from reprokit.bundles.compare import Policy, Tolerance
-from reprokit.bundles.storage import read_bundle, write_bundle
 from reprokit.tracing import cond, loop_op, trace, while_loop
 from reprokit.tracing.numpy_functions import arange, erf, log_softmax, sigmoid, softmax
 
-__all__ = ['Archive', 'Attribute', 'Attrs', 'Builder', 'Bundle', 'Context', 'DType', 'DictAttrs', 'EnvFunc', 'ExecutionError', 'FingerprintWarning', 'FormatError', 'InputError', 'Mismatch', 'Op', 'Opaque', 'OptionalType', 'Policy', 'Program', 'ProgramCode', 'ProgramError', 'ReadingWarning', 'Region', 'RegistryError', 'ReprokitError', 'SequenceType', 'SetupError', 'StructuralMismatchError', 'TensorType', 'Tolerance', 'TupleType', 'Type', 'UnknownType', 'UnsupportedError', 'Value', 'arange', 'assert_structural_equal', 'check_attribute', 'compile', 'cond', 'erf', 'field', 'first_mismatch', 'fuzz', 'get_global_func', 'load', 'load_json', 'load_msgpack', 'locate', 'log_softmax', 'loop_op', 'loops', 'make_attribute', 'make_node', 'read_bundle', 'record', 'record_on_failure', 'reduce', 'register_func', 'register_lowering', 'register_op', 'replay', 'run', 'save', 'save_json', 'save_msgpack', 'save_paddle_model', 'sigmoid', 'softmax', 'structural_equal', 'structural_hash', 'tensor_type', 'to_text', 'trace', 'types', 'verify', 'while_loop', 'write_bundle']
+__all__ = [
+    "Archive",
+    "Attribute",
+    "Attrs",
+    "Builder",
+    "Bundle",
+    "Context",
+    "DType",
+    "DictAttrs",
+    "EnvFunc",
+    "ExecutionError",
+    "FingerprintWarning",
+    "FormatError",
+    "InputError",
+    "Mismatch",
+    "Op",
+    "Opaque",
+    "OptionalType",
+    "Policy",
+    "Program",
+    "ProgramCode",
+    "ProgramError",
+    "ReadingWarning",
+    "Region",
+    "RegistryError",
+    "ReprokitError",
+    "SequenceType",
+    "SetupError",
+    "StructuralMismatchError",
+    "TensorType",
+    "Tolerance",
+    "TupleType",
+    "Type",
+    "UnknownType",
+    "UnsupportedError",
+    "Value",
+    "arange",
+    "assert_structural_equal",
+    "check_attribute",
+    "compile",
+    "cond",
+    "erf",
+    "field",
+    "first_mismatch",
+    "fuzz",
+    "get_global_func",
+    "load",
+    "load_json",
+    "load_msgpack",
+    "locate",
+    "log_softmax",
+    "loop_op",
+    "loops",
+    "make_attribute",
+    "make_node",
+    "read_bundle",
+    "record",
+    "record_on_failure",
+    "reduce",
+    "register_func",
+    "register_lowering",
+    "register_op",
+    "replay",
+    "run",
+    "save",
+    "save_json",
+    "save_msgpack",
+    "save_paddle_model",
+    "sigmoid",
+    "softmax",
+    "structural_equal",
+    "structural_hash",
+    "tensor_type",
+    "to_text",
+    "trace",
+    "types",
+    "verify",
+    "while_loop",
+    "write_bundle",
+]

@@ -14,17 +14,33 @@ _WORKERS = pytest.StashKey[Any]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("reprokit")
-    group.addoption("--reprokit-backend", action="append", metavar="BACKEND", help="replay bundles on this backend; may be repeated")
-    group.addoption("--reprokit-import", action="append", default=[], metavar="MODULE", help="import a module that registers env functions")
+    group.addoption(
+        "--reprokit-backend", action="append", metavar="BACKEND", help="replay bundles on this backend; may be repeated"
+    )
+    group.addoption(
+        "--reprokit-import",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import a module that registers env functions",
+    )
     group.addoption("--reprokit-timeout", type=float, default=600, metavar="SECONDS", help="for each bundle")
-    group.addoption("--reprokit-update", action="store_true", help="write the snapshots of the reprokit_snapshot fixture")
-    parser.addini("reprokit_backends", "the backends to replay bundles on (default: cpu, and cuda with a GPU)", type="args")
+    group.addoption(
+        "--reprokit-update", action="store_true", help="write the snapshots of the reprokit_snapshot fixture"
+    )
+    parser.addini(
+        "reprokit_backends", "the backends to replay bundles on (default: cpu, and cuda with a GPU)", type="args"
+    )
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     name = file_path.name.lower()
     is_zip = name.endswith(".repro.zip") and not name.startswith("._") and file_path.parent.name != "__snapshots__"
-    is_folder = name == "manifest.json" and file_path.with_name("program.json").is_file() and b"reprokit-bundle" in file_path.read_bytes()
+    is_folder = (
+        name == "manifest.json"
+        and file_path.with_name("program.json").is_file()
+        and b"reprokit-bundle" in file_path.read_bytes()
+    )
     return BundleFile.from_parent(parent, path=file_path) if is_zip or is_folder else None
 
 
@@ -46,7 +62,9 @@ def _check(config: pytest.Config, path: Path, backend: str, is_optional: bool) -
     from reprokit.bundles.workers import Workers
 
     if _WORKERS not in config.stash:
-        config.stash[_WORKERS] = Workers(1, config.getoption("reprokit_timeout") or None, config.getoption("reprokit_import"))
+        config.stash[_WORKERS] = Workers(
+            1, config.getoption("reprokit_timeout") or None, config.getoption("reprokit_import")
+        )
     return next(run_cases([Case(str(path), Runtime(backend), is_optional=is_optional)], config.stash[_WORKERS]))
 
 
@@ -60,7 +78,10 @@ def _conclude(result: Any) -> None:
     if result.status == "not-run":
         pytest.skip(details)
     if result.status != "passed":
-        pytest.fail(f"{'[XPASS(strict)] ' * (result.status == 'fixed')}{status_word(result.status)} on {result.backend}\n{details}", pytrace=False)
+        pytest.fail(
+            f"{'[XPASS(strict)] ' * (result.status == 'fixed')}{status_word(result.status)} on {result.backend}\n{details}",
+            pytrace=False,
+        )
 
 
 class BundleFile(pytest.File):
@@ -71,7 +92,9 @@ class BundleFile(pytest.File):
             backends = _backends(self.config)
         except ReprokitError as error:
             raise self.CollectError(str(error)) from None
-        return (BundleItem.from_parent(self, name=name, is_optional=is_optional) for name, is_optional in backends.items())
+        return (
+            BundleItem.from_parent(self, name=name, is_optional=is_optional) for name, is_optional in backends.items()
+        )
 
 
 class BundleItem(pytest.Item):
@@ -111,10 +134,14 @@ def reprokit_snapshot(request: pytest.FixtureRequest) -> Callable[..., dict[str,
             pytest.fail(f"There is no snapshot {path}. Write it with --reprokit-update.", pytrace=False)
         stored, today = rk.read_bundle(path), rk.record(program, inputs).bundle
         (old,), (new,) = stored.feeds, today.feeds
-        mismatch = rk.first_mismatch({"program": stored.program, "inputs": old.inputs}, {"program": today.program, "inputs": new.inputs})
+        mismatch = rk.first_mismatch(
+            {"program": stored.program, "inputs": old.inputs}, {"program": today.program, "inputs": new.inputs}
+        )
         differences = [] if mismatch else compare_outputs(new.expected[0].outputs, old.expected[0].outputs, None)
         if mismatch or differences or stored.identity() != today.identity():
-            lines = finding_details(f"This differs from its snapshot{f' at {mismatch}' if mismatch else ''}.", differences)
+            lines = finding_details(
+                f"This differs from its snapshot{f' at {mismatch}' if mismatch else ''}.", differences
+            )
             pytest.fail("\n".join([*lines, "If that is intended, run with --reprokit-update."]), pytrace=False)
         return new.expected[0].outputs
 

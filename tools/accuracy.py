@@ -23,7 +23,9 @@ _erf = numba.vectorize(lambda x: math.erf(x))
 UNARY = {
     **{name: (getattr(mp, name), getattr(np, name)) for name in ("exp", "expm1", "log", "log1p", "log2", "log10")},
     **{name: (getattr(mp, name), getattr(np, name)) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{f"arc{n}": (getattr(mp, f"a{n}"), getattr(np, f"arc{n}")) for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{
+        f"arc{n}": (getattr(mp, f"a{n}"), getattr(np, f"arc{n}")) for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
     "erf": (mp.erf, _erf),
     "sigmoid": (mp.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
 }
@@ -78,8 +80,19 @@ def sampled_error(name, dtype, count, seed=0, backend="cpu"):
     worst = (0.0, ())
     for value, estimate, *arguments in zip(got.tolist(), rough.tolist(), *(x.tolist() for x in inputs), strict=True):
         is_saturated = name in ("erf", "tanh", "sigmoid", "expm1") and abs(arguments[0]) > 1000
-        if not all(map(math.isfinite, (estimate, *arguments))) or 0 in arguments or is_saturated or (estimate == 0 and name != "sigmoid"):
-            error = 0.0 if value == estimate or (math.isnan(value) and math.isnan(estimate)) or abs(value - estimate) <= info.smallest_subnormal else math.inf
+        if (
+            not all(map(math.isfinite, (estimate, *arguments)))
+            or 0 in arguments
+            or is_saturated
+            or (estimate == 0 and name != "sigmoid")
+        ):
+            error = (
+                0.0
+                if value == estimate
+                or (math.isnan(value) and math.isnan(estimate))
+                or abs(value - estimate) <= info.smallest_subnormal
+                else math.inf
+            )
         else:
             want, limit = exact(*map(mp.mpf, arguments)), mp.ldexp(1, info.maxexp)
             want, have = (max(min(x, limit), -limit) for x in (want, mp.mpf(value)))

@@ -1,6 +1,6 @@
 """Random programs must give one digest on every path.
 
-    python -m tools.differential [--seed FIRST] [--count N | --minutes M] [--gpu]
+python -m tools.differential [--seed FIRST] [--count N | --minutes M] [--gpu]
 """
 
 import argparse

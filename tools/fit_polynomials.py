@@ -63,7 +63,10 @@ CONSTANTS = {
     "HALF_PI": ("pi / 2", pair(mp.pi / 2)),
     "TWO_THIRDS": ("2 / 3", pair(2 * one / 3)),
     "TWO_FIFTHS": ("2 / 5", pair(2 * one / 5)),
-    "EXP_32": ("exp(r) = 1 + r + r^2 P(r), |r| <= ln(2) / 2", fit(exp_tail, -HALF_LN2, HALF_LN2, 5, f32, lambda r: r * r)),
+    "EXP_32": (
+        "exp(r) = 1 + r + r^2 P(r), |r| <= ln(2) / 2",
+        fit(exp_tail, -HALF_LN2, HALF_LN2, 5, f32, lambda r: r * r),
+    ),
     "EXP_64": ("The same for float64", fit(exp_tail, -HALF_LN2, HALF_LN2, 11, float, abs)),
     "LOG_32": (
         "log(1 + f) = f + f^2 P(f), sqrt(1/2) <= 1 + f <= sqrt(2)",
@@ -105,7 +108,10 @@ CONSTANTS = {
     ),
 }
 
-lines = ['"""Written by tools/fit_polynomials.py. Polynomials list their coefficients from the constant term up."""', ""]
+lines = [
+    '"""Written by tools/fit_polynomials.py. Polynomials list their coefficients from the constant term up."""',
+    "",
+]
 lines.append("# fmt: off")
 for name, (meaning, values) in CONSTANTS.items():
     words = [repr(value) if isinstance(value, float) else f"0x{value:08X}" for value in values]

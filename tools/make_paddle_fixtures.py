@@ -22,7 +22,7 @@ FOLDER = ROOT / "fixtures" / "paddle"
 CASES = {}
 
 
-def case(layers=lambda: [], **inputs):
+def case(layers=list, **inputs):
     """Each input is a shape, whose None is dynamic, or a shape and the bound of its integers."""
 
     def register(function):
@@ -42,34 +42,106 @@ def more_activations(_, x, slope):
 @case(x=[None, 5], y=[None, 5])
 def more_math(_, x, y):
     p, unit = paddle, paddle.tanh(x)
-    unary = [f(unit) for f in (p.asin, p.acos, p.atan, p.atanh, p.asinh, p.sinh, p.cosh, p.tan, p.expm1, p.log1p, p.square, p.sign)]
+    unary = [
+        f(unit)
+        for f in (p.asin, p.acos, p.atan, p.atanh, p.asinh, p.sinh, p.cosh, p.tan, p.expm1, p.log1p, p.square, p.sign)
+    ]
     positive = [f(abs(x) + 1) for f in (p.log2, p.log10, p.acosh, p.reciprocal, p.ceil, p.trunc)]
     odd = x / p.round(y)
-    binary = [p.atan2(x, y), p.fmax(x, y), p.fmin(x, y), p.copysign(x, y), p.lerp(x, y, 0.25), x**3, p.add_n([x, y, x]), x % y, p.round(x, 2)]
+    binary = [
+        p.atan2(x, y),
+        p.fmax(x, y),
+        p.fmin(x, y),
+        p.copysign(x, y),
+        p.lerp(x, y, 0.25),
+        x**3,
+        p.add_n([x, y, x]),
+        x % y,
+        p.round(x, 2),
+    ]
     return unary + positive + binary + [p.isinf(odd), p.isnan(odd - odd), p.isfinite(odd), p.logical_xor(x > 0, y > 0)]
 
 
 @case(a=([None, 4], 50), b=([None, 4], 5))
 def more_integers(_, a, b):
     signed = a - 25
-    shifts = [paddle.bitwise_left_shift(signed, b), paddle.bitwise_right_shift(signed, b), paddle.bitwise_or(signed, b), ~signed]
-    scaled = [paddle.scale(signed, 2.5, 1.5), paddle.scale(signed, 3, 2, bias_after_scale=False), signed * 0.5, signed / (b + 1)]
-    return shifts + scaled + [signed**2, signed // -3, signed % -4, paddle.clip(signed, -5, 7), paddle.cumprod(b + 1, 1), paddle.sign(signed)]
+    shifts = [
+        paddle.bitwise_left_shift(signed, b),
+        paddle.bitwise_right_shift(signed, b),
+        paddle.bitwise_or(signed, b),
+        ~signed,
+    ]
+    scaled = [
+        paddle.scale(signed, 2.5, 1.5),
+        paddle.scale(signed, 3, 2, bias_after_scale=False),
+        signed * 0.5,
+        signed / (b + 1),
+    ]
+    return (
+        shifts
+        + scaled
+        + [
+            signed**2,
+            signed // -3,
+            signed % -4,
+            paddle.clip(signed, -5, 7),
+            paddle.cumprod(b + 1, 1),
+            paddle.sign(signed),
+        ]
+    )
 
 
 @case(x=[None, 4, 6])
 def more_reductions(_, x):
     p, norm = paddle, paddle.linalg.norm
-    norms = [norm(x, 1, -1), norm(x, 3, 1, keepdim=True), norm(x, float("inf"), 0), norm(x, "fro", [1, 2]), F.normalize(x, axis=2)]
-    return [*norms, p.amax(x, [0, 2]), p.amin(x), p.var(x, 1), p.std(x), p.logsumexp(x, [1, 2]), p.prod(x), p.count_nonzero(x > 0, 1), p.argmax(x)]
+    norms = [
+        norm(x, 1, -1),
+        norm(x, 3, 1, keepdim=True),
+        norm(x, float("inf"), 0),
+        norm(x, "fro", [1, 2]),
+        F.normalize(x, axis=2),
+    ]
+    return [
+        *norms,
+        p.amax(x, [0, 2]),
+        p.amin(x),
+        p.var(x, 1),
+        p.std(x),
+        p.logsumexp(x, [1, 2]),
+        p.prod(x),
+        p.count_nonzero(x > 0, 1),
+        p.argmax(x),
+    ]
 
 
 @case(x=[None, 4, 6])
 def more_shapes(_, x):
     p = paddle
-    moved = [p.roll(x, 2, 1), p.roll(x, -5), p.repeat_interleave(x, 2, 2), p.triu(x, 1), p.flip(x, [0, 2]), x[:, ::-2, 1:-1], x[..., -1], x[None, :, None]]
-    parts = [*p.unbind(x, 1)[:2], *p.split(x, [1, -1, 2], 2), *p.meshgrid(x[0, 0], x[0, :, 0]), p.expand_as(x[:, :1], x), p.squeeze(x[:, :1], [1, 2])]
-    made = [p.eye(3, 4), p.linspace(-1, 2, 7), p.arange(0.5, 3, 0.75), p.numel(x), p.zeros_like(x, "int32"), p.tile(x[0], [2, 1, 2])]
+    moved = [
+        p.roll(x, 2, 1),
+        p.roll(x, -5),
+        p.repeat_interleave(x, 2, 2),
+        p.triu(x, 1),
+        p.flip(x, [0, 2]),
+        x[:, ::-2, 1:-1],
+        x[..., -1],
+        x[None, :, None],
+    ]
+    parts = [
+        *p.unbind(x, 1)[:2],
+        *p.split(x, [1, -1, 2], 2),
+        *p.meshgrid(x[0, 0], x[0, :, 0]),
+        p.expand_as(x[:, :1], x),
+        p.squeeze(x[:, :1], [1, 2]),
+    ]
+    made = [
+        p.eye(3, 4),
+        p.linspace(-1, 2, 7),
+        p.arange(0.5, 3, 0.75),
+        p.numel(x),
+        p.zeros_like(x, "int32"),
+        p.tile(x[0], [2, 1, 2]),
+    ]
     return moved + parts + made + [F.pad(x[:, None], [1, 2, 2, 1], mode) for mode in ("replicate", "circular")]
 
 
@@ -78,19 +150,52 @@ def more_scatters(_, x, rows, along):
     p, updates, y = paddle, x[:3] * 2, x.clone()
     y = p.static.setitem(y, slice(1, 4, 2), 7.0)
     y = p.static.setitem(y, (slice(None), 0), x[:, 1])
-    scattered = [p.scatter(x, rows, updates, overwrite=False), p.scatter_nd_add(x, rows[:, None], updates), p.put_along_axis(x, along, x[:, :2].reshape([5, 2]), 1, "add", broadcast=False)]
-    return [*scattered, y, p.index_sample(x, along), p.masked_fill(x, x > 0, -1.0), p.masked_select(x, x > 0), p.nonzero(x > 0.5), p.sort(x, 0, True)]
+    scattered = [
+        p.scatter(x, rows, updates, overwrite=False),
+        p.scatter_nd_add(x, rows[:, None], updates),
+        p.put_along_axis(x, along, x[:, :2].reshape([5, 2]), 1, "add", broadcast=False),
+    ]
+    return [
+        *scattered,
+        y,
+        p.index_sample(x, along),
+        p.masked_fill(x, x > 0, -1.0),
+        p.masked_select(x, x > 0),
+        p.nonzero(x > 0.5),
+        p.sort(x, 0, True),
+    ]
 
 
 @case(a=[None, 3, 4], b=[None, 4, 5], v=[4])
 def more_products(_, a, b, v):
     p = paddle
-    return [p.bmm(a, b), p.mv(a[0], v), p.dot(v, v), p.addmm(b[0, :3], a[0], b[0], 0.5, 2.0), p.einsum("bij,bjk->bki", a, b), p.outer(v, v), p.matmul(v, b)]
+    return [
+        p.bmm(a, b),
+        p.mv(a[0], v),
+        p.dot(v, v),
+        p.addmm(b[0, :3], a[0], b[0], 0.5, 2.0),
+        p.einsum("bij,bjk->bki", a, b),
+        p.outer(v, v),
+        p.matmul(v, b),
+    ]
 
 
-@case(lambda: [nn.GroupNorm(2, 4), nn.InstanceNorm2D(4), nn.BatchNorm2D(6, data_format="NHWC"), nn.LayerNorm([5, 6], weight_attr=False), nn.Dropout(0.25, mode="downscale_in_infer")], x=[None, 4, 5, 6])
+@case(
+    lambda: [
+        nn.GroupNorm(2, 4),
+        nn.InstanceNorm2D(4),
+        nn.BatchNorm2D(6, data_format="NHWC"),
+        nn.LayerNorm([5, 6], weight_attr=False),
+        nn.Dropout(0.25, mode="downscale_in_infer"),
+    ],
+    x=[None, 4, 5, 6],
+)
 def more_norms(layers, x):
-    return [layer(x) for layer in layers] + [F.pixel_shuffle(x, 2), F.grid_sample(x, x[:, :3, :, :2], padding_mode="reflection"), F.grid_sample(x, x[:, :3, :, :2], align_corners=False)]
+    return [layer(x) for layer in layers] + [
+        F.pixel_shuffle(x, 2),
+        F.grid_sample(x, x[:, :3, :, :2], padding_mode="reflection"),
+        F.grid_sample(x, x[:, :3, :, :2], align_corners=False),
+    ]
 
 
 @case(
@@ -105,15 +210,37 @@ def more_windows(layers, x):
     return [layer(x) for layer in layers]
 
 
-@case(lambda: [nn.Conv1D(3, 4, 3, padding=1), nn.MaxPool1D(2), nn.Conv3D(1, 2, 2), nn.AvgPool3D(2), nn.Conv3DTranspose(1, 2, 2, 2)], x=[None, 3, 6])
+@case(
+    lambda: [
+        nn.Conv1D(3, 4, 3, padding=1),
+        nn.MaxPool1D(2),
+        nn.Conv3D(1, 2, 2),
+        nn.AvgPool3D(2),
+        nn.Conv3DTranspose(1, 2, 2, 2),
+    ],
+    x=[None, 3, 6],
+)
 def other_ranks(layers, x):
     cube = x[:, None, :, :, None] * x[:, None, :, None, :]
-    resized = [F.interpolate(x, [10], mode="linear", data_format="NCW"), F.interpolate(cube, [4, 3, 7], mode="trilinear", data_format="NCDHW")]
+    resized = [
+        F.interpolate(x, [10], mode="linear", data_format="NCW"),
+        F.interpolate(cube, [4, 3, 7], mode="trilinear", data_format="NCDHW"),
+    ]
     flat = [F.interpolate(cube[:, 0], scale_factor=1.7, mode=mode) for mode in ("nearest", "bilinear", "bicubic")]
-    return [layers[1](layers[0](x)), *(layer(cube) for layer in layers[2:]), *resized, *flat, F.interpolate(cube[:, 0], [4, 9], mode="bicubic", align_corners=True)]
+    return [
+        layers[1](layers[0](x)),
+        *(layer(cube) for layer in layers[2:]),
+        *resized,
+        *flat,
+        F.interpolate(cube[:, 0], [4, 9], mode="bicubic", align_corners=True),
+    ]
 
 
-@case(lambda: [nn.Embedding(11, 8), nn.TransformerDecoderLayer(8, 2, 16, normalize_before=True, activation="gelu")], ids=([2, None], 11), memory=[2, 3, 8])
+@case(
+    lambda: [nn.Embedding(11, 8), nn.TransformerDecoderLayer(8, 2, 16, normalize_before=True, activation="gelu")],
+    ids=([2, None], 11),
+    memory=[2, 3, 8],
+)
 def decoder_layer(layers, ids, memory):
     length = paddle.shape(ids)[1]
     return [layers[1](layers[0](ids), memory, paddle.triu(paddle.full([length, length], -1e4), 1))]
@@ -135,15 +262,29 @@ def write_case(name, function, make_layers, inputs):
     folder.mkdir(exist_ok=True)
     specs = {key: spec if isinstance(spec, tuple) else (spec, None) for key, spec in inputs.items()}
     paddle.seed(1)
-    main, startup, executor = paddle.static.Program(), paddle.static.Program(), paddle.static.Executor(paddle.CPUPlace())
-    with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard(), tempfile.TemporaryDirectory() as scratch:
+    main, startup, executor = (
+        paddle.static.Program(),
+        paddle.static.Program(),
+        paddle.static.Executor(paddle.CPUPlace()),
+    )
+    with (
+        paddle.static.program_guard(main, startup),
+        paddle.utils.unique_name.guard(),
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         layers = nn.LayerList(make_layers())
         layers.eval()
-        data = [paddle.static.data(key, shape, "int64" if bound else "float32") for key, (shape, bound) in specs.items()]
+        data = [
+            paddle.static.data(key, shape, "int64" if bound else "float32") for key, (shape, bound) in specs.items()
+        ]
         outputs = list(function(layers, *data))
         executor.run(startup)
         for parameter in main.global_block().all_parameters():
-            paddle.static.global_scope().find_var(parameter.name).get_tensor().set(random.uniform(0.1, 0.6, parameter.shape).astype("f") * (1 if len(parameter.shape) < 2 else random.choice([-1, 1], parameter.shape).astype("f")), paddle.CPUPlace())
+            paddle.static.global_scope().find_var(parameter.name).get_tensor().set(
+                random.uniform(0.1, 0.6, parameter.shape).astype("f")
+                * (1 if len(parameter.shape) < 2 else random.choice([-1, 1], parameter.shape).astype("f")),
+                paddle.CPUPlace(),
+            )
         paddle.static.save_inference_model(f"{scratch}/model", data, outputs, executor, program=main)
         program, _, targets = paddle.static.load_inference_model(f"{scratch}/model", executor)
         for saved in Path(scratch).iterdir():
@@ -151,9 +292,15 @@ def write_case(name, function, make_layers, inputs):
     (folder / "program.pir").write_text(str(program))
     for suffix, extent in (("", 3), ("_2", 2)):
         shapes = {key: [extent if n is None else n for n in shape] for key, (shape, _) in specs.items()}
-        feed = {key: random.integers(0, bound, shapes[key]) if bound else random.standard_normal(shapes[key], "f") for key, (_, bound) in specs.items()}
+        feed = {
+            key: random.integers(0, bound, shapes[key]) if bound else random.standard_normal(shapes[key], "f")
+            for key, (_, bound) in specs.items()
+        }
         np.savez_compressed(folder / f"inputs{suffix}.npz", **feed)
-        np.savez_compressed(folder / f"expected{suffix}.npz", **{f"out{i}": y for i, y in enumerate(executor.run(program, feed, targets))})
+        np.savez_compressed(
+            folder / f"expected{suffix}.npz",
+            **{f"out{i}": y for i, y in enumerate(executor.run(program, feed, targets))},
+        )
 
 
 def write_tags():
@@ -163,7 +310,9 @@ def write_tags():
         for op in block["ops"]:
             for entry in op["A"] if op["#"].startswith("1.") else ():
                 tag = read_attribute(entry["AT"])[1]
-                if tag not in ("bool", "str", "[]", "i32", "[i32]") and (entry["N"] == "place" or entry["N"] not in BOOKKEEPING):
+                if tag not in ("bool", "str", "[]", "i32", "[i32]") and (
+                    entry["N"] == "place" or entry["N"] not in BOOKKEEPING
+                ):
                     table.setdefault(f"pd_op.{op['#'][2:].rstrip('_')}", {})[entry["N"]] = tag
             for inner in (inner for region in op.get("regions", ()) for inner in region["blocks"]):
                 visit(inner)
@@ -171,7 +320,9 @@ def write_tags():
     for path in sorted(FOLDER.glob("*/model.json")):
         visit(json.loads(path.read_text())["program"]["regions"][0]["blocks"][0])
     rows = [f' "{kind}": {json.dumps(tags, sort_keys=True)}' for kind, tags in sorted(table.items())]
-    (Path(rk.__file__).parent / "dialects" / "paddle" / "attribute_tags.json").write_text("{\n" + ",\n".join(rows) + "\n}\n")
+    (Path(rk.__file__).parent / "dialects" / "paddle" / "attribute_tags.json").write_text(
+        "{\n" + ",\n".join(rows) + "\n}\n"
+    )
 
 
 if __name__ == "__main__":

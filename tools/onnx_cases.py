@@ -59,7 +59,9 @@ def feeds_of(case, program):
 
 def is_numeric(case):
     values = (*case.model.graph.input, *case.model.graph.output)
-    return all(v.type.HasField("tensor_type") and v.type.tensor_type.elem_type != onnx.TensorProto.STRING for v in values)
+    return all(
+        v.type.HasField("tensor_type") and v.type.tensor_type.elem_type != onnx.TensorProto.STRING for v in values
+    )
 
 
 def check_round_trip(case):
@@ -79,10 +81,18 @@ def run_case(case, backends=OTHER_BACKENDS):
                 if differences := compare_outputs(rk.run(program, inputs, backend), outputs[-1], None):
                     return "WRONG", f"{backend}: {differences[0].message}", None
             # The standard's runner also allows bfloat16 two units in the last place.
-            narrow = {name: rk.Tolerance(2**-6) for name, x in expected.items() if str(getattr(x, "dtype", "")) == "bfloat16"}
-            if differences := compare_outputs(outputs[-1], expected, rk.Policy(rk.Tolerance(case.rtol, case.atol, 0), narrow)):
+            narrow = {
+                name: rk.Tolerance(2**-6) for name, x in expected.items() if str(getattr(x, "dtype", "")) == "bfloat16"
+            }
+            if differences := compare_outputs(
+                outputs[-1], expected, rk.Policy(rk.Tolerance(case.rtol, case.atol, 0), narrow)
+            ):
                 reason = next((why for pattern, why in EXPLAINED.items() if re.fullmatch(pattern, case.name)), None)
-                return "explained" if reason else "WRONG", reason or differences[0].message, structural_digest(outputs)[:8].hex()
+                return (
+                    "explained" if reason else "WRONG",
+                    reason or differences[0].message,
+                    structural_digest(outputs)[:8].hex(),
+                )
     except rk.UnsupportedError as error:
         return "refused", str(error), None
     return "passed", "", structural_digest(outputs)[:8].hex()
@@ -98,7 +108,9 @@ def _page(cases, results):
             by_op[case.model.graph.node[0].op_type][status] += 1
         if status == "refused":
             reason = "Strings or complex numbers are stored, but not computed with." if "Tensors of" in reason else ""
-            reason = reason or "Refused by name: " + ", ".join(dict.fromkeys(re.findall(r"^  (\S+?):?\s", results[case.name][1], re.M)))
+            reason = reason or "Refused by name: " + ", ".join(
+                dict.fromkeys(re.findall(r"^  (\S+?):?\s", results[case.name][1], re.M))
+            )
         if status != "passed":
             by_reason[reason].append(case.name)
     ruled = {definition.kind.rpartition(".")[2] for definition in registered_ops("onnx")}
@@ -107,7 +119,9 @@ def _page(cases, results):
         has_body = schema.has_function or schema.has_context_dependent_function
         how = "rule" if schema.name in ruled else "function body" if has_body else "**no**"
         counts = by_op[schema.name]
-        rows.append(f"| {schema.domain + '.' if schema.domain else ''}{schema.name} | {how} | {counts['passed']} of {counts.total()} |")
+        rows.append(
+            f"| {schema.domain + '.' if schema.domain else ''}{schema.name} | {how} | {counts['passed']} of {counts.total()} |"
+        )
     failures = [f"| {len(names)} | {reason} | `{names[0]}` |" for reason, names in sorted(by_reason.items())]
     return f"""# ONNX ops
 

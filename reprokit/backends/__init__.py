@@ -48,7 +48,9 @@ def compile_program(
     """
     require_known(backend)
     if not isinstance(program, Program):
-        raise InputError(f"A {type(program).__name__} is not a program. Use reprokit.load, trace or Builder to get one.")
+        raise InputError(
+            f"A {type(program).__name__} is not a program. Use reprokit.load, trace or Builder to get one."
+        )
     if threads is not None and not 1 <= threads <= 1024:
         raise InputError(f"The number of threads must be from 1 to 1024, not {threads}.")
     if is_outside(backend):

@@ -140,7 +140,11 @@ class Writer:
 
     def _access(self, pointer: Operand, width: int) -> str:
         # A vector in a buffer is only as aligned as one element, and on some paths not even known to be that.
-        return f"{self.convert('bitcast', pointer, shaped(_pointee(pointer), width) + '*')}, align 1" if width else str(pointer)
+        return (
+            f"{self.convert('bitcast', pointer, shaped(_pointee(pointer), width) + '*')}, align 1"
+            if width
+            else str(pointer)
+        )
 
     @contextmanager
     def loop(self, start: Operand | int, end: Operand | int, step: int = 1, element: str = "i64") -> Iterator[Operand]:

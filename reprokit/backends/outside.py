@@ -18,7 +18,12 @@ from reprokit.plan.feeds import bind_inputs
 
 Feed = Mapping[str, Any]
 Session = Callable[[dict[str, Any]], Any]
-OPTIMIZATIONS = {"none": "ORT_DISABLE_ALL", "basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
+OPTIMIZATIONS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
 DEFAULT_OPTIONS = {"onnxruntime": {"optimization": "all", "provider": "CPUExecutionProvider", "threads": 0}}
 
 
@@ -35,7 +40,9 @@ def is_outside(name: str) -> bool:
 
 def import_user_module(name: str) -> Any:
     """A module by name, looked for in the current folder too, or a `.py` file by path."""
-    folder, module = (str(Path(name).resolve().parent), Path(name).stem) if name.endswith(".py") else (os.getcwd(), name)
+    folder, module = (
+        (str(Path(name).resolve().parent), Path(name).stem) if name.endswith(".py") else (os.getcwd(), name)
+    )
     if folder not in sys.path:
         sys.path.append(folder)
     try:
@@ -64,9 +71,13 @@ def _onnxruntime(program: Program, options: Mapping[str, Any]) -> Callable[[], S
 
     runtime = _onnxruntime_module()
     if options["optimization"] not in OPTIMIZATIONS:
-        raise InputError(f"The optimization level {options['optimization']!r} is not one of: {', '.join(OPTIMIZATIONS)}.")
+        raise InputError(
+            f"The optimization level {options['optimization']!r} is not one of: {', '.join(OPTIMIZATIONS)}."
+        )
     if options["provider"] not in runtime.get_available_providers():
-        raise SetupError(f"ONNX Runtime has no provider {options['provider']!r} here. It has: {', '.join(runtime.get_available_providers())}.")
+        raise SetupError(
+            f"ONNX Runtime has no provider {options['provider']!r} here. It has: {', '.join(runtime.get_available_providers())}."
+        )
     settings = runtime.SessionOptions()
     settings.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, OPTIMIZATIONS[options["optimization"]])
     settings.intra_op_num_threads, settings.log_severity_level = min(max(int(options["threads"]), 0), 1024), 4
@@ -93,11 +104,21 @@ def _run_onnxruntime(runtime: Any, session: Any, feed: dict[str, Any]) -> list[A
     def given(value: Any) -> Any:
         if not isinstance(value, np.ndarray) or value.dtype.isbuiltin == 1:
             return np.vectorize(bytes.decode, [object])(value) if getattr(value, "dtype", None) == object else value
-        return runtime.OrtValue.ortvalue_from_numpy_with_onnx_type(value.view(f"u{value.itemsize}"), ELEMENT_CODES[as_dtype(value.dtype)])
+        return runtime.OrtValue.ortvalue_from_numpy_with_onnx_type(
+            value.view(f"u{value.itemsize}"), ELEMENT_CODES[as_dtype(value.dtype)]
+        )
 
     # Its Python API cannot hand over every type that its kernels can compute, which is no failure of theirs.
-    unusual = [f"{value.dtype}" for value in feed.values() if isinstance(value, np.ndarray) and 1 < as_dtype(value.dtype).bits < 8]
-    unusual += [o.type for o in session.get_outputs() if any(word in o.type for word in ("bfloat16", "float8", "float6", "float4", "int4", "int2"))]
+    unusual = [
+        f"{value.dtype}"
+        for value in feed.values()
+        if isinstance(value, np.ndarray) and 1 < as_dtype(value.dtype).bits < 8
+    ]
+    unusual += [
+        o.type
+        for o in session.get_outputs()
+        if any(word in o.type for word in ("bfloat16", "float8", "float6", "float4", "int4", "int2"))
+    ]
     if unusual:
         raise SetupError(f"ONNX Runtime's Python API cannot pass {unusual[0]}.")
     return session.run(None, {name: given(value) for name, value in feed.items()})
@@ -142,7 +163,13 @@ def compile_outside(name: str, program: Program, options: Mapping[str, Any]) -> 
 
 def _as_output(value: Any) -> Any:
     try:
-        return value if value is None else list(map(_as_output, value)) if isinstance(value, list) else plain_array(np.array(value))
+        return (
+            value
+            if value is None
+            else list(map(_as_output, value))
+            if isinstance(value, list)
+            else plain_array(np.array(value))
+        )
     except (ReprokitError, ValueError) as error:
         raise RuntimeFailure(f"it returned something that is not a tensor: {error}") from None
 

@@ -104,14 +104,22 @@ class Renderer(Writer):
         if op == "item":
             return self.known[args[0]][node.value]
         if op in ("load", "element"):
-            pointer, size = (self.pointers[node.value], node.value.size) if op == "load" else (self.known[args[0]], args[0].args[0].extent)  # type: ignore[attr-defined]
+            pointer, size = (
+                (self.pointers[node.value], node.value.size)
+                if op == "load"
+                else (self.known[args[0]], args[0].args[0].extent)
+            )  # type: ignore[attr-defined]
             return self.resize(self.load(pointer, args[-1], size), scalar_type(node.dtype))
         width = max(self.known[argument].width for argument in args)
         if op == "affine":
-            return self.affine(dict(zip(args, node.value[1:], strict=True)), node.value[0], self._index_type([node], width), width)
+            return self.affine(
+                dict(zip(args, node.value[1:], strict=True)), node.value[0], self._index_type([node], width), width
+            )
         if op == "select":
             element = self._index_type(args[1:], width)
-            return self.select(self.operand(args[0], width), *(self.operand(choice, width, element) for choice in args[1:]))
+            return self.select(
+                self.operand(args[0], width), *(self.operand(choice, width, element) for choice in args[1:])
+            )
         if op in _INSTRUCTIONS:
             return self._binary(node, width)
         if op == "convert":
@@ -142,7 +150,9 @@ class Renderer(Writer):
         dtype = node.args[0].dtype
         element = self._index_type(node.args, width) if node.op in _NARROWABLE else ""
         left, right = (self.operand(argument, width, element) for argument in node.args)
-        is_signed = dtype.is_signed and not (node.op in ("quotient", "residue") and min(bounds(a)[0] for a in node.args) >= 0)
+        is_signed = dtype.is_signed and not (
+            node.op in ("quotient", "residue") and min(bounds(a)[0] for a in node.args) >= 0
+        )
         result = self.binary(_INSTRUCTIONS[node.op][0 if dtype.is_float else 1 if is_signed else 2], left, right)
         return self.select(result, left, right) if node.op in ("maximum", "minimum") else result
 
@@ -162,7 +172,11 @@ class Renderer(Writer):
         position = self.value(index)
         if not within(index, size):
             position = self.resize(position, self._index_type([index, constant(size, int64)], position.width))
-            position = self.select(self.binary("icmp ult", position, size), position, self.splat(number(0, position.element), position.width))
+            position = self.select(
+                self.binary("icmp ult", position, size),
+                position,
+                self.splat(number(0, position.element), position.width),
+            )
         return self.gather(pointer, position)
 
     def gather(self, pointer: Operand, position: Operand) -> Operand:
@@ -204,7 +218,10 @@ class Renderer(Writer):
         arrays = [self.allocate(value.type, LANES) for value in neutral]
 
         def lanes(lane: Operand | int) -> list[Operand]:
-            return [like._replace(text=self.read(self.offset(array, lane)).text) for array, like in zip(arrays, neutral, strict=True)]
+            return [
+                like._replace(text=self.read(self.offset(array, lane)).text)
+                for array, like in zip(arrays, neutral, strict=True)
+            ]
 
         def set_lanes(lane: Operand, values: Sequence[Operand]) -> None:
             for array, value in zip(arrays, values, strict=True):
@@ -290,5 +307,9 @@ def _constant(node: Expr) -> Operand:
         # LLVM spells a float as the double of the same value. Python's own conversion would quiet a NaN.
         is_special = bits >> 23 & 0xFF == 0xFF
         special = (bits >> 31) << 63 | 0x7FF << 52 | (bits & 0x7FFFFF) << 29
-        bits = special if is_special else int.from_bytes(struct.pack("<d", *struct.unpack("<f", struct.pack("<I", bits))), "little")
+        bits = (
+            special
+            if is_special
+            else int.from_bytes(struct.pack("<d", *struct.unpack("<f", struct.pack("<I", bits))), "little")
+        )
     return Operand(f"0x{bits:016X}", element)

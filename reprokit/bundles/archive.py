@@ -15,13 +15,13 @@ from pathlib import Path
 
 import orjson
 
+from reprokit.bundles.bundle import Bundle
+from reprokit.bundles.containers import ARCHIVE_MARKER, TENSORS, open_container
+from reprokit.bundles.storage import SUFFIX, bundle_members, read_bundle, read_manifest
 from reprokit.errors import FormatError, ReprokitError, SetupError
 from reprokit.files import PathLike, reading, replacing
 from reprokit.formats.document import check_format, expect
 from reprokit.formats.json_format import parse_json
-from reprokit.bundles.bundle import Bundle
-from reprokit.bundles.containers import ARCHIVE_MARKER, TENSORS, open_container
-from reprokit.bundles.storage import SUFFIX, bundle_members, read_bundle, read_manifest
 
 FORMAT, VERSION = "reprokit-archive", 1
 _IDENTITY_DIGITS = 20
@@ -49,7 +49,10 @@ class Archive:
         if create and not marker.exists():
             self._make_folder(self.folder)
             texts = {name: text.encode() for name, text in _GIT_FILES.items() if not (self.folder / name).exists()}
-            for name, content in (*texts.items(), (ARCHIVE_MARKER, orjson.dumps({"format": FORMAT, "version": VERSION}) + b"\n")):
+            for name, content in (
+                *texts.items(),
+                (ARCHIVE_MARKER, orjson.dumps({"format": FORMAT, "version": VERSION}) + b"\n"),
+            ):
                 with replacing(self.folder / name) as stream:
                     stream.write(content)
         if not marker.exists():
@@ -97,7 +100,9 @@ class Archive:
                 with replacing((self.folder if member.startswith(f"{TENSORS}/") else entry) / member) as stream:
                     stream.write(data)
         else:
-            shutil.rmtree(entry.parent.rename(entry.parent.with_name(f".{os.urandom(8).hex()}.partial")), ignore_errors=True)
+            shutil.rmtree(
+                entry.parent.rename(entry.parent.with_name(f".{os.urandom(8).hex()}.partial")), ignore_errors=True
+            )
         return path
 
     def paths(self) -> list[Path]:
@@ -109,17 +114,29 @@ class Archive:
             with open_container(path) as container:
                 manifest, document = read_manifest(container), parse_json(container.read("program.json").tobytes())
                 try:
-                    kinds = {kind for program in document["programs"] for kind in expect(program["kinds"], [str], "'kinds'")}
+                    kinds = {
+                        kind for program in document["programs"] for kind in expect(program["kinds"], [str], "'kinds'")
+                    }
                 except (KeyError, TypeError):
                     raise FormatError("its program is malformed.") from None
             failures = manifest["failures"] | manifest["known_failures"]
             status = "known-failure" if manifest["known_failures"] else "failing" if failures else "passing"
             ops = sorted(kind for kind in kinds if not kind.startswith("ir."))
-            yield Entry(str(path), manifest["identity"], manifest["title"], manifest["tags"], ops, status, [f"{b}: {s}" for b, s in failures.items()])
+            yield Entry(
+                str(path),
+                manifest["identity"],
+                manifest["title"],
+                manifest["tags"],
+                ops,
+                status,
+                [f"{b}: {s}" for b, s in failures.items()],
+            )
 
     def find(self, key: str) -> Path:
         """An entry by its name, or by the start of its identity."""
-        found = [path for path in self.paths() if key == path.name or path.parent.name.startswith(key[:_IDENTITY_DIGITS])]
+        found = [
+            path for path in self.paths() if key == path.name or path.parent.name.startswith(key[:_IDENTITY_DIGITS])
+        ]
         if len(found) != 1:
             raise FormatError(f"{self.folder}: {len(found)} entries go by {key!r}. See: reprokit archive list")
         return found[0]

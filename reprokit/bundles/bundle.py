@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprokit.bundles.compare import Policy
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import tensor_digest
 from reprokit.ir.types import TensorType, type_of_array
-from reprokit.bundles.compare import Policy
 from reprokit.version import NUMERICS
 
 GIVEN = "given"
@@ -34,7 +34,13 @@ def map_tensors(change: Any, value: Any) -> Any:
     """Over a tensor, a sequence, an empty optional, or a dictionary of these."""
     if isinstance(value, Mapping):
         return {name: map_tensors(change, item) for name, item in value.items()}
-    return [map_tensors(change, item) for item in value] if isinstance(value, list) else None if value is None else change(value)
+    return (
+        [map_tensors(change, item) for item in value]
+        if isinstance(value, list)
+        else None
+        if value is None
+        else change(value)
+    )
 
 
 @dataclass
@@ -93,7 +99,10 @@ class Bundle:
         def digests(values: Any) -> Any:
             return map_tensors(lambda x: (x if isinstance(x, Digested) else Digested.of(x)).digest, values)
 
-        feeds = [(digests(f.inputs), [(e.is_exact, e.status, e.message, digests(e.outputs)) for e in f.expected]) for f in self.feeds]
+        feeds = [
+            (digests(f.inputs), [(e.is_exact, e.status, e.message, digests(e.outputs)) for e in f.expected])
+            for f in self.feeds
+        ]
         return structural_digest([self.program, feeds, self.seed, without_widths(policy_record(self.policy))]).hex()
 
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from reprokit.backends.cuda.presence import missing_driver
-from reprokit.errors import ReprokitError, SetupError, missing_extra
-from reprokit.files import reading
 from reprokit.bundles.containers import write_zip
 from reprokit.bundles.storage import SUFFIX, bundle_members, read_bundle
 from reprokit.bundles.verdict import NOT_RUN, UNCHECKED, Case, Result, check_case, result_of
 from reprokit.bundles.workers import Workers
+from reprokit.errors import ReprokitError, SetupError, missing_extra
+from reprokit.files import reading
 from reprokit.version import VERSION
 
 _CONNECT_SECONDS = 15
@@ -49,7 +49,9 @@ def _bundle_bytes(path: str) -> bytes:
         return file.read()
 
 
-def run_on_cluster(cases: Iterable[Case], address: str, timeout: float | None, imports: Sequence[str]) -> Iterator[Result]:
+def run_on_cluster(
+    cases: Iterable[Case], address: str, timeout: float | None, imports: Sequence[str]
+) -> Iterator[Result]:
     try:
         import distributed
     except ImportError:
@@ -78,7 +80,12 @@ def run_on_cluster(cases: Iterable[Case], address: str, timeout: float | None, i
                         raise SetupError("no worker has a GPU.")
                     arguments = (case, _bundle_bytes(case.path), timeout, tuple(imports))
                 except ReprokitError as error:
-                    yield Result(case.path, case.runtime.name, NOT_RUN if case.is_optional else UNCHECKED, str(error).removeprefix(f"{case.path}: "))
+                    yield Result(
+                        case.path,
+                        case.runtime.name,
+                        NOT_RUN if case.is_optional else UNCHECKED,
+                        str(error).removeprefix(f"{case.path}: "),
+                    )
                     continue
                 future = client.submit(_check_remotely, *arguments, pure=False, workers=with_gpu if is_cuda else None)
                 submitted[future] = case
@@ -92,4 +99,6 @@ def _result(future: Any, case: Case) -> Result:
     try:
         return future.result()
     except Exception as error:
-        return Result(case.path, case.runtime.name, UNCHECKED, f"the cluster lost this case: {type(error).__name__}: {error}")
+        return Result(
+            case.path, case.runtime.name, UNCHECKED, f"the cluster lost this case: {type(error).__name__}: {error}"
+        )

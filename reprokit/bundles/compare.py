@@ -36,7 +36,9 @@ class Tolerance:
     def over(self, base: Tolerance) -> Tolerance:
         if self.ulps is not None and self.rtol is None and self.atol is None:
             return Tolerance(0, 0, self.ulps)
-        return Tolerance(*(b if a is None else a for a, b in zip(asdict(self).values(), asdict(base).values(), strict=True)))
+        return Tolerance(
+            *(b if a is None else a for a, b in zip(asdict(self).values(), asdict(base).values(), strict=True))
+        )
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {value:g}" for name, value in asdict(self).items() if value) or "no tolerance"
@@ -128,7 +130,9 @@ def beyond_tolerance(got: np.ndarray, want: np.ndarray, tolerances: list[Toleran
 
 def _shown(array: np.ndarray, position: int) -> str:
     text = str(array[position])
-    return f"{text} (0x{array[position : position + 1].tobytes()[::-1].hex()})" if as_dtype(array.dtype).is_float else text
+    return (
+        f"{text} (0x{array[position : position + 1].tobytes()[::-1].hex()})" if as_dtype(array.dtype).is_float else text
+    )
 
 
 def _heat_map(wrong: np.ndarray, shape: tuple[int, ...]) -> list[list[float]]:
@@ -139,7 +143,9 @@ def _heat_map(wrong: np.ndarray, shape: tuple[int, ...]) -> list[list[float]]:
     return cells.tolist()
 
 
-def compare_arrays(name: str, got: np.ndarray, want: np.ndarray, tolerances: list[Tolerance] | None) -> Difference | None:
+def compare_arrays(
+    name: str, got: np.ndarray, want: np.ndarray, tolerances: list[Tolerance] | None
+) -> Difference | None:
     """Without tolerances, by bits. With them, only floats are ever tolerant."""
     got, want = plain_array(got), plain_array(want)
     if (got.dtype, got.shape) != (want.dtype, want.shape):
@@ -147,7 +153,9 @@ def compare_arrays(name: str, got: np.ndarray, want: np.ndarray, tolerances: lis
         return Difference(name, kind, f"it is {type_of_array(got)}, but {type_of_array(want)} is expected")
     shape, flat_got, flat_want = got.shape, got.reshape(-1), want.reshape(-1)
     if got.dtype.kind == "c":
-        return compare_arrays(name, *(x.view(x.real.dtype).reshape(*shape, 2) for x in (flat_got, flat_want)), tolerances)
+        return compare_arrays(
+            name, *(x.view(x.real.dtype).reshape(*shape, 2) for x in (flat_got, flat_want)), tolerances
+        )
     if got.dtype != object and np.array_equal(flat_got.view(np.uint8), flat_want.view(np.uint8)):
         return None
     dtype, tolerance = as_dtype(got.dtype), None
@@ -159,7 +167,10 @@ def compare_arrays(name: str, got: np.ndarray, want: np.ndarray, tolerances: lis
             distance = ulp_distance(flat_got, flat_want)
         else:
             wrong, is_nan = flat_got != flat_want, np.zeros(got.size, bool)
-            a, b = (x.astype(np.int64 if dtype.is_signed else np.uint64) if dtype.bits else wrong * n for n, x in enumerate((flat_got, flat_want)))
+            a, b = (
+                x.astype(np.int64 if dtype.is_signed else np.uint64) if dtype.bits else wrong * n
+                for n, x in enumerate((flat_got, flat_want))
+            )
             severity = distance = (np.maximum(a, b) - np.minimum(a, b)).view(np.uint64)
     places = np.flatnonzero(wrong)
     if not len(places):
@@ -172,7 +183,9 @@ def compare_arrays(name: str, got: np.ndarray, want: np.ndarray, tolerances: lis
     message = f"{len(places)} of {got.size} elements differ{how}; the worst is at {format_shape(index)}: got {shown[0]}, expected {shown[1]}{apart}"
     magnitudes = np.where(is_nan[places], 65, np.frexp(distance[places].astype(np.float64))[1].clip(max=64))
     histogram = np.bincount(magnitudes, minlength=66).tolist()
-    return Difference(name, "values", message, len(places), got.size, index, *shown, ulps, _heat_map(wrong, shape), histogram)
+    return Difference(
+        name, "values", message, len(places), got.size, index, *shown, ulps, _heat_map(wrong, shape), histogram
+    )
 
 
 def compare_values(name: str, got: Any, want: Any, tolerances: list[Tolerance] | None) -> list[Difference]:
@@ -181,13 +194,24 @@ def compare_values(name: str, got: Any, want: Any, tolerances: list[Tolerance] |
         difference = compare_arrays(name, got, want, tolerances)
         return [difference] if difference else []
     if isinstance(got, list) and isinstance(want, list) and len(got) == len(want):
-        return [d for i, pair in enumerate(zip(got, want, strict=True)) for d in compare_values(f"{name}[{i}]", *pair, tolerances)]
+        return [
+            d
+            for i, pair in enumerate(zip(got, want, strict=True))
+            for d in compare_values(f"{name}[{i}]", *pair, tolerances)
+        ]
     if got is None and want is None:
         return []
-    kinds = ["empty" if x is None else f"a sequence of {len(x)}" if isinstance(x, list) else "a tensor" for x in (got, want)]
+    kinds = [
+        "empty" if x is None else f"a sequence of {len(x)}" if isinstance(x, list) else "a tensor" for x in (got, want)
+    ]
     return [Difference(name, "shape", f"it is {kinds[0]}, but it is expected to be {kinds[1]}")]
 
 
 def compare_outputs(got: Mapping[str, Any], want: Mapping[str, Any], policy: Policy | None) -> list[Difference]:
     """Each expected output, by its bits if there is no policy."""
-    return [d for name in got if name in want for d in compare_values(name, got[name], want[name], policy and policy.tolerance(name))]
+    return [
+        d
+        for name in got
+        if name in want
+        for d in compare_values(name, got[name], want[name], policy and policy.tolerance(name))
+    ]

@@ -48,7 +48,9 @@ class _Zip:
         roots = [path.parent for path in paths if path.name == MANIFEST and "__MACOSX" not in path.parts]
         if len(roots) != 1:
             raise FormatError(f"it is a zip file, but not a bundle: it has {len(roots)} files named {MANIFEST}.")
-        self._members = {str(path.relative_to(roots[0])): entry for path, entry in paths.items() if path.is_relative_to(roots[0])}
+        self._members = {
+            str(path.relative_to(roots[0])): entry for path, entry in paths.items() if path.is_relative_to(roots[0])
+        }
 
     def read(self, name: str) -> np.ndarray:
         if name not in self._members:

@@ -20,17 +20,26 @@ def draw_inputs(program: Program, seed: int, dimensions: Mapping[str, int], larg
     for name in dimensions:
         if name not in known and name.rpartition(":")[0] not in declared:
             listed = f"It has: {', '.join(sorted(known))}. " if known else ""
-            raise InputError(f"The program has no dimension {name!r}.{suggestion(name, known)} {listed}Name an unnamed one as INPUT:AXIS.")
+            raise InputError(
+                f"The program has no dimension {name!r}.{suggestion(name, known)} {listed}Name an unnamed one as INPUT:AXIS."
+            )
     # Of NumPy's generators, only the raw bits are promised to stay the same.
     bits = np.random.PCG64(seed)
 
     def draw(name: str, kind: Any) -> Any:
         if isinstance(kind, SequenceType | OptionalType):
-            return [draw(name, kind.element) for _ in range(DEFAULT_EXTENT)] if isinstance(kind, SequenceType) else draw(name, kind.element)
+            return (
+                [draw(name, kind.element) for _ in range(DEFAULT_EXTENT)]
+                if isinstance(kind, SequenceType)
+                else draw(name, kind.element)
+            )
         if not isinstance(kind, TensorType) or kind.shape is None or not is_computable(kind.dtype):
             raise InputError(f"No value can be drawn for the input {name!r}, which is {kind}. Give one with --inputs.")
         dtype: Any = kind.dtype
-        shape = [n if isinstance(n, int) else dimensions.get(f"{name}:{a}", dimensions.get(n or "", DEFAULT_EXTENT)) for a, n in enumerate(kind.shape)]
+        shape = [
+            n if isinstance(n, int) else dimensions.get(f"{name}:{a}", dimensions.get(n or "", DEFAULT_EXTENT))
+            for a, n in enumerate(kind.shape)
+        ]
         try:
             uniform = (bits.random_raw(shape or 1) >> 40).reshape(shape) / 2**24
         except (MemoryError, ValueError):

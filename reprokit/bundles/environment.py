@@ -15,8 +15,12 @@ from reprokit.ir.program import Program
 from reprokit.ir.table import Table
 from reprokit.version import VERSION
 
-_PATH = re.compile(r"""(?<![\w./\\-])(?:file://|~)?(?:/[^\s/"'():,]+){2,}/?|\b[A-Za-z]:[\\/][^"'\n:,)]*|\\\\[\w.-]+\\[^\s"']*""")
-_FILE_ROOTS = re.compile(r"(?:file://|~)|/(?:home|Users|root|usr|opt|mnt|tmp|var|private|data|work\w*|srv|content|app|scratch)/")
+_PATH = re.compile(
+    r"""(?<![\w./\\-])(?:file://|~)?(?:/[^\s/"'():,]+){2,}/?|\b[A-Za-z]:[\\/][^"'\n:,)]*|\\\\[\w.-]+\\[^\s"']*"""
+)
+_FILE_ROOTS = re.compile(
+    r"(?:file://|~)|/(?:home|Users|root|usr|opt|mnt|tmp|var|private|data|work\w*|srv|content|app|scratch)/"
+)
 _REMOVED = "(removed: it held a path)"
 
 
@@ -46,7 +50,9 @@ def describe_environment(backends: Iterable[str] = ()) -> dict[str, str]:
 
 
 def environment_changes(recorded: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    return [f"{key} was {recorded[key]}, and is {value}" for key, value in now.items() if recorded.get(key, value) != value]
+    return [
+        f"{key} was {recorded[key]}, and is {value}" for key, value in now.items() if recorded.get(key, value) != value
+    ]
 
 
 def without_paths(text: str) -> str:
@@ -67,8 +73,12 @@ def without_private_notes(program: Program) -> Program:
         return replace(table, strings=strings, programs=[without_private_notes(p) for p in table.programs], _objects={})  # type: ignore[arg-type]
 
     columns = program.columns
-    strings = [_REMOVED if _PATH.search(text) and text != without_paths(text) else text for text in columns.notes.strings]
+    strings = [
+        _REMOVED if _PATH.search(text) and text != without_paths(text) else text for text in columns.notes.strings
+    ]
     if strings == columns.notes.strings and not columns.table.programs:
         return program
-    changed = replace(columns, notes=cleaned(columns.notes, strings), table=cleaned(columns.table, columns.table.strings))
+    changed = replace(
+        columns, notes=cleaned(columns.notes, strings), table=cleaned(columns.table, columns.table.strings)
+    )
     return Program.from_columns(changed).validated()

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from reprokit.bundles.bundle import map_tensors
 from reprokit.errors import InputError, ProgramError, suggestion
 from reprokit.files import PathLike
 from reprokit.formats.arrays import Arrays, read_arrays
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import plain_array
 from reprokit.ir.types import AnyType, DType
-from reprokit.bundles.bundle import map_tensors
 
 Source = PathLike | Mapping[str, Any]
 
@@ -45,7 +45,11 @@ def _typed(arrays: Arrays, declared: Mapping[str, AnyType]) -> Arrays:
 
     def typed(value: Any, dtype: Any) -> Any:
         is_raw = isinstance(value, np.ndarray) and value.dtype.type is np.void and not value.dtype.names
-        return value.view(dtype.numpy) if is_raw and isinstance(dtype, DType) and dtype.itemsize == value.itemsize else value
+        return (
+            value.view(dtype.numpy)
+            if is_raw and isinstance(dtype, DType) and dtype.itemsize == value.itemsize
+            else value
+        )
 
     return {name: typed(value, getattr(declared.get(name), "dtype", None)) for name, value in arrays.items()}
 
@@ -67,7 +71,9 @@ def read_expected(program: Program, sources: Sequence[Source]) -> list[Arrays]:
             stray = next((name for name in named if name not in declared), None)
             if stray is not None or not named:
                 fact = "no array" if stray is None else f"{stray!r}, which is not an output of the program"
-                raise InputError(f"{place} has {fact}.{suggestion(str(stray), declared)} The outputs are: {', '.join(declared)}.")
+                raise InputError(
+                    f"{place} has {fact}.{suggestion(str(stray), declared)} The outputs are: {', '.join(declared)}."
+                )
             try:
                 found.append(map_tensors(plain_array, {name: named[name] for name in declared if name in named}))
             except ProgramError as error:

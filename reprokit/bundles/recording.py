@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from reprokit.backends.outside import DEFAULT_OPTIONS, is_outside
+from reprokit.bundles.archive import Archive
+from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome, map_tensors
+from reprokit.bundles.compare import Policy
+from reprokit.bundles.containers import archive_of
+from reprokit.bundles.environment import describe_environment, without_private_notes
+from reprokit.bundles.running import Runtime
+from reprokit.bundles.storage import read_bundle, write_bundle
+from reprokit.bundles.verdict import Finding, judge
+from reprokit.bundles.workers import Workers
 from reprokit.errors import InputError, UnsupportedError
+from reprokit.files import PathLike
 from reprokit.ir.program import Program
 from reprokit.plan.feeds import bind_inputs
 from reprokit.plan.functions import Functions
-from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome, map_tensors
-from reprokit.bundles.environment import describe_environment, without_private_notes
-from reprokit.bundles.running import Runtime
-from reprokit.bundles.verdict import Finding, judge
-from reprokit.bundles.workers import Workers
-from reprokit.bundles.archive import Archive
-from reprokit.bundles.compare import Policy
-from reprokit.bundles.containers import archive_of
-from reprokit.bundles.storage import read_bundle, write_bundle
-from reprokit.files import PathLike
 from reprokit.version import NUMERICS
 
 
@@ -33,13 +33,23 @@ class Recording:
     notes: list[str] = field(default_factory=list)
 
 
-def make_feeds(program: Program, inputs: Sequence[Mapping[str, Any]], expected: Sequence[Mapping[str, Any]]) -> list[Feed]:
+def make_feeds(
+    program: Program, inputs: Sequence[Mapping[str, Any]], expected: Sequence[Mapping[str, Any]]
+) -> list[Feed]:
     if expected and len(expected) != len(inputs):
-        raise InputError(f"There are {len(inputs)} sets of inputs and {len(expected)} of expected outputs. Give one for each.")
+        raise InputError(
+            f"There are {len(inputs)} sets of inputs and {len(expected)} of expected outputs. Give one for each."
+        )
     feeds = []
     for position, given in enumerate(inputs):
-        bound = {name: value for name, value in zip(program.input_names, bind_inputs(program, given), strict=True) if name in given}
-        feeds.append(Feed(bound, [Outcome(GIVEN, outputs=dict(outputs)) for outputs in expected[position : position + 1]]))
+        bound = {
+            name: value
+            for name, value in zip(program.input_names, bind_inputs(program, given), strict=True)
+            if name in given
+        }
+        feeds.append(
+            Feed(bound, [Outcome(GIVEN, outputs=dict(outputs)) for outputs in expected[position : position + 1]])
+        )
     return feeds
 
 
@@ -66,9 +76,15 @@ def _record_ours(recording: Recording, runtime: Runtime, can_do_without: bool) -
         return
     for outcome, feed in zip(outcomes, bundle.feeds, strict=True):
         feed.expected.insert(0, outcome)
-    recording.notes += dict.fromkeys(f"The program fails, and is recorded as failing so: {o.message}" for o in outcomes if o.status != "ok")
-    recording.notes += [f"The host function {name!r} ran in Python, outside the numerics contract." for name in functions.hosts]
-    bundle.functions = {key: value for key, value in bundle.functions.items() if key.rpartition("#")[0] in functions.stand_ins} | functions.log
+    recording.notes += dict.fromkeys(
+        f"The program fails, and is recorded as failing so: {o.message}" for o in outcomes if o.status != "ok"
+    )
+    recording.notes += [
+        f"The host function {name!r} ran in Python, outside the numerics contract." for name in functions.hosts
+    ]
+    bundle.functions = {
+        key: value for key, value in bundle.functions.items() if key.rpartition("#")[0] in functions.stand_ins
+    } | functions.log
     bundle.environment |= describe_environment([runtime.name])
     if finding := _first_finding(outcomes, bundle):
         recording.findings[runtime.name] = finding
@@ -77,7 +93,11 @@ def _record_ours(recording: Recording, runtime: Runtime, can_do_without: bool) -
 def _record_outside(recording: Recording, runtime: Runtime, workers: Workers) -> None:
     bundle, outcomes = recording.bundle, []
     if runtime.name in DEFAULT_OPTIONS:
-        chosen = {**bundle.runtime_options.get(runtime.name, {}), **runtime.options, **({"threads": runtime.threads} if runtime.threads else {})}
+        chosen = {
+            **bundle.runtime_options.get(runtime.name, {}),
+            **runtime.options,
+            **({"threads": runtime.threads} if runtime.threads else {}),
+        }
         runtime = replace(runtime, options=DEFAULT_OPTIONS[runtime.name] | chosen)
         bundle.runtime_options[runtime.name] = dict(runtime.options)
     for feed in bundle.feeds:
@@ -94,17 +114,29 @@ def _record_outside(recording: Recording, runtime: Runtime, workers: Workers) ->
 def record_bundle(draft: Bundle, runtimes: Sequence[Runtime], workers: Workers, digest_only: bool = False) -> Recording:
     """`draft` has the program, the inputs and any outputs that were given. Ours are added, and what the runtimes do."""
     outside = [runtime for runtime in runtimes if is_outside(runtime.name)]
-    ours = [runtime for runtime in runtimes if runtime not in outside] or [Runtime("cpu", runtimes[0].threads if runtimes else None)]
+    ours = [runtime for runtime in runtimes if runtime not in outside] or [
+        Runtime("cpu", runtimes[0].threads if runtimes else None)
+    ]
     if len(ours) > 1:
         raise InputError("Our own backends give the same bits, so record on one of them, and replay on the others.")
     if stray := [name for name in draft.policy.outputs if name not in draft.program.output_names]:
-        raise InputError(f"A tolerance is given for {stray[0]!r}, which is not one of the outputs: {', '.join(draft.program.output_names)}.")
-    bundle = replace(draft, program=without_private_notes(draft.program), environment=describe_environment(), numerics=NUMERICS, edited=[])
+        raise InputError(
+            f"A tolerance is given for {stray[0]!r}, which is not one of the outputs: {', '.join(draft.program.output_names)}."
+        )
+    bundle = replace(
+        draft,
+        program=without_private_notes(draft.program),
+        environment=describe_environment(),
+        numerics=NUMERICS,
+        edited=[],
+    )
     recording = Recording(bundle)
     _record_ours(recording, ours[0], bool(outside) or all(feed.expected for feed in bundle.feeds))
     for runtime in outside:
         _record_outside(recording, runtime, workers)
-    earlier = {name: signature for name, signature in draft.failures.items() if name not in {r.name for r in ours + outside}}
+    earlier = {
+        name: signature for name, signature in draft.failures.items() if name not in {r.name for r in ours + outside}
+    }
     bundle.failures = earlier | {name: finding.signature for name, finding in recording.findings.items()}
     for outcome in (outcome for feed in bundle.feeds for outcome in feed.expected if outcome.is_exact and digest_only):
         outcome.outputs = map_tensors(Digested.of, outcome.outputs)
@@ -120,11 +152,15 @@ def update_bundle(path: PathLike, runtimes: Sequence[Runtime], policy: Policy, w
     names = {runtime.name for runtime in runtimes} or {"cpu"}
     kept = [[e for e in feed.expected if not e.is_exact and e.source not in names] for feed in old.feeds]
     if any(name in outcome.outputs for name in old.edited for own in kept for outcome in own):
-        raise InputError("An expected output that was given has been changed since, and cannot be recorded again. Give it anew to record.")
+        raise InputError(
+            "An expected output that was given has been changed since, and cannot be recorded again. Give it anew to record."
+        )
     feeds = [Feed(feed.inputs, expected, list(feed.observed)) for feed, expected in zip(old.feeds, kept, strict=True)]
     digest_only = any(outcome.has_digests for feed in old.feeds for outcome in feed.expected)
     recording = record_bundle(replace(old, feeds=feeds, policy=policy.over(old.policy)), runtimes, workers, digest_only)
-    known = recording.bundle.known_failures = {name: signature for name, signature in old.known_failures.items() if name not in names}
+    known = recording.bundle.known_failures = {
+        name: signature for name, signature in old.known_failures.items() if name not in names
+    }
     known |= {name: finding.signature for name, finding in recording.findings.items() if name in old.known_failures}
     write_bundle(recording.bundle, path) if archive is None else Archive(archive).replace(location, recording.bundle)
     return recording

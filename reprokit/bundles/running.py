@@ -9,13 +9,13 @@ from typing import Any
 
 from reprokit.backends import compile_program
 from reprokit.backends.outside import RuntimeFailure, is_outside
-from reprokit.errors import ExecutionError
-from reprokit.ir.program import Program
-from reprokit.plan.functions import Functions
 from reprokit.bundles.bundle import Outcome
 from reprokit.bundles.compare import Difference
 from reprokit.bundles.environment import describe_environment, without_paths
 from reprokit.bundles.workers import Lost, Workers
+from reprokit.errors import ExecutionError
+from reprokit.ir.program import Program
+from reprokit.plan.functions import Functions
 
 DEFAULT_TIMEOUT = 600.0
 DEBUG_TIMEOUT = 60.0
@@ -31,7 +31,9 @@ class Runtime:
     threads: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    def runner(self, program: Program, seed: int = 0, functions: Functions | None = None) -> Callable[[Mapping[str, Any]], Outcome]:
+    def runner(
+        self, program: Program, seed: int = 0, functions: Functions | None = None
+    ) -> Callable[[Mapping[str, Any]], Outcome]:
         """A failure of the program or of the runtime is an outcome. A fault in the input or the set-up is raised."""
         run = compile_program(program, self.name, self.threads, seed=seed, options=self.options, functions=functions)
 
@@ -45,7 +47,9 @@ class Runtime:
 
         return outcome
 
-    def isolated(self, workers: Workers, program: Program, inputs: Mapping[str, Any], seed: int = 0) -> tuple[Outcome, dict[str, str]]:
+    def isolated(
+        self, workers: Workers, program: Program, inputs: Mapping[str, Any], seed: int = 0
+    ) -> tuple[Outcome, dict[str, str]]:
         """The outcome in a worker, and the environment there."""
         return self.outcome_of(workers.call(run_task, (self, program, inputs, seed)))
 
@@ -61,8 +65,14 @@ def run_task(task: tuple[Runtime, Program, Mapping[str, Any], int]) -> tuple[Out
 def failure_signature(status: str, message: str, differences: Sequence[Difference] = ()) -> str:
     """What two failures share if they are the same failure. Names and numbers are left out of a message."""
     if differences:
-        return "differs: " + ", ".join(sorted({f"{d.kind.replace('digest', 'values')} of {d.output}" for d in differences}))
+        return "differs: " + ", ".join(
+            sorted({f"{d.kind.replace('digest', 'values')} of {d.output}" for d in differences})
+        )
     if status == "timeout":
         return status
-    words = re.sub(r"""'[^']*'|"[^"]*"|\([^()]*\)|\[[^][]*\]|\{[^{}]*\}|\b0x\w+|-?\b\d[\d.e+-]*""", "_", message.strip().partition("\n")[0])
+    words = re.sub(
+        r"""'[^']*'|"[^"]*"|\([^()]*\)|\[[^][]*\]|\{[^{}]*\}|\b0x\w+|-?\b\d[\d.e+-]*""",
+        "_",
+        message.strip().partition("\n")[0],
+    )
     return f"{status}: {message if status == 'crash' else words[:200]}"

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import orjson
 
+from reprokit.bundles.bundle import Bundle, Digested, Feed, Outcome, map_tensors, policy_record, without_widths
+from reprokit.bundles.compare import Policy, Tolerance
+from reprokit.bundles.containers import MANIFEST, TENSORS, Container, open_container, write_zip
 from reprokit.errors import FormatError, InputError
 from reprokit.files import PathLike, replacing
 from reprokit.formats import json_format
@@ -17,9 +20,6 @@ from reprokit.ir.equality import structural_digest
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import tensor_bytes, tensor_digest, tensor_from_bytes
 from reprokit.ir.types import DType, tensor_type
-from reprokit.bundles.bundle import Bundle, Digested, Feed, Outcome, map_tensors, policy_record, without_widths
-from reprokit.bundles.compare import Policy, Tolerance
-from reprokit.bundles.containers import MANIFEST, TENSORS, Container, open_container, write_zip
 
 FORMAT, VERSION = "reprokit-bundle", 1
 SUFFIX = ".repro.zip"
@@ -50,7 +50,9 @@ def _tensor_file(digest: Any) -> str:
 def bundle_members(bundle: Bundle) -> dict[str, Any]:
     """The content of each file of a bundle, by its name."""
     if bundle.edited:
-        raise InputError(f"The expected output {bundle.edited[0]!r} was changed after recording. Record it anew with replay --update.")
+        raise InputError(
+            f"The expected output {bundle.edited[0]!r} was changed after recording. Record it anew with replay --update."
+        )
     members: dict[str, Any] = {"README.txt": _README.encode()}
 
     def store(array: np.ndarray) -> str:
@@ -60,14 +62,27 @@ def bundle_members(bundle: Bundle) -> dict[str, Any]:
 
     def tensor(value: Any) -> dict[str, Any]:
         if isinstance(value, Digested):
-            return {"dtype": str(value.type.dtype), "shape": list(value.type.shape or ()), "digest": value.digest, "stored": False}
+            return {
+                "dtype": str(value.type.dtype),
+                "shape": list(value.type.shape or ()),
+                "digest": value.digest,
+                "stored": False,
+            }
         return describe_tensor(value) | {"digest": store(value), "stored": True}
 
     def outcome(own: Outcome) -> dict[str, Any]:
-        return {"source": own.source, "exact": own.is_exact, "status": own.status, "message": own.message, "outputs": map_tensors(tensor, own.outputs)}
+        return {
+            "source": own.source,
+            "exact": own.is_exact,
+            "status": own.status,
+            "message": own.message,
+            "outputs": map_tensors(tensor, own.outputs),
+        }
 
     spelling = replace(json_format.SPELLING, write_tensor=store)
-    documents = {_PROGRAM: bundle.program} | ({_FUNCTIONS: dict(sorted(bundle.functions.items()))} if bundle.functions else {})
+    documents = {_PROGRAM: bundle.program} | (
+        {_FUNCTIONS: dict(sorted(bundle.functions.items()))} if bundle.functions else {}
+    )
     members |= {name: b"".join(json_format.json_pieces(value, spelling)) for name, value in documents.items()}
     manifest = {
         "format": FORMAT,
@@ -80,7 +95,11 @@ def bundle_members(bundle: Bundle) -> dict[str, Any]:
         **{name: getattr(bundle, name) for name in _MAPPING_FIELDS},
         "documents": {name: structural_digest(value).hex() for name, value in documents.items()},
         "feeds": [
-            {"inputs": map_tensors(tensor, f.inputs), "expected": list(map(outcome, f.expected)), "observed": list(map(outcome, f.observed))}
+            {
+                "inputs": map_tensors(tensor, f.inputs),
+                "expected": list(map(outcome, f.expected)),
+                "observed": list(map(outcome, f.observed)),
+            }
             for f in bundle.feeds
         ],
     }
@@ -100,7 +119,9 @@ def read_manifest(container: Container) -> dict[str, Any]:
     others = ("format", "version", "identity", "seed", "policy", *_MAPPING_FIELDS, "documents", "feeds")
     expect_keys(manifest, "the manifest", (*_PLAIN_FIELDS, *others), ("digest",))
     if "digest" in manifest and manifest["digest"] != _manifest_digest(manifest):
-        raise FormatError('its manifest does not match its digest, so it is damaged or was edited. If you edited it on purpose, delete the "digest" entry.')
+        raise FormatError(
+            'its manifest does not match its digest, so it is damaged or was edited. If you edited it on purpose, delete the "digest" entry.'
+        )
     for name, kind in _PLAIN_FIELDS.items():
         expect(manifest[name], kind, repr(name))
     for name, kind in (*_MAPPING_FIELDS.items(), ("documents", str)):
@@ -129,14 +150,18 @@ class _Reader:
         document = json_format.parse_json(self._container.read(name).tobytes())
         value = expect(from_document(document, replace(json_format.SPELLING, read_tensor=self._array)), kind, name)
         if "digest" in self.manifest and self.manifest["documents"].get(name) != structural_digest(value).hex():
-            raise FormatError(f'its {name} is not the one that was recorded. If you changed it on purpose, delete the "digest" entry of {MANIFEST}.')
+            raise FormatError(
+                f'its {name} is not the one that was recorded. If you changed it on purpose, delete the "digest" entry of {MANIFEST}.'
+            )
         return value
 
     def values(self, records: Any, role: str) -> dict[str, Any]:
         def value(name: str, record: Any) -> Any:
             if record is None or isinstance(record, list):
                 return record and [value(name, item) for item in record]
-            dtype, shape = tensor_header(expect_keys(record, f"the tensor {name!r}", ("dtype", "shape", "digest", "stored")))
+            dtype, shape = tensor_header(
+                expect_keys(record, f"the tensor {name!r}", ("dtype", "shape", "digest", "stored"))
+            )
             if expect(record["stored"], bool, "'stored'") or role != "expected":
                 return self._array(dtype, shape, record["digest"], name if role == "expected" else None)
             return Digested(tensor_type(dtype, shape), expect(record["digest"], str, "a digest"))
@@ -145,17 +170,28 @@ class _Reader:
 
     def outcome(self, record: Any, role: str, program: Program) -> Outcome:
         expect_keys(record, "an outcome", ("source", "exact", "status", "message", "outputs"))
-        source, status, message = expect([record[key] for key in ("source", "status", "message")], [str], "an outcome's texts")
-        outcome = Outcome(source, status, self.values(record["outputs"], role), message, expect(record["exact"], bool, "'exact'"))
+        source, status, message = expect(
+            [record[key] for key in ("source", "status", "message")], [str], "an outcome's texts"
+        )
+        outcome = Outcome(
+            source, status, self.values(record["outputs"], role), message, expect(record["exact"], bool, "'exact'")
+        )
         names = set(outcome.outputs)
-        is_complete = names == set(program.output_names) if outcome.is_exact else bool(names) and names <= set(program.output_names)
+        is_complete = (
+            names == set(program.output_names)
+            if outcome.is_exact
+            else bool(names) and names <= set(program.output_names)
+        )
         if status not in ("ok", "error", "crash", "timeout") or (status == "ok" and not is_complete):
             raise FormatError(f"the outputs recorded from {source!r} are not those of its program.")
         return outcome
 
     def feed(self, record: Any, program: Program) -> Feed:
         expect_keys(record, "a feed", ("inputs", "expected", "observed"))
-        outcomes = ([self.outcome(own, role, program) for own in expect(record[role], list, repr(role))] for role in ("expected", "observed"))
+        outcomes = (
+            [self.outcome(own, role, program) for own in expect(record[role], list, repr(role))]
+            for role in ("expected", "observed")
+        )
         return Feed(self.values(record["inputs"], "inputs"), *outcomes)
 
 
@@ -165,7 +201,10 @@ def _policy(record: Any) -> Policy:
 
     expect_keys(record, "the policy", ("default", "outputs"))
     try:
-        return Policy(tolerance(record["default"]), {name: tolerance(own) for name, own in expect(record["outputs"], dict, "'outputs'").items()})
+        return Policy(
+            tolerance(record["default"]),
+            {name: tolerance(own) for name, own in expect(record["outputs"], dict, "'outputs'").items()},
+        )
     except InputError as error:
         raise FormatError(str(error)) from None
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from reprokit.backends import require_known
 from reprokit.backends.cuda.presence import missing_driver
 from reprokit.backends.outside import require_available
-from reprokit.errors import FormatError, InputError
-from reprokit.files import PathLike
 from reprokit.bundles.containers import MANIFEST
 from reprokit.bundles.storage import SUFFIX
 from reprokit.bundles.verdict import EXIT_STATUS, NOT_RUN, Case, Result, check_case, result_of
 from reprokit.bundles.workers import Workers
+from reprokit.errors import FormatError, InputError
+from reprokit.files import PathLike
 
 
 def is_bundle_folder(folder: PathLike) -> bool:
@@ -31,7 +31,11 @@ def _bundles_under(folder: str) -> Iterator[str]:
             yield current
             continue
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        yield from (os.path.join(current, name) for name in sorted(files) if name.lower().endswith(SUFFIX) and not name.startswith("._"))
+        yield from (
+            os.path.join(current, name)
+            for name in sorted(files)
+            if name.lower().endswith(SUFFIX) and not name.startswith("._")
+        )
 
 
 def find_bundles(paths: Iterable[PathLike], keyword: str = "", shard: str | None = None) -> list[str]:
@@ -39,9 +43,15 @@ def find_bundles(paths: Iterable[PathLike], keyword: str = "", shard: str | None
     found: dict[str, str] = {}
     for given in map(os.fspath, paths):
         matches = [given] if os.path.lexists(given) else sorted(glob.glob(given, recursive=True))
-        bundles = [bundle for match in matches for bundle in (_bundles_under(match) if os.path.isdir(match) else [match])]
+        bundles = [
+            bundle for match in matches for bundle in (_bundles_under(match) if os.path.isdir(match) else [match])
+        ]
         if not bundles:
-            raise FormatError(f"{given}: there is no bundle (*{SUFFIX}) in it." if matches else f"{given}: there is no such file or folder.")
+            raise FormatError(
+                f"{given}: there is no bundle (*{SUFFIX}) in it."
+                if matches
+                else f"{given}: there is no such file or folder."
+            )
         for bundle in bundles:
             found.setdefault(os.path.realpath(bundle), bundle)
     chosen = [bundle for bundle in found.values() if keyword.lower() in Path(bundle).as_posix().lower()]

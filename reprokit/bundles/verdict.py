@@ -11,9 +11,6 @@ from typing import Any
 import numpy as np
 
 from reprokit.backends.outside import is_outside
-from reprokit.errors import FingerprintWarning, ReprokitError, SetupError, UnsupportedError
-from reprokit.formats.round_trip import codec_that_changes
-from reprokit.plan.functions import Functions
 from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome, map_tensors
 from reprokit.bundles.compare import Difference, Policy, compare_outputs
 from reprokit.bundles.containers import open_container
@@ -21,6 +18,9 @@ from reprokit.bundles.environment import describe_environment, environment_chang
 from reprokit.bundles.running import Runtime, failure_signature
 from reprokit.bundles.storage import read_bundle, read_manifest
 from reprokit.bundles.workers import Lost
+from reprokit.errors import FingerprintWarning, ReprokitError, SetupError, UnsupportedError
+from reprokit.formats.round_trip import codec_that_changes
+from reprokit.plan.functions import Functions
 from reprokit.version import NUMERICS
 
 PASSED, DIFFERS, ERROR, CRASH, TIMEOUT = "passed", "differs", "error", "crash", "timeout"
@@ -67,7 +67,9 @@ class Finding:
 
 
 def _compare_digests(got: Mapping[str, Any], want: Mapping[str, Any]) -> list[Difference]:
-    ours, theirs = (map_tensors(lambda x: Digested.of(x) if isinstance(x, np.ndarray) else x, side) for side in (got, want))
+    ours, theirs = (
+        map_tensors(lambda x: Digested.of(x) if isinstance(x, np.ndarray) else x, side) for side in (got, want)
+    )
     message = "its digest is not the recorded one. The bundle keeps no values, so the elements cannot be shown"
     return [Difference(name, "digest", message) for name in theirs if ours[name] != theirs[name]]
 
@@ -86,8 +88,16 @@ def judge(outcome: Outcome, expected: Outcome, policy: Policy) -> Finding | None
         differences = _compare_digests(outcome.outputs, expected.outputs)
     else:
         differences = compare_outputs(outcome.outputs, expected.outputs, None if is_exact else policy)
-    source = "the expected outputs that were given" if expected.source == GIVEN else f"the outputs recorded on {expected.source}"
-    return Finding(DIFFERS, f"compared with {source}, {'bit for bit' if is_exact else 'within a tolerance'}", differences) if differences else None
+    source = (
+        "the expected outputs that were given"
+        if expected.source == GIVEN
+        else f"the outputs recorded on {expected.source}"
+    )
+    return (
+        Finding(DIFFERS, f"compared with {source}, {'bit for bit' if is_exact else 'within a tolerance'}", differences)
+        if differences
+        else None
+    )
 
 
 def _with_values(expected: Outcome, bundle: Bundle, feed: Feed) -> Outcome:
@@ -122,14 +132,28 @@ class _NothingExpected(Exception):
 
 
 def _notes(bundle: Bundle, functions: Functions, result: Result) -> list[str]:
-    notes = [f"the env function {f.name!r} has changed since this was recorded" for f in bundle.program.env_functions() if f.has_changed()]
-    notes += [f"the env function {name!r} is not registered, so the bundle's record of it was used" for name in functions.stand_ins]
+    notes = [
+        f"the env function {f.name!r} has changed since this was recorded"
+        for f in bundle.program.env_functions()
+        if f.has_changed()
+    ]
+    notes += [
+        f"the env function {name!r} is not registered, so the bundle's record of it was used"
+        for name in functions.stand_ins
+    ]
     notes += [f"the host function {name!r} ran in Python, outside the numerics contract" for name in functions.hosts]
-    notes += [f"the stored data of the expected output {name!r} was changed after recording: it does not match its digest" for name in bundle.edited]
+    notes += [
+        f"the stored data of the expected output {name!r} was changed after recording: it does not match its digest"
+        for name in bundle.edited
+    ]
     if result.status == PASSED:
-        notes += dict.fromkeys(f"it fails as recorded: {e.message}" for feed in bundle.feeds for e in feed.expected if e.status != "ok")
+        notes += dict.fromkeys(
+            f"it fails as recorded: {e.message}" for feed in bundle.feeds for e in feed.expected if e.status != "ok"
+        )
     if result.status == DIFFERS and bundle.numerics != NUMERICS:
-        notes.append(f"it was recorded under numerics {bundle.numerics}, and this is {NUMERICS}: see the changelog for the ops whose bits changed")
+        notes.append(
+            f"it was recorded under numerics {bundle.numerics}, and this is {NUMERICS}: see the changelog for the ops whose bits changed"
+        )
     return notes
 
 
@@ -137,7 +161,9 @@ def check_bundle(bundle: Bundle, case: Case) -> Result:
     name, functions = case.runtime.name, Functions(bundle.functions)
     result, is_unheld = Result(case.path, name, PASSED), not bundle.feeds
     if codec := codec_that_changes(bundle.program):
-        return replace(result, status=DIFFERS, message=f"the program does not survive {codec}", signature=f"differs: {codec}")
+        return replace(
+            result, status=DIFFERS, message=f"the program does not survive {codec}", signature=f"differs: {codec}"
+        )
     runtime = replace(case.runtime, options={**bundle.runtime_options.get(name, {}), **case.runtime.options})
     run = runtime.runner(bundle.program, bundle.seed, functions)
     for number, feed in enumerate(bundle.feeds, start=1):
@@ -146,10 +172,15 @@ def check_bundle(bundle: Bundle, case: Case) -> Result:
         except _NothingExpected:
             finding, is_unheld = None, True
         if finding:
-            result = Result(case.path, name, finding.status, finding.message, finding.signature, number, finding.differences)
+            result = Result(
+                case.path, name, finding.status, finding.message, finding.signature, number, finding.differences
+            )
             break
     if result.status == PASSED and (bundle.edited or (is_unheld and name not in bundle.known_failures)):
-        result.status, result.message = UNCHECKED, "its expected outputs cannot be trusted" if bundle.edited else "it ran, but the bundle expects no outputs"
+        result.status, result.message = (
+            UNCHECKED,
+            "its expected outputs cannot be trusted" if bundle.edited else "it ran, but the bundle expects no outputs",
+        )
     result.notes = _notes(bundle, functions, result)
     result.environment_changes = environment_changes(bundle.environment, describe_environment([name]))
     return _with_known_failure(result, bundle.known_failures)
@@ -160,7 +191,11 @@ def _with_known_failure(result: Result, known_failures: Mapping[str, str]) -> Re
     if known is None or result.status == UNCHECKED:
         return result
     if result.status == PASSED:
-        return replace(result, status=FIXED, message=f"it was a known failure ({known}), and now passes. Clear that with replay --update")
+        return replace(
+            result,
+            status=FIXED,
+            message=f"it was a known failure ({known}), and now passes. Clear that with replay --update",
+        )
     if result.signature == known:
         return replace(result, status=KNOWN_FAILURE)
     return replace(result, notes=[*result.notes, f"it is known to fail, but in another way: {known}"])

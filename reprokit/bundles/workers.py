@@ -85,7 +85,11 @@ class _Worker:
     def cause_of_death(self) -> str:
         self.process.join(5)
         code = self.process.exitcode or 0
-        return f"the process was killed by {signal.Signals(-code).name}" if code < 0 else f"the process exited with status {code}"
+        return (
+            f"the process was killed by {signal.Signals(-code).name}"
+            if code < 0
+            else f"the process exited with status {code}"
+        )
 
 
 class Workers:
@@ -111,7 +115,9 @@ class Workers:
     def call(self, function: Callable[[Any], Any], task: Any) -> Any:
         return next(self.map(function, [task]))[1]
 
-    def map(self, function: Callable[[Any], Any], tasks: Iterable[Any], timeout: float | None = None) -> Iterator[tuple[Any, Any]]:
+    def map(
+        self, function: Callable[[Any], Any], tasks: Iterable[Any], timeout: float | None = None
+    ) -> Iterator[tuple[Any, Any]]:
         """Each task with its result or `Lost`, as they finish. Tasks are taken only as workers come free."""
         self._abandon()
         remaining, timeout = iter(tasks), timeout or self.timeout
@@ -152,7 +158,11 @@ class Workers:
             is_alive = False
         if is_alive and not (timeout and time.monotonic() >= worker.deadline):
             return _END
-        lost = Lost("timeout", f"it did not finish in {timeout:g} s") if is_alive else Lost("crash", worker.cause_of_death())
+        lost = (
+            Lost("timeout", f"it did not finish in {timeout:g} s")
+            if is_alive
+            else Lost("crash", worker.cause_of_death())
+        )
         self._busy.remove(worker)
         worker.stop()
         return lost

@@ -19,7 +19,9 @@ Folder = Annotated[Path, Argument(metavar="ARCHIVE")]
 
 
 @app.command()
-def add(folder: Folder, paths: Annotated[list[str], Argument(metavar="PATH...", help="Bundles, folders or globs.")]) -> None:
+def add(
+    folder: Folder, paths: Annotated[list[str], Argument(metavar="PATH...", help="Bundles, folders or globs.")]
+) -> None:
     """Add bundles, making the archive if need be. Duplicates are dropped, and shared tensors stored once.
 
     Example: reprokit archive add failures/ bug.repro.zip
@@ -60,7 +62,18 @@ def list_entries(
     for heading, members in sorted(groups.items(), key=lambda group: -len(group[1])):
         say(f"{heading} ({len(members)})", "cyan")
         for entry in members:
-            say("  " + "  ".join([entry.identity[:12], Path(entry.path).name, entry.status, entry.title, *(f"#{t}" for t in entry.tags)]).rstrip())
+            say(
+                "  "
+                + "  ".join(
+                    [
+                        entry.identity[:12],
+                        Path(entry.path).name,
+                        entry.status,
+                        entry.title,
+                        *(f"#{t}" for t in entry.tags),
+                    ]
+                ).rstrip()
+            )
     return say(f"{len(entries)} entries.")
 
 

@@ -19,12 +19,20 @@ _DEFAULT_COUNT = 100
 
 
 def _location_lines(location: Any) -> list[str]:
-    lines = [f"{location.backend} fails this bundle ({location.failure})." if location.failure else f"{location.backend} agrees with our outputs. No op is at fault."]
+    lines = [
+        f"{location.backend} fails this bundle ({location.failure})."
+        if location.failure
+        else f"{location.backend} agrees with our outputs. No op is at fault."
+    ]
     for blame in (*location.ops, *location.rounding[:5]):
-        context = [f"inside {' > '.join(blame.inside)}"] * bool(blame.inside) + [f"only together with {', '.join(blame.together_with)}"] * bool(blame.together_with)
+        context = [f"inside {' > '.join(blame.inside)}"] * bool(blame.inside) + [
+            f"only together with {', '.join(blame.together_with)}"
+        ] * bool(blame.together_with)
         lines += [f"{blame.verdict}: {', '.join([f'{blame.name} ({blame.op})', *context])}", f"  {blame.message}"]
     if location.failure and not location.ops:
-        lines.append("No op is wrong: the difference is rounding that adds up. If it is acceptable, raise --rtol or --atol.")
+        lines.append(
+            "No op is wrong: the difference is rounding that adds up. If it is acceptable, raise --rtol or --atol."
+        )
     return lines + [f"Note: {location.first_non_finite}."] * bool(location.first_non_finite)
 
 
@@ -51,13 +59,25 @@ def locate(
 
     settings, policy = options.runtime_options(optimization, provider), options.policy_from(rtol, atol, ulps)
     with showing_progress():
-        location = api.locate(bundle, backend, imports=options.imported(imports), policy=policy, jobs=jobs, threads=threads, options=settings, timeout=timeout or None)
+        location = api.locate(
+            bundle,
+            backend,
+            imports=options.imported(imports),
+            policy=policy,
+            jobs=jobs,
+            threads=threads,
+            options=settings,
+            timeout=timeout or None,
+        )
     summary = {key: value for key, value in asdict(location).items() if key != "errors"}
     say(orjson.dumps(summary, option=orjson.OPT_INDENT_2).decode() if as_json else "\n".join(_location_lines(location)))
     if html:
         from reprokit.bundles.reports.html import render
 
-        heights = [(place, name, share, min(max(math.log10(share) + 4, 0.05), 8) if share else 0) for place, (name, share) in enumerate(location.errors)]
+        heights = [
+            (place, name, share, min(max(math.log10(share) + 4, 0.05), 8) if share else 0)
+            for place, (name, share) in enumerate(location.errors)
+        ]
         with replacing(html) as stream:
             stream.write(render("locate.html", bundle=str(bundle), lines=_location_lines(location), errors=heights))
     raise Exit(location.exit_status)
@@ -65,9 +85,14 @@ def locate(
 
 def reduce(
     bundle: options.BundlePath,
-    output: Annotated[Path, Option("--output", "-o", help="The smaller bundle. It always holds the best result so far.")],
+    output: Annotated[
+        Path, Option("--output", "-o", help="The smaller bundle. It always holds the best result so far.")
+    ],
     backend: Annotated[str | None, Option("--backend", "-b", help=options.BACKENDS)] = None,
-    check: Annotated[str | None, Option(metavar="COMMAND", help="{} is the candidate's folder. Exit 0 is fine, 125 cannot tell, others fail.")] = None,
+    check: Annotated[
+        str | None,
+        Option(metavar="COMMAND", help="{} is the candidate's folder. Exit 0 is fine, 125 cannot tell, others fail."),
+    ] = None,
     budget: Budget = None,
     jobs: options.Jobs = 1,
     rtol: options.RelativeTolerances = None,
@@ -88,7 +113,17 @@ def reduce(
     settings, policy = options.runtime_options(optimization, provider), options.policy_from(rtol, atol, ulps)
     with showing_progress():
         result = api.reduce(
-            bundle, backend, output, imports=options.imported(imports), check=check, budget=budget, policy=policy, jobs=jobs, threads=threads, options=settings, timeout=timeout or None
+            bundle,
+            backend,
+            output,
+            imports=options.imported(imports),
+            check=check,
+            budget=budget,
+            policy=policy,
+            jobs=jobs,
+            threads=threads,
+            options=settings,
+            timeout=timeout or None,
         )
     sizes = "{} ops to {}".format(*result.ops), "{} elements to {}".format(*result.elements)
     say(f"Wrote {output}: {', '.join(sizes)}, in {result.checks} checks. It still fails ({result.signature}).")
@@ -100,7 +135,9 @@ def fuzz(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where the reduced bundles go.")],
     backend: options.Backends = None,
     seed: Annotated[int, Option(min=0, help="The first program's seed.")] = 0,
-    count: Annotated[int | None, Option(min=1, help=f"How many programs. Without this or --budget, {_DEFAULT_COUNT}.")] = None,
+    count: Annotated[
+        int | None, Option(min=1, help=f"How many programs. Without this or --budget, {_DEFAULT_COUNT}.")
+    ] = None,
     budget: Budget = None,
     jobs: options.Jobs = 1,
     optimization: options.Optimization = None,

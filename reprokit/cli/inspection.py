@@ -26,7 +26,9 @@ _HIGHLIGHTS = {r"%[^\s,:)]+": "cyan", r"\b\w+(\.\w+)+(?=\()": "bold", r"\b[a-z]\
 
 def convert(
     source: options.ProgramPath,
-    target: Annotated[Path, Argument(metavar="TARGET", help="Its suffix chooses the format: .json, .msgpack, .onnx or .py.")],
+    target: Annotated[
+        Path, Argument(metavar="TARGET", help="Its suffix chooses the format: .json, .msgpack, .onnx or .py.")
+    ],
     weights: options.Weights = None,
     imports: options.Imports = None,
 ) -> None:
@@ -42,7 +44,9 @@ def convert(
 def diff(
     left: Annotated[Path, Argument(metavar="A")],
     right: Annotated[Path, Argument(metavar="B")],
-    map_free_vars: Annotated[bool, Option("--map-free-vars", help="Pair inputs by position, whatever their names.")] = False,
+    map_free_vars: Annotated[
+        bool, Option("--map-free-vars", help="Pair inputs by position, whatever their names.")
+    ] = False,
     imports: options.Imports = None,
 ) -> None:
     """Compare two programs structurally, and show the first difference.
@@ -128,7 +132,11 @@ def doctor(clear_cache: Annotated[bool, Option("--clear-cache", help="Remove all
     gpu, entries = find_gpu(), cache.entries()
     facts["gpu"] = f"none: {gpu}" if isinstance(gpu, str) else gpu.description
     size = sum(status.st_size for _, status in entries) / 2**20
-    usage = f"{len(entries)} kernels, {size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB" if cache.is_private(cache.cache_folder()) else "not used: it cannot be made, or others can write to it"
+    usage = (
+        f"{len(entries)} kernels, {size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB"
+        if cache.is_private(cache.cache_folder())
+        else "not used: it cannot be made, or others can write to it"
+    )
     facts["cache"] = f"{cache.cache_folder()} ({usage})"
     for name, text in facts.items():
         say(f"{name:<14} {text}")

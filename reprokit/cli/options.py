@@ -16,16 +16,31 @@ BundlePath = Annotated[Path, Argument(metavar="BUNDLE")]
 Weights = Annotated[Path | None, Option("--weights", help="A Paddle program's parameters: .npz or .pdiparams.")]
 Backend = Annotated[str, Option("--backend", "-b", help=BACKENDS)]
 Backends = Annotated[list[str] | None, Option("--backend", "-b", help=f"{BACKENDS} May be repeated.")]
-Threads = Annotated[int | None, Option("--threads", min=1, max=1024, help="Threads for each run. No bit depends on it.")]
+Threads = Annotated[
+    int | None, Option("--threads", min=1, max=1024, help="Threads for each run. No bit depends on it.")
+]
 Jobs = Annotated[int, Option("--jobs", "-j", min=1, help="Worker processes.")]
-Imports = Annotated[list[str] | None, Option("--import", metavar="MODULE", help="Import a module that registers env functions or ops.")]
-Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", min=0, help="For each case in a worker process; 0 for none.")]
+Imports = Annotated[
+    list[str] | None, Option("--import", metavar="MODULE", help="Import a module that registers env functions or ops.")
+]
+Timeout = Annotated[
+    float, Option("--timeout", metavar="SECONDS", min=0, help="For each case in a worker process; 0 for none.")
+]
 Seed = Annotated[int, Option("--seed", min=0, max=2**63 - 1, help="For random ops, and for inputs that are drawn.")]
-Dimensions = Annotated[list[str] | None, Option("--dim", metavar="NAME=SIZE", help="A dynamic dimension of inputs that are drawn.")]
-RelativeTolerances = Annotated[list[str] | None, Option("--rtol", metavar="[OUTPUT=]X", help="Relative tolerance for outside runtimes and --expect.")]
+Dimensions = Annotated[
+    list[str] | None, Option("--dim", metavar="NAME=SIZE", help="A dynamic dimension of inputs that are drawn.")
+]
+RelativeTolerances = Annotated[
+    list[str] | None,
+    Option("--rtol", metavar="[OUTPUT=]X", help="Relative tolerance for outside runtimes and --expect."),
+]
 AbsoluteTolerances = Annotated[list[str] | None, Option("--atol", metavar="[OUTPUT=]X", help="Absolute tolerance.")]
-UlpTolerances = Annotated[list[str] | None, Option("--ulps", metavar="[OUTPUT=]N", help="Tolerance in units in the last place; 0 is exact.")]
-Optimization = Annotated[str | None, Option("--optimization", metavar="LEVEL", help="ONNX Runtime's: none, basic, extended or all.")]
+UlpTolerances = Annotated[
+    list[str] | None, Option("--ulps", metavar="[OUTPUT=]N", help="Tolerance in units in the last place; 0 is exact.")
+]
+Optimization = Annotated[
+    str | None, Option("--optimization", metavar="LEVEL", help="ONNX Runtime's: none, basic, extended or all.")
+]
 Provider = Annotated[str | None, Option("--provider", help="ONNX Runtime's execution provider.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 HtmlPath = Annotated[Path | None, Option("--html", help="Write a self-contained page.")]
@@ -52,4 +67,6 @@ def policy_from(rtol: Sequence[str] | None, atol: Sequence[str] | None, ulps: Se
 
 
 def runtime_options(optimization: str | None, provider: str | None) -> dict[str, Any]:
-    return {name: value for name, value in (("optimization", optimization), ("provider", provider)) if value is not None}
+    return {
+        name: value for name, value in (("optimization", optimization), ("provider", provider)) if value is not None
+    }

@@ -50,7 +50,9 @@ def record(
     title: Annotated[str, Option(help="A line that says what this is.")] = "",
     notes: Annotated[str, Option(help="Anything else for the reader.")] = "",
     tag: Annotated[list[str] | None, Option(help="A word to find it by in an archive. May be repeated.")] = None,
-    known_failure: Annotated[bool, Option("--known-failure", help="Replays hold while the backend fails as it does now.")] = False,
+    known_failure: Annotated[
+        bool, Option("--known-failure", help="Replays hold while the backend fails as it does now.")
+    ] = False,
     digest_only: Annotated[bool, Option("--digest-only", help="Keep digests in place of our own outputs.")] = False,
     seed: options.Seed = 0,
     dim: options.Dimensions = None,
@@ -116,13 +118,21 @@ def replay(
 
     Example: reprokit replay regressions/ -j 4 --junit report.xml
     """
-    modules, settings, policy = options.imported(imports), options.runtime_options(optimization, provider), options.policy_from(rtol, atol, ulps)
+    modules, settings, policy = (
+        options.imported(imports),
+        options.runtime_options(optimization, provider),
+        options.policy_from(rtol, atol, ulps),
+    )
     if update:
         if as_json or junit or html or scheduler or repeat > 1:
             raise InputError("--update records, and gives no verdict, so it takes no report, --repeat or --scheduler.")
         with showing_progress(), Workers(1, timeout or None, modules) as workers:
             for path in suite.find_bundles(paths, keyword, shard):
-                _describe(update_bundle(path, [Runtime(name, threads, settings) for name in backend or ()], policy, workers), path, "Updated")
+                _describe(
+                    update_bundle(path, [Runtime(name, threads, settings) for name in backend or ()], policy, workers),
+                    path,
+                    "Updated",
+                )
         return
     done = 0
 
@@ -131,7 +141,11 @@ def replay(
         done += 1
         is_routine = result.status == PASSED and not result.notes and total > _MOST_LISTED_PASSES
         if not (as_json or is_routine or result.status == NOT_RUN):
-            say(f"  {result.bundle} on {result.backend}", _COLOURS[EXIT_STATUS[result.status]], label=status_word(result.status).upper())
+            say(
+                f"  {result.bundle} on {result.backend}",
+                _COLOURS[EXIT_STATUS[result.status]],
+                label=status_word(result.status).upper(),
+            )
             for line in result_details(result):
                 say("  " + line.replace("\n", "\n  "))
         if total > 1:
@@ -174,11 +188,16 @@ def _write_reports(report: suite.Report, as_json: bool, junit: Path | None, html
 
 def run(
     program: options.ProgramPath,
-    output: Annotated[Path | None, Option("--output", "-o", help="The .npz file to write. Without one, outputs are printed.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="The .npz file to write. Without one, outputs are printed.")
+    ] = None,
     inputs: Annotated[Path | None, Option("--inputs", help=f"{_ARRAY_FILES}.")] = None,
     weights: options.Weights = None,
     backend: options.Backend = "cpu",
-    seed: Annotated[int | None, Option(min=0, max=2**63 - 1, help="For random ops and drawn inputs. The default is the bundle's, or 0.")] = None,
+    seed: Annotated[
+        int | None,
+        Option(min=0, max=2**63 - 1, help="For random ops and drawn inputs. The default is the bundle's, or 0."),
+    ] = None,
     dim: options.Dimensions = None,
     optimization: options.Optimization = None,
     provider: options.Provider = None,
@@ -195,7 +214,9 @@ def run(
         raise InputError(f"{output}: outputs are written as .npz.")
     loaded, bundle = api.load_with_bundle(program, weights)
     seed = seed if seed is not None else bundle.seed if bundle else 0
-    feeds = api.gather_feeds(bundle, loaded, [inputs] if inputs else [], seed, options.assignments("--dim", dim, int), notes)
+    feeds = api.gather_feeds(
+        bundle, loaded, [inputs] if inputs else [], seed, options.assignments("--dim", dim, int), notes
+    )
     if not feeds:
         raise InputError(f"{inputs or program}: it holds no feed.")
     for note in notes + [f"There are {len(feeds)} feeds. The first is used."] * (len(feeds) > 1):
@@ -211,4 +232,6 @@ def run(
     if output is None:
         return say("\n".join(f"{name}:\n{value}" for name, value in outcome.outputs.items()))
     write_npz(output, outcome.outputs)
-    return say(f"Wrote {output}: " + ", ".join(f"{name} {type_of_array(array)}" for name, array in outcome.outputs.items()))
+    return say(
+        f"Wrote {output}: " + ", ".join(f"{name} {type_of_array(array)}" for name, array in outcome.outputs.items())
+    )

@@ -42,10 +42,18 @@ def showing_progress() -> Iterator[None]:
     def show(what: str, done: int, total: int) -> None:
         nonlocal due
         if time.monotonic() >= due:
-            line, is_terminal = printable(f"{what}: {done}/{total}" if total else f"{what}: {done}"), sys.stderr.isatty()
+            line, is_terminal = (
+                printable(f"{what}: {done}/{total}" if total else f"{what}: {done}"),
+                sys.stderr.isatty(),
+            )
             due = time.monotonic() + (0.05 if is_terminal else _LOGGED_EVERY_SECONDS)
             _erase_progress()
-            print(line[: shutil.get_terminal_size().columns - 1] if is_terminal else line, end="" if is_terminal else "\n", file=sys.stderr, flush=True)
+            print(
+                line[: shutil.get_terminal_size().columns - 1] if is_terminal else line,
+                end="" if is_terminal else "\n",
+                file=sys.stderr,
+                flush=True,
+            )
 
     token = progress_listener.set(show)
     try:

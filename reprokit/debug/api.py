@@ -68,7 +68,9 @@ def reduce(
     runtime = Runtime("check") if backend is None else _runtime(backend, threads, options)
     with Workers(jobs, timeout, imports) as workers:
         oracle = Oracle.for_bundle(loaded, runtime, workers, policy)
-        return reduce_bundle(loaded, oracle, check, budget, lambda best: None if path is None else write_bundle(best, path))
+        return reduce_bundle(
+            loaded, oracle, check, budget, lambda best: None if path is None else write_bundle(best, path)
+        )
 
 
 def fuzz(

@@ -17,7 +17,13 @@ T = TypeVar("T")
 Candidates = Iterator[Example | None]
 _LONGEST_SHAPE_VECTOR = 8
 # Attributes that restate the shape of an operand, which shrinking that operand would contradict.
-_RESTATED = {"onnx.Conv": "kernel_shape", "onnx.ConvTranspose": "kernel_shape", "onnx.LSTM": "hidden_size", "onnx.GRU": "hidden_size", "onnx.RNN": "hidden_size"}
+_RESTATED = {
+    "onnx.Conv": "kernel_shape",
+    "onnx.ConvTranspose": "kernel_shape",
+    "onnx.LSTM": "hidden_size",
+    "onnx.GRU": "hidden_size",
+    "onnx.RNN": "hidden_size",
+}
 
 
 def chunks(items: Sequence[T]) -> Iterator[list[T]]:
@@ -71,9 +77,14 @@ def with_tensors(example: Example, change: Callable[[int, np.ndarray], np.ndarra
     """`change` gets each tensor with its position in `tensors_of`."""
     program = example.program
     names = [name for name in program.input_names if isinstance(example.inputs.get(name), np.ndarray)]
-    inputs = example.inputs | {name: np.array(change(position, example.inputs[name])) for position, name in enumerate(names)}
+    inputs = example.inputs | {
+        name: np.array(change(position, example.inputs[name])) for position, name in enumerate(names)
+    }
     holders = [(op, data) for op in program.walk() if (data := _data(op)) is not None]
-    changed = {op.results[0]: np.asarray(change(position, data)) for position, (op, data) in enumerate(holders, start=len(names))}
+    changed = {
+        op.results[0]: np.asarray(change(position, data))
+        for position, (op, data) in enumerate(holders, start=len(names))
+    }
 
     def update(op: Op) -> Op:
         attributes = {name: value for name, value in op.attributes.items() if name != _RESTATED.get(op.kind)}
@@ -82,11 +93,18 @@ def with_tensors(example: Example, change: Callable[[int, np.ndarray], np.ndarra
             attributes["value"] = tuple(data.tolist()) if op.kind == "pd_op.full_int_array" else data
         return op._replace(attributes=attributes)
 
-    arrays: dict[Value, Any] = changed | {value: inputs[value.name] for value in program.body.arguments if value.name in names}
-    is_reshaped = any(old.shape != new.shape for old, new in zip(tensors_of(example), [*(inputs[n] for n in names), *changed.values()], strict=True))
+    arrays: dict[Value, Any] = changed | {
+        value: inputs[value.name] for value in program.body.arguments if value.name in names
+    }
+    is_reshaped = any(
+        old.shape != new.shape
+        for old, new in zip(tensors_of(example), [*(inputs[n] for n in names), *changed.values()], strict=True)
+    )
     body = surgery.substituted(program.body, lambda value: value, update)
     if is_reshaped:
-        body = surgery.retyped(body, lambda value: type_of_array(arrays[value]) if value in arrays else surgery.loosened(value.type))
+        body = surgery.retyped(
+            body, lambda value: type_of_array(arrays[value]) if value in arrays else surgery.loosened(value.type)
+        )
     return Example(Program(body, program.output_names, program.attributes), inputs)
 
 
@@ -96,7 +114,15 @@ def _is_shape(x: np.ndarray) -> bool:
 
 def _cut(x: np.ndarray, new_extent: Callable[[int, int], int], from_end: bool) -> np.ndarray:
     sizes = [min(new_extent(axis, extent), extent) for axis, extent in enumerate(x.shape)]
-    return x[(*(slice(extent - size, None) if from_end else slice(size) for extent, size in zip(x.shape, sizes, strict=True)), ...)]
+    return x[
+        (
+            *(
+                slice(extent - size, None) if from_end else slice(size)
+                for extent, size in zip(x.shape, sizes, strict=True)
+            ),
+            ...,
+        )
+    ]
 
 
 def smaller_shapes(example: Example, _: Values) -> Candidates:
@@ -114,13 +140,22 @@ def smaller_shapes(example: Example, _: Values) -> Candidates:
     for spare_shapes in (True, False):
         yield from (shrunk(lambda n, most=most: min(n, most), False, spare_shapes) for most in (1, 2))  # type: ignore[misc]
     for extent in sorted({n for x in tensors for n in x.shape if n > 1}, reverse=True):
-        for size, from_end in dict.fromkeys([(1, False), (-(-extent // 2), False), (extent // 2, True), (extent - 1, False), (extent - 1, True)]):
+        for size, from_end in dict.fromkeys(
+            [(1, False), (-(-extent // 2), False), (extent // 2, True), (extent - 1, False), (extent - 1, True)]
+        ):
             for spare_shapes in (True, False):
                 yield shrunk(lambda n, old=extent, new=size: new if n == old else n, from_end, spare_shapes)  # type: ignore[misc]
     for position, tensor in enumerate(tensors):
         for axis, extent in enumerate(tensor.shape):
-            for size, from_end in dict.fromkeys([(1, False), (-(-extent // 2), False), (extent // 2, True)]) if extent > 1 else ():
-                yield with_tensors(example, _only(position, lambda x, a=axis, n=size, end=from_end: _cut(x, lambda b, m: n if a == b else m, end)))
+            for size, from_end in (
+                dict.fromkeys([(1, False), (-(-extent // 2), False), (extent // 2, True)]) if extent > 1 else ()
+            ):
+                yield with_tensors(
+                    example,
+                    _only(
+                        position, lambda x, a=axis, n=size, end=from_end: _cut(x, lambda b, m: n if a == b else m, end)
+                    ),
+                )
 
 
 def _only(position: int, change: Callable[..., np.ndarray]) -> Callable[[int, np.ndarray], np.ndarray]:
@@ -136,19 +171,31 @@ def _pattern(x: np.ndarray) -> np.ndarray:
 def _rounded(decimals: int) -> Callable[[np.ndarray], np.ndarray]:
     def change(x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return np.asarray(np.round(x.astype(np.float64), decimals)).astype(x.dtype) if as_dtype(x.dtype).is_float else x
+            return (
+                np.asarray(np.round(x.astype(np.float64), decimals)).astype(x.dtype)
+                if as_dtype(x.dtype).is_float
+                else x
+            )
 
     return change
 
 
-_SIMPLE_FORMS: list[Callable[[np.ndarray], np.ndarray]] = [np.ones_like, np.zeros_like, _pattern, _rounded(0), _rounded(1)]
+_SIMPLE_FORMS: list[Callable[[np.ndarray], np.ndarray]] = [
+    np.ones_like,
+    np.zeros_like,
+    _pattern,
+    _rounded(0),
+    _rounded(1),
+]
 
 
 def complexity(x: np.ndarray) -> int:
     """0 for the simplest values. Real weights get the highest number."""
     if x.dtype == object:
         return 0
-    return next((rank for rank, form in enumerate(_SIMPLE_FORMS) if form(x).tobytes() == x.tobytes()), len(_SIMPLE_FORMS))
+    return next(
+        (rank for rank, form in enumerate(_SIMPLE_FORMS) if form(x).tobytes() == x.tobytes()), len(_SIMPLE_FORMS)
+    )
 
 
 def simpler_values(example: Example, _: Values) -> Candidates:
@@ -162,4 +209,9 @@ def simpler_values(example: Example, _: Values) -> Candidates:
 def size_of(example: Example) -> tuple[int, ...]:
     """Only a strictly smaller candidate is taken, which is why a reduction ends."""
     tensors, program = tensors_of(example), example.program
-    return len(surgery.working_ops(program.walk())), len(program.output_names), sum(x.size for x in tensors), sum(map(complexity, tensors))
+    return (
+        len(surgery.working_ops(program.walk())),
+        len(program.output_names),
+        sum(x.size for x in tensors),
+        sum(map(complexity, tensors)),
+    )

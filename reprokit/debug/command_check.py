@@ -78,7 +78,14 @@ class CommandCheck:
         """The exit status, or None after a time-out, and the end of what it printed."""
         quoted = subprocess.list2cmdline([str(folder)]) if sys.platform == "win32" else shlex.quote(str(folder))
         with tempfile.TemporaryFile() as log:
-            process = subprocess.Popen(self.command.replace("{}", quoted), shell=True, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+            process = subprocess.Popen(
+                self.command.replace("{}", quoted),
+                shell=True,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
             self._running.add(process)
             try:
                 status = process.wait(self.oracle.workers.timeout)
@@ -108,7 +115,13 @@ class CommandCheck:
         if status == CANNOT_TELL:
             return None
         # As a crash, whose signature keeps its numbers: another exit status is another failure.
-        finding = None if status == 0 else Finding(TIMEOUT, "") if status is None else Finding("crash", f"the check exited with status {status}")
+        finding = (
+            None
+            if status == 0
+            else Finding(TIMEOUT, "")
+            if status is None
+            else Finding("crash", f"the check exited with status {status}")
+        )
         return Trial(example, expected, Outcome("check", "ok" if status == 0 else ERROR, message=output), finding)
 
     def trials(self, examples: Sequence[Example]) -> list[Trial | None]:
@@ -123,4 +136,6 @@ class CommandCheck:
         (trial,) = self.trials([trivial_like(self.original)])
         if trial is not None and trial.finding is not None:
             how = trial.finding.message or "it timed out"
-            raise InputError(f"The check is broken: it also fails on a trivial program ({how}). It printed:\n{trial.outcome.message}")
+            raise InputError(
+                f"The check is broken: it also fails on a trivial program ({how}). It printed:\n{trial.outcome.message}"
+            )

@@ -45,17 +45,25 @@ def _describe(blame: Blame, trial: Trial, ops: Sequence[str]) -> str:
     return f"{' + '.join(sorted(set(ops)))}: {cause[0] if cause and kind == 'undefined' else kind}"
 
 
-def _examine(trial: Trial, oracle: Oracle, seed: int, hunt: Hunt, folder: Path, announce: Callable[[str, Path], None]) -> None:
+def _examine(
+    trial: Trial, oracle: Oracle, seed: int, hunt: Hunt, folder: Path, announce: Callable[[str, Path], None]
+) -> None:
     location, program = locate_failure(trial, oracle), trial.example.program
     if not location.ops:
         hunt.dismissed["only rounding"] += 1
     for blame in location.ops:
         group = {other.position for other in location.ops if other is blame or other.name in blame.together_with}
-        ops = [op for op in program.ops if not group.isdisjoint(x.notes[POSITION] for x in (op, *(i for r in op.regions for i in r.walk())))]
+        ops = [
+            op
+            for op in program.ops
+            if not group.isdisjoint(x.notes[POSITION] for x in (op, *(i for r in op.regions for i in r.walk())))
+        ]
         cut = surgery.subset(program, ops, oracle.observe(trial.example))
         start = cut and oracle.trials([cut])[0]
         start = start if start and start.finding else trial
-        description = f"{oracle.runtime.name}, {_describe(blame, start, [x.op for x in location.ops if x.position in group])}"
+        description = (
+            f"{oracle.runtime.name}, {_describe(blame, start, [x.op for x in location.ops if x.position in group])}"
+        )
         if description not in hunt.findings:
             shrinker = Shrinker(oracle, start, oracle.trials, time.monotonic() + _SECONDS_TO_REDUCE)
             least = shrinker.run(shrinker.all_passes())
@@ -67,7 +75,13 @@ def _examine(trial: Trial, oracle: Oracle, seed: int, hunt: Hunt, folder: Path, 
 
 
 def hunt_failures(
-    runtimes: Sequence[Runtime], workers: Workers, folder: Path, first_seed: int, count: int | None, budget: float | None, announce: Callable[[str, Path], None]
+    runtimes: Sequence[Runtime],
+    workers: Workers,
+    folder: Path,
+    first_seed: int,
+    count: int | None,
+    budget: float | None,
+    announce: Callable[[str, Path], None],
 ) -> Hunt:
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -82,7 +96,9 @@ def hunt_failures(
         for oracle in oracles:
             for seed, example, trial in zip(batch, examples, oracle.trials(examples), strict=True):
                 if trial is None:
-                    if isinstance(error := oracle.theirs([example])[0], SetupError) and not is_outside(oracle.runtime.name):
+                    if isinstance(error := oracle.theirs([example])[0], SetupError) and not is_outside(
+                        oracle.runtime.name
+                    ):
                         raise error
                     hunt.dismissed["could not be compared"] += 1
                 elif "NOT_IMPLEMENTED" in trial.outcome.message:

@@ -23,7 +23,13 @@ from reprokit.plan.functions import Functions
 
 OPSET = 21
 _COMMON = ["float32"] * 8 + ["float64", "int32", "int64"]
-_RARE = ["float16", "bfloat16", "float64", "bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
+_RARE = [
+    "float16",
+    "bfloat16",
+    "float64",
+    "bool",
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+]
 _STORED_ONLY = [name for name, dtype in DTYPES.items() if is_computable(dtype) and is_narrow(dtype) and dtype.bits <= 8]
 _SMALL_EXTENTS = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 12, 16, 17)
 # Where the order of a reduction or a contraction changes.
@@ -71,14 +77,20 @@ class _Generator:
         self._pool: list[_Item] = []
         self._used: set[Value | None] = set()
         self._depth = self._count = 0
-        self._lowering = Lowering({OPSETS: {"": OPSET}}, Functions(), State(Constant(Checks.PASSING), Placeholder("uint64", ())))
+        self._lowering = Lowering(
+            {OPSETS: {"": OPSET}}, Functions(), State(Constant(Checks.PASSING), Placeholder("uint64", ()))
+        )
 
     def example(self) -> Example:
         self._fresh(self._dtype(), self._shape())
         self._grow(self._random.randint(1, 12))
-        made = [item for item in self._pool if item.value.name not in self._inputs] or [self._op("Identity", self._pool[0])]
+        made = [item for item in self._pool if item.value.name not in self._inputs] or [
+            self._op("Identity", self._pool[0])
+        ]
         outputs = [item for item in made if item.value not in self._used or self._random.random() < 0.1] or made[-1:]
-        return Example(self._builder.finish({item.value.name: item.value for item in outputs}, {OPSETS: {"": OPSET}}), self._inputs)
+        return Example(
+            self._builder.finish({item.value.name: item.value for item in outputs}, {OPSETS: {"": OPSET}}), self._inputs
+        )
 
     def _grow(self, count: int) -> None:
         steps: list[Callable[[_Item], Any]] = [
@@ -118,15 +130,29 @@ class _Generator:
     def _array(self, dtype: DType, shape: Sequence[int]) -> np.ndarray:
         with np.errstate(all="ignore"):
             if dtype.is_float:
-                values = (self._numbers.standard_normal(shape) * self._random.choice([1, 1, 1, 0.1, 4])).astype(np.float64)
-                tiny, huge = (5e-324, 1.7e308) if dtype.bits == 64 else (6e-8, 65504) if dtype.name == "float16" else (1e-40, 3e38)
+                values = (self._numbers.standard_normal(shape) * self._random.choice([1, 1, 1, 0.1, 4])).astype(
+                    np.float64
+                )
+                tiny, huge = (
+                    (5e-324, 1.7e308)
+                    if dtype.bits == 64
+                    else (6e-8, 65504)
+                    if dtype.name == "float16"
+                    else (1e-40, 3e38)
+                )
                 special: Any = [0.0, -0.0, np.inf, -np.inf, np.nan, tiny, -tiny, huge, -huge, 1.0, 0.5, 2.5]
             else:
                 low, high = dtype.limits
                 values = self._numbers.integers(max(low, -9), min(high, 9), shape, endpoint=True)
                 special = np.array([low, high, 0, -1 if low else 1], np.uint64 if high >= 2**63 else np.int64)
             replaced = self._numbers.random(shape) < self._special_share
-            return np.asarray(np.where(replaced, self._numbers.choice(special, shape).astype(dtype.numpy), np.asarray(values).astype(dtype.numpy)))
+            return np.asarray(
+                np.where(
+                    replaced,
+                    self._numbers.choice(special, shape).astype(dtype.numpy),
+                    np.asarray(values).astype(dtype.numpy),
+                )
+            )
 
     def _name(self) -> str:
         self._count += 1
@@ -156,14 +182,37 @@ class _Generator:
 
     def _partner(self, dtype: DType, shape: Sequence[int]) -> Any:
         """Something that broadcasts to `shape`."""
-        fitting = [x for x in self._pool if x.dtype is dtype and len(x.shape) <= len(shape) and all(a in (1, b) for a, b in zip(x.shape[::-1], shape[::-1], strict=False))]
+        fitting = [
+            x
+            for x in self._pool
+            if x.dtype is dtype
+            and len(x.shape) <= len(shape)
+            and all(a in (1, b) for a, b in zip(x.shape[::-1], shape[::-1], strict=False))
+        ]
         if fitting and self._flip(0.6):
             return self._random.choice(fitting)
-        return self._fresh(dtype, [1 if self._flip(0.3) else extent for extent in shape[self._random.randint(0, len(shape)) * self._flip() :]])
+        return self._fresh(
+            dtype,
+            [
+                1 if self._flip(0.3) else extent
+                for extent in shape[self._random.randint(0, len(shape)) * self._flip() :]
+            ],
+        )
 
-    def _op(self, name: str, *operands: Any, results: int = 1, regions: Sequence[Region] = (), **attributes: Any) -> _Item:
-        values = tuple(x.value if isinstance(x, _Item) else x if x is None or isinstance(x, Value) else self._constant(x) for x in operands)
-        trial = Op(f"onnx.{name}", values, tuple(Value(UnknownType()) for _ in range(results)), freeze(attributes), tuple(regions))
+    def _op(
+        self, name: str, *operands: Any, results: int = 1, regions: Sequence[Region] = (), **attributes: Any
+    ) -> _Item:
+        values = tuple(
+            x.value if isinstance(x, _Item) else x if x is None or isinstance(x, Value) else self._constant(x)
+            for x in operands
+        )
+        trial = Op(
+            f"onnx.{name}",
+            values,
+            tuple(Value(UnknownType()) for _ in range(results)),
+            freeze(attributes),
+            tuple(regions),
+        )
         try:
             self._lowering.lower(trial)
         except ReprokitError:
@@ -171,9 +220,13 @@ class _Generator:
         tensors = [self._lowering.values[result] for result in trial.results]
         _require(all(tensor.size <= _MOST_ELEMENTS for tensor in tensors))
         types, names = [tensor_type(tensor.dtype, tensor.shape) for tensor in tensors], [self._name() for _ in tensors]
-        op = self._builder.op(trial.kind, values, attributes, types, regions=regions, label=f"{name}_{self._count}", result_names=names)
+        op = self._builder.op(
+            trial.kind, values, attributes, types, regions=regions, label=f"{name}_{self._count}", result_names=names
+        )
         self._used.update(values)
-        return [self._declare(value, tensor.dtype, tensor.shape) for value, tensor in zip(op.results, tensors, strict=True)][-1]
+        return [
+            self._declare(value, tensor.dtype, tensor.shape) for value, tensor in zip(op.results, tensors, strict=True)
+        ][-1]
 
     def _axis(self, x: _Item) -> int:
         _require(x.shape)
@@ -192,7 +245,11 @@ class _Generator:
         elif name == "BitShift":
             _require(not x.dtype.is_signed)
             attributes["direction"] = self._random.choice(["LEFT", "RIGHT"])
-        other = np.asarray(self._random.choice([2, 3, 0.5, -1]), x.dtype.numpy) if name == "Pow" and self._flip() else self._partner(x.dtype, x.shape)
+        other = (
+            np.asarray(self._random.choice([2, 3, 0.5, -1]), x.dtype.numpy)
+            if name == "Pow" and self._flip()
+            else self._partner(x.dtype, x.shape)
+        )
         self._op(name, *((other, x) if name not in ("PRelu", "Pow") and self._flip(0.3) else (x, other)), **attributes)
 
     def _select(self, x: _Item) -> None:
@@ -203,21 +260,43 @@ class _Generator:
 
     def _cast(self, x: _Item) -> None:
         if not self._is_portable and self._flip(0.3):
-            x = self._op("Cast", x, to=ELEMENT_CODES[DTYPES[self._random.choice(_STORED_ONLY)]], saturate=int(self._flip()))
+            x = self._op(
+                "Cast", x, to=ELEMENT_CODES[DTYPES[self._random.choice(_STORED_ONLY)]], saturate=int(self._flip())
+            )
             self._pool.pop()
         self._op("Cast", x, to=ELEMENT_CODES[self._dtype()])
 
     def _reduce(self, x: _Item) -> None:
         if self._flip(0.2) and x.dtype is not boolean:
-            self._op(self._random.choice(["ArgMax", "ArgMin"]), x, axis=self._axis(x), keepdims=int(self._flip()), select_last_index=int(self._flip(0.2)))
+            self._op(
+                self._random.choice(["ArgMax", "ArgMin"]),
+                x,
+                axis=self._axis(x),
+                keepdims=int(self._flip()),
+                select_last_index=int(self._flip(0.2)),
+            )
             return
-        axes = None if self._flip(0.2) or not x.shape else np.unique([self._axis(x) % len(x.shape) for _ in range(self._random.randint(1, 2))])
-        self._op(f"Reduce{self._name_for(_REDUCTIONS, x)}", x, *([] if axes is None else [axes]), keepdims=int(self._flip(0.7)))
+        axes = (
+            None
+            if self._flip(0.2) or not x.shape
+            else np.unique([self._axis(x) % len(x.shape) for _ in range(self._random.randint(1, 2))])
+        )
+        self._op(
+            f"Reduce{self._name_for(_REDUCTIONS, x)}",
+            x,
+            *([] if axes is None else [axes]),
+            keepdims=int(self._flip(0.7)),
+        )
 
     def _normalize(self, x: _Item) -> None:
         _require(x.dtype.is_float and math.prod(x.shape))
         axis, name = self._axis(x), self._random.choice(["Softmax", "Softmax", "LogSoftmax", "LayerNormalization"])
-        self._op(name, x, *(self._fresh(x.dtype, x.shape[axis:]) for _ in range(2 * (name == "LayerNormalization"))), axis=axis)
+        self._op(
+            name,
+            x,
+            *(self._fresh(x.dtype, x.shape[axis:]) for _ in range(2 * (name == "LayerNormalization"))),
+            axis=axis,
+        )
 
     def _matmul(self, x: _Item) -> None:
         _require(x.shape and (x.dtype.is_float or x.dtype.bits >= 32))
@@ -225,10 +304,20 @@ class _Generator:
         _require(math.prod(x.shape) * columns <= 3_000_000)
         if len(x.shape) == 2 and x.dtype.is_float and self._flip(0.3):
             other, addend = self._fresh(x.dtype, (columns, x.shape[1])), self._partner(x.dtype, (x.shape[0], columns))
-            self._op("Gemm", x, other, addend, transB=1, alpha=np.float32(self._random.choice([1, 0.5])), beta=np.float32(self._random.choice([1, 0, 2])))
+            self._op(
+                "Gemm",
+                x,
+                other,
+                addend,
+                transB=1,
+                alpha=np.float32(self._random.choice([1, 0.5])),
+                beta=np.float32(self._random.choice([1, 0, 2])),
+            )
         else:
             batch = x.shape[:-2] if self._flip(0.4) else ()
-            self._op("MatMul", x, self._fresh(x.dtype, x.shape[-1:] if self._flip(0.1) else (*batch, x.shape[-1], columns)))
+            self._op(
+                "MatMul", x, self._fresh(x.dtype, x.shape[-1:] if self._flip(0.1) else (*batch, x.shape[-1], columns))
+            )
 
     def _window(self, x: _Item) -> None:
         _require(len(x.shape) > 2 and x.dtype.is_float and math.prod(x.shape))
@@ -242,14 +331,31 @@ class _Generator:
         filters = groups * self._random.choice([1, 3, 8, 20] if groups < 3 else [1, 2])
         _require(math.prod(x.shape) * filters // groups * math.prod(kernel) <= 3_000_000)
         if self._flip(0.2):
-            self._op("ConvTranspose", x, self._fresh(x.dtype, (x.shape[1], filters // groups, *kernel)), group=groups, **options)
+            self._op(
+                "ConvTranspose",
+                x,
+                self._fresh(x.dtype, (x.shape[1], filters // groups, *kernel)),
+                group=groups,
+                **options,
+            )
         else:
-            self._op("Conv", x, self._fresh(x.dtype, (filters, x.shape[1] // groups, *kernel)), self._fresh(x.dtype, [filters]), group=groups, **options)
+            self._op(
+                "Conv",
+                x,
+                self._fresh(x.dtype, (filters, x.shape[1] // groups, *kernel)),
+                self._fresh(x.dtype, [filters]),
+                group=groups,
+                **options,
+            )
 
     def _rearrange(self, x: _Item) -> None:
         rank, choice = len(x.shape), self._random.randrange(8)
         if choice == 0:
-            self._op("Expand", x, np.array([self._random.randint(1, 3), *(self._extent() if n == 1 else n for n in x.shape)][rank > 3 :]))
+            self._op(
+                "Expand",
+                x,
+                np.array([self._random.randint(1, 3), *(self._extent() if n == 1 else n for n in x.shape)][rank > 3 :]),
+            )
             return
         axis = self._axis(x) % rank
         extent = x.shape[axis]
@@ -258,13 +364,21 @@ class _Generator:
         elif choice == 3:
             size = math.prod(x.shape)
             first = self._random.choice([n for n in range(1, min(size, 70) + 1) if size % n == 0] or [0])
-            self._op("Reshape", x, np.array([first, size // max(first, 1)][:: self._random.choice([1, -1])]), allowzero=1)
+            self._op(
+                "Reshape", x, np.array([first, size // max(first, 1)][:: self._random.choice([1, -1])]), allowzero=1
+            )
         elif choice == 4:
             step = self._random.choice([1, 1, 2, 3, -1, -2, 5])
             ends = sorted(self._random.randint(0, extent + 1) for _ in range(2))[:: 1 if step > 0 else -1]
             self._op("Slice", x, ends[:1], ends[1:], [axis], [step])
         elif choice == 5:
-            self._op("Concat", x, self._fresh(x.dtype, (*x.shape[:axis], self._extent(), *x.shape[axis + 1 :])), *[x] * self._flip(), axis=axis)
+            self._op(
+                "Concat",
+                x,
+                self._fresh(x.dtype, (*x.shape[:axis], self._extent(), *x.shape[axis + 1 :])),
+                *[x] * self._flip(),
+                axis=axis,
+            )
         elif choice == 6:
             _require(math.prod(x.shape))
             pads = [self._random.randrange(min(n, 3)) for n in x.shape * 2]
@@ -287,28 +401,44 @@ class _Generator:
             self._op(name, x, indices, axis=axis)
             return
         _require(math.prod(shape) <= 1000 and x.dtype is not boolean)
-        self._op(name, x, indices, self._fresh(x.dtype, shape), axis=axis, reduction=self._random.choice(["add", "mul", "max", "min"] + ["none"] * (not self._is_portable)))
+        self._op(
+            name,
+            x,
+            indices,
+            self._fresh(x.dtype, shape),
+            axis=axis,
+            reduction=self._random.choice(["add", "mul", "max", "min"] + ["none"] * (not self._is_portable)),
+        )
 
     def _order(self, x: _Item) -> None:
         axis = self._axis(x)
         _require(x.dtype is not boolean and 0 < math.prod(x.shape) <= 4200)
         if self._flip():
-            self._op("TopK", x, [self._random.randint(1, x.shape[axis])], results=2, axis=axis, largest=int(self._flip()))
+            self._op(
+                "TopK", x, [self._random.randint(1, x.shape[axis])], results=2, axis=axis, largest=int(self._flip())
+            )
         else:
             _require(x.dtype.is_float or x.dtype.bits >= 32)
             self._op("CumSum", x, np.int64(axis), exclusive=int(self._flip(0.3)), reverse=int(self._flip(0.3)))
 
-    def _region(self, arguments: Sequence[tuple[DType, Sequence[int]]], finish: Callable[[list[_Item]], Sequence[_Item]]) -> Region:
+    def _region(
+        self, arguments: Sequence[tuple[DType, Sequence[int]]], finish: Callable[[list[_Item]], Sequence[_Item]]
+    ) -> Region:
         """Grows some ops, and ends with what `finish` makes of the arguments."""
         outer, self._depth = set(self._pool), self._depth + 1
-        values = self._builder.begin_region([tensor_type(*pair) for pair in arguments], [self._name() for _ in arguments])
+        values = self._builder.begin_region(
+            [tensor_type(*pair) for pair in arguments], [self._name() for _ in arguments]
+        )
         given = [self._declare(value, *pair) for value, pair in zip(values, arguments, strict=True)]
         results: Sequence[_Item] = ()
         try:
             self._grow(self._random.randint(1, 3))
             results = finish(given)
         finally:
-            self._pool, self._depth = [item for item in self._pool if item in outer or item.value.name in self._inputs], self._depth - 1
+            self._pool, self._depth = (
+                [item for item in self._pool if item in outer or item.value.name in self._inputs],
+                self._depth - 1,
+            )
             region = self._builder.end_region([item.value for item in results])
         return region
 
@@ -320,7 +450,11 @@ class _Generator:
         return self._op("Xor" if x.dtype is boolean else "Sub", self._op("Cast", latest, to=ELEMENT_CODES[x.dtype]), x)
 
     def _condition(self, x: _Item) -> _Item:
-        return self._op("Greater", self._op("ReduceSum", self._op("Cast", x, to=1), keepdims=0), np.float32(self._random.choice([0, -5])))
+        return self._op(
+            "Greater",
+            self._op("ReduceSum", self._op("Cast", x, to=1), keepdims=0),
+            np.float32(self._random.choice([0, -5])),
+        )
 
     def _branch(self, x: _Item) -> None:
         condition = self._condition(self._pick())
@@ -338,4 +472,12 @@ class _Generator:
             return [again, *updated, *([self._op("Identity", updated[0])] if is_stacked else [])]
 
         body = self._region([(int64, ()), (boolean, ()), *(item[1:] for item in carried)], finish)
-        self._op("Loop", np.int64(self._random.randint(is_stacked, 3)), np.True_, *carried, results=len(carried) + is_stacked, regions=[body], body=Subgraph(0))
+        self._op(
+            "Loop",
+            np.int64(self._random.randint(is_stacked, 3)),
+            np.True_,
+            *carried,
+            results=len(carried) + is_stacked,
+            regions=[body],
+            body=Subgraph(0),
+        )

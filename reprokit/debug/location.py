@@ -85,10 +85,18 @@ class _Search:
         """Each op alone on our values, so that an error cannot spread to the next."""
         for start in range(0, len(ops), 16):
             report_progress("Trying ops one by one", start, len(ops))
-            cut = [(op, single) for op in ops[start : start + 16] if (single := surgery.subset(example.program, [op], values))]
+            cut = [
+                (op, single)
+                for op in ops[start : start + 16]
+                if (single := surgery.subset(example.program, [op], values))
+            ]
             for (op, single), outcome in zip(cut, self._oracle.theirs([single for _, single in cut]), strict=True):
                 results = [result for result in op.results if result in values][: len(single.program.output_names)]
-                expected = Outcome("cpu", outputs=dict(zip(single.program.output_names, (values[x] for x in results), strict=False)), is_exact=True)
+                expected = Outcome(
+                    "cpu",
+                    outputs=dict(zip(single.program.output_names, (values[x] for x in results), strict=False)),
+                    is_exact=True,
+                )
                 if isinstance(outcome, Outcome):
                     yield op, self._oracle.judged(single, expected if results else None, outcome)
 
@@ -106,11 +114,21 @@ class _Search:
             else:
                 self._add(self._blame(op, trial, [values.get(x) for x in op.operands if x], inside))
         while len(innocent) > 1:
-            rest = original if original and len(innocent) == len(ops) else self._trial(surgery.subset(program, innocent, values))
+            rest = (
+                original
+                if original and len(innocent) == len(ops)
+                else self._trial(surgery.subset(program, innocent, values))
+            )
             if rest is None or rest.finding is None:
                 break
             guilty = self._blame_together(rest, inside)
-            innocent = [op for op in innocent if guilty.isdisjoint(inner.notes[POSITION] for inner in (op, *(i for r in op.regions for i in r.walk())))]
+            innocent = [
+                op
+                for op in innocent
+                if guilty.isdisjoint(
+                    inner.notes[POSITION] for inner in (op, *(i for r in op.regions for i in r.walk()))
+                )
+            ]
 
     def _trial(self, example: Example | None) -> Trial | None:
         return example and self._oracle.trials([example])[0]
@@ -147,7 +165,11 @@ class _Search:
         inner = self._trial(exposed) if len(ops) > 1 else None
         if exposed is None or inner is None or inner.finding is None or inner.outcome.status != "ok":
             return False
-        theirs = surgery.inputs_of(exposed) | self._oracle.observe(exposed) | dict(zip(exposed.program.body.results, inner.outcome.outputs.values(), strict=True))
+        theirs = (
+            surgery.inputs_of(exposed)
+            | self._oracle.observe(exposed)
+            | dict(zip(exposed.program.body.results, inner.outcome.outputs.values(), strict=True))
+        )
         for op in surgery.working_ops(exposed.program.ops):
             single = surgery.subset(exposed.program, [op], theirs)
             ours = single and self._oracle.ours([single])[0]
@@ -171,24 +193,46 @@ class _Search:
             ours, theirs = trial.expected.outputs.get(name), trial.outcome.outputs.get(name)
             if difference.kind != "values" or name not in exact or _floats(ours) is None or ours.dtype == np.float64:
                 return None
-            found.append(errors_against(exact[name], ours, theirs, beyond_tolerance(theirs, ours, self._oracle.policy.tolerance(name))[0]))
+            found.append(
+                errors_against(
+                    exact[name], ours, theirs, beyond_tolerance(theirs, ours, self._oracle.policy.tolerance(name))[0]
+                )
+            )
         return found
 
     def _blame(self, op: Op, trial: Trial, operands: Sequence[Any] | None, inside: Sequence[str]) -> Blame:
         finding: Finding = trial.finding  # type: ignore[assignment]
         message = finding.differences[0].message if finding.differences else finding.message
-        blame = Blame(name_of(op), op.kind, WRONG if finding.status == DIFFERS else finding.status, message, op.notes[POSITION], inside=list(inside))
+        blame = Blame(
+            name_of(op),
+            op.kind,
+            WRONG if finding.status == DIFFERS else finding.status,
+            message,
+            op.notes[POSITION],
+            inside=list(inside),
+        )
         if trial.expected is None or trial.outcome.is_exact:
             return blame
         if operands is not None:
             name, result = next(iter(trial.expected.outputs.items()))
             is_integer = isinstance(result, np.ndarray) and result.dtype.kind in "iu"
-            if reason := undefined_behaviour(op, operands, result, self._exact(trial.example, True).get(name) if is_integer else None):
-                return replace(blame, verdict=UNDEFINED if finding.status == DIFFERS else blame.verdict, message=f"{reason}; {message}")
+            if reason := undefined_behaviour(
+                op, operands, result, self._exact(trial.example, True).get(name) if is_integer else None
+            ):
+                return replace(
+                    blame,
+                    verdict=UNDEFINED if finding.status == DIFFERS else blame.verdict,
+                    message=f"{reason}; {message}",
+                )
         if errors := finding.differences and self._errors(trial):
             worst = max(errors, key=lambda own: (not own.is_rounding, own.theirs))
             detail = f"against float64, the runtime is off by {worst.theirs:.3g} and reprokit by {worst.ours:.3g}"
-            return replace(blame, verdict=ROUNDING if worst.is_rounding else WRONG, closer=worst.closer, message=f"{message}; {detail}")
+            return replace(
+                blame,
+                verdict=ROUNDING if worst.is_rounding else WRONG,
+                closer=worst.closer,
+                message=f"{message}; {detail}",
+            )
         return blame
 
     def _largest_error(self, trial: Trial) -> float:
@@ -197,8 +241,14 @@ class _Search:
         shares = [float("inf") if trial.finding else 0.0]
         for name, ours in trial.expected.outputs.items():
             theirs = trial.outcome.outputs[name]
-            if _floats(ours) is not None and isinstance(theirs, np.ndarray) and (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape):
-                shares.append(float(beyond_tolerance(theirs, ours, self._oracle.policy.tolerance(name))[1].max(initial=0)))
+            if (
+                _floats(ours) is not None
+                and isinstance(theirs, np.ndarray)
+                and (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+            ):
+                shares.append(
+                    float(beyond_tolerance(theirs, ours, self._oracle.policy.tolerance(name))[1].max(initial=0))
+                )
         return max(shares[1:]) if max(shares[1:], default=0) > 0 else shares[0]
 
     def first_non_finite(self, example: Example) -> str:
@@ -208,8 +258,17 @@ class _Search:
             for op in surgery.working_ops(example.program.ops):
                 made = _count_non_finite([values.get(result) for result in op.results], test)
                 if made and not _count_non_finite([values.get(value) for value in surgery.used_by(op)], test):
-                    inner = next(filter(None, map(self.first_non_finite, self._oracle.region_examples(example.program, op, values))), "")
-                    return f"{inner}, inside {name_of(op)}" if inner else f"the first {word} arises in {name_of(op)} ({op.kind}), in {made} elements"
+                    inner = next(
+                        filter(
+                            None, map(self.first_non_finite, self._oracle.region_examples(example.program, op, values))
+                        ),
+                        "",
+                    )
+                    return (
+                        f"{inner}, inside {name_of(op)}"
+                        if inner
+                        else f"the first {word} arises in {name_of(op)} ({op.kind}), in {made} elements"
+                    )
         return ""
 
 

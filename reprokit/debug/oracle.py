@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-
 from reprokit.backends import own_backend
 from reprokit.backends.outside import is_outside
 from reprokit.bundles.bundle import Bundle, Outcome
@@ -86,15 +85,25 @@ class Oracle:
     @classmethod
     def for_bundle(cls, bundle: Bundle, runtime: Runtime, workers: Workers, policy: Policy | None = None) -> Oracle:
         options = {**bundle.runtime_options.get(runtime.name, {}), **runtime.options}
-        return cls(replace(runtime, options=options), workers, (policy or Policy()).over(bundle.policy), bundle.seed, bundle.functions)
+        return cls(
+            replace(runtime, options=options),
+            workers,
+            (policy or Policy()).over(bundle.policy),
+            bundle.seed,
+            bundle.functions,
+        )
 
     def _own(self, example: Example) -> Runtime:
         tensors = [*example.program.columns.table.tensors, *example.inputs.values()]
         is_small = sum(getattr(tensor, "nbytes", 0) for tensor in tensors) <= _MOST_INTERPRETED_BYTES
-        return Runtime("cpu" if self.runtime.name == "reference" or not (is_small or self.runtime.name == "cpu") else "reference")
+        return Runtime(
+            "cpu" if self.runtime.name == "reference" or not (is_small or self.runtime.name == "cpu") else "reference"
+        )
 
     def _run(self, runtimes: Sequence[Runtime], examples: Sequence[Example], timeout: float | None = None) -> list[Any]:
-        tasks = [(runtime, example, self.seed, self.functions) for runtime, example in zip(runtimes, examples, strict=True)]
+        tasks = [
+            (runtime, example, self.seed, self.functions) for runtime, example in zip(runtimes, examples, strict=True)
+        ]
         results = {id(task): result for task, result in self.workers.map(_attempt, tasks, timeout)}
         return [results[id(task)] for task in tasks]
 
@@ -117,7 +126,9 @@ class Oracle:
         program, values = example.program, surgery.inputs_of(example)
         wanted = {*program.body.results, *(value for op in program.ops for value in surgery.used_by(op))}
         results = [result for op in program.ops for result in op.results if result in wanted]
-        whole = Program(program.body._replace(results=tuple(results)), [str(i) for i in range(len(results))], program.attributes)
+        whole = Program(
+            program.body._replace(results=tuple(results)), [str(i) for i in range(len(results))], program.attributes
+        )
         (outcome,) = self.ours([Example(whole, example.inputs)])
         if isinstance(outcome, Outcome) and outcome.status == "ok":
             return values | dict(zip(results, outcome.outputs.values(), strict=True))
@@ -136,22 +147,30 @@ class Oracle:
         if isinstance(ours, Outcome):
             return ours
         values, program = self.observe(example), example.program
-        known = {name: values[x] for name, x in zip(program.output_names, program.body.results, strict=True) if x in values}
+        known = {
+            name: values[x] for name, x in zip(program.output_names, program.body.results, strict=True) if x in values
+        }
         return Outcome(self.runtime.name, outputs=known) if known else None
 
     def trials(self, examples: Sequence[Example]) -> list[Trial | None]:
         """None for an example that is not valid."""
         ours = self.ours(examples)
-        valid = [i for i, own in enumerate(ours) if isinstance(own, UnsupportedError) or getattr(own, "status", "") == "ok"]
+        valid = [
+            i for i, own in enumerate(ours) if isinstance(own, UnsupportedError) or getattr(own, "status", "") == "ok"
+        ]
         found: list[Trial | None] = [None] * len(examples)
         for position, outcome in zip(valid, self.theirs([examples[i] for i in valid]), strict=True):
             if isinstance(outcome, Outcome):
-                found[position] = self.judged(examples[position], self._expected(examples[position], ours[position]), outcome)
+                found[position] = self.judged(
+                    examples[position], self._expected(examples[position], ours[position]), outcome
+                )
         return found
 
     def judged(self, example: Example, expected: Outcome | None, outcome: Outcome) -> Trial:
         if expected is None:
-            return Trial(example, None, outcome, None if outcome.status == "ok" else Finding(outcome.status, outcome.message))
+            return Trial(
+                example, None, outcome, None if outcome.status == "ok" else Finding(outcome.status, outcome.message)
+            )
         return Trial(example, expected, outcome, judge(outcome, expected, self.policy))
 
     def region_examples(self, program: Program, op: Op, values: Values) -> Iterator[Example]:
@@ -172,8 +191,10 @@ class Oracle:
 def typed_outputs(example: Example, outputs: dict[str, Any]) -> Example:
     """With the types that its outputs turn out to have."""
     program = example.program
-    known = {x: outputs[name] for name, x in zip(program.output_names, program.body.results, strict=True) if name in outputs}
-    body = surgery.retyped(program.body, lambda value: surgery.type_of_value(known[value], value.type) if value in known else value.type)
+    known = {
+        x: outputs[name] for name, x in zip(program.output_names, program.body.results, strict=True) if name in outputs
+    }
+    body = surgery.retyped(
+        program.body, lambda value: surgery.type_of_value(known[value], value.type) if value in known else value.type
+    )
     return Example(Program(body, program.output_names, program.attributes), example.inputs)
-
-

@@ -43,7 +43,11 @@ def first_failure(bundle: Bundle, oracle: Oracle, judge: Judge) -> Trial | None:
         if trial is None:
             (ours,) = oracle.ours([example])
             if getattr(ours, "status", "") != "ok" and not isinstance(ours, UnsupportedError):
-                raise ours if isinstance(ours, ReprokitError) else InputError(f"The program itself fails on its inputs: {ours.message}")
+                raise (
+                    ours
+                    if isinstance(ours, ReprokitError)
+                    else InputError(f"The program itself fails on its inputs: {ours.message}")
+                )
             if judge == oracle.trials and isinstance(error := oracle.theirs([example])[0], ReprokitError):
                 raise error
         elif trial.finding is not None:
@@ -55,7 +59,9 @@ def bundle_of(trial: Trial, original: Bundle, oracle: Oracle, is_known: bool, is
     assert trial.finding is not None
     outputs = (trial.expected or trial.outcome).outputs
     program, inputs = typed_outputs(trial.example, outputs)
-    program = program.map_ops(lambda op, _: op._replace(notes={key: note for key, note in op.notes.items() if key != surgery.POSITION}))
+    program = program.map_ops(
+        lambda op, _: op._replace(notes={key: note for key, note in op.notes.items() if key != surgery.POSITION})
+    )
     name, failures = oracle.runtime.name, {} if is_checked else {oracle.runtime.name: trial.finding.signature}
     observed: list[Outcome] = [] if is_checked else [trial.outcome]
     tolerances = {key: own for key, own in oracle.policy.outputs.items() if key in program.output_names}
@@ -74,7 +80,9 @@ def bundle_of(trial: Trial, original: Bundle, oracle: Oracle, is_known: bool, is
     )
 
 
-def reduce_bundle(bundle: Bundle, oracle: Oracle, check: str | None, budget: float | None, keep: Callable[[Bundle], None]) -> Reduction:
+def reduce_bundle(
+    bundle: Bundle, oracle: Oracle, check: str | None, budget: float | None, keep: Callable[[Bundle], None]
+) -> Reduction:
     """`keep` is given each best result so far, the original first."""
     deadline, judge = time.monotonic() + (budget or float("inf")), oracle.trials
     if check is not None:
@@ -83,7 +91,11 @@ def reduce_bundle(bundle: Bundle, oracle: Oracle, check: str | None, budget: flo
         judge = command.trials
     first = first_failure(bundle, oracle, judge)
     if first is None:
-        who = "the check does not fail on it" if check else f"{oracle.runtime.name} agrees with our own outputs on every feed"
+        who = (
+            "the check does not fail on it"
+            if check
+            else f"{oracle.runtime.name} agrees with our own outputs on every feed"
+        )
         raise InputError(f"There is nothing to reduce: {who}.")
 
     def as_bundle(trial: Trial) -> Bundle:
@@ -94,4 +106,6 @@ def reduce_bundle(bundle: Bundle, oracle: Oracle, check: str | None, budget: flo
     best = shrinker.run(shrinker.all_passes())
     before, after = size_of(first.example), size_of(best.example)
     signature = str(failure_kind(best.finding))
-    return Reduction(as_bundle(best), signature, (before[0], after[0]), (before[2], after[2]), oracle.checks, shrinker.is_out_of_time)
+    return Reduction(
+        as_bundle(best), signature, (before[0], after[0]), (before[2], after[2]), oracle.checks, shrinker.is_out_of_time
+    )

@@ -33,11 +33,17 @@ def in_float64(example: Example, with_integers: bool = False) -> Example:
 
     def change(op: Op) -> Op:
         attributes = {name: widen(value) for name, value in op.attributes.items()}
-        return op._replace(attributes=attributes | ({"to": ELEMENT_CODES[float64]} if attributes.get("to") in _ROUNDED_CODES else {}))
+        return op._replace(
+            attributes=attributes | ({"to": ELEMENT_CODES[float64]} if attributes.get("to") in _ROUNDED_CODES else {})
+        )
 
     program = example.program
-    body = surgery.retyped(surgery.substituted(program.body, lambda value: value, change), lambda value: retype(value.type))
-    return Example(Program(body, program.output_names, program.attributes), {name: widen(x) for name, x in example.inputs.items()})
+    body = surgery.retyped(
+        surgery.substituted(program.body, lambda value: value, change), lambda value: retype(value.type)
+    )
+    return Example(
+        Program(body, program.output_names, program.attributes), {name: widen(x) for name, x in example.inputs.items()}
+    )
 
 
 class Errors(NamedTuple):
@@ -67,4 +73,6 @@ def errors_against(exact: np.ndarray, ours: np.ndarray, theirs: np.ndarray, is_d
 
         sizes = np.abs(np.nan_to_num(exact, posinf=0, neginf=0))
         comparable = is_different | (sizes <= 1000 * max(sizes[is_different].max(initial=0), np.median(sizes)))
-        return Errors(float(distance(ours)[comparable].max(initial=0)), float(distance(theirs)[is_different].max(initial=0)))
+        return Errors(
+            float(distance(ours)[comparable].max(initial=0)), float(distance(theirs)[is_different].max(initial=0))
+        )

@@ -55,7 +55,9 @@ class Shrinker:
 
     def _improve(self, proposed: Candidates) -> bool:
         size, kind = size_of(self.best.example), failure_kind(self.best.finding)
-        fresh = (example for example in proposed if example is not None and size_of(example) < size and self._is_new(example))
+        fresh = (
+            example for example in proposed if example is not None and size_of(example) < size and self._is_new(example)
+        )
         while batch := list(itertools.islice(fresh, self.oracle.workers.count)):
             if time.monotonic() > self.deadline:
                 self.is_out_of_time = True

@@ -42,14 +42,20 @@ def type_of_value(value: Any, declared: AnyType) -> AnyType:
     return SequenceType(TensorType(type_of_array(value[0]).dtype)) if isinstance(value, list) and value else declared
 
 
-def substituted(region: Region, replacement: Callable[[Value], Value], change: Callable[[Op], Op | None] = lambda op: op) -> Region:
+def substituted(
+    region: Region, replacement: Callable[[Value], Value], change: Callable[[Op], Op | None] = lambda op: op
+) -> Region:
     """With each value replaced wherever it stands, and each op changed first, or dropped where `change` gives None."""
 
     def values(given: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(value and replacement(value) for value in given)
 
     ops = [
-        op._replace(operands=values(op.operands), results=values(op.results), regions=tuple(substituted(r, replacement, change) for r in op.regions))
+        op._replace(
+            operands=values(op.operands),
+            results=values(op.results),
+            regions=tuple(substituted(r, replacement, change) for r in op.regions),
+        )
         for op in map(change, region.ops)
         if op is not None
     ]
@@ -67,10 +73,14 @@ def without_dead_ops(region: Region) -> Region:
 
 def retyped(region: Region, retype: Callable[[Value], AnyType]) -> Region:
     fresh: dict[Value, Value] = {}
-    return substituted(region, lambda value: fresh.get(value) or fresh.setdefault(value, Value(retype(value), value.name)))
+    return substituted(
+        region, lambda value: fresh.get(value) or fresh.setdefault(value, Value(retype(value), value.name))
+    )
 
 
-def assemble(like: Program, ops: Sequence[Op], results: Sequence[Value], values: Values, constants: Collection[Value] = ()) -> Example:
+def assemble(
+    like: Program, ops: Sequence[Op], results: Sequence[Value], values: Values, constants: Collection[Value] = ()
+) -> Example:
     """The ops that `results` need. What they use and do not make becomes an input, or a constant if it is one of `constants`."""
     region = without_dead_ops(Region((), tuple(ops), tuple(dict.fromkeys(results))))
     free = Op("", (), (), regions=(region,)).captures()
@@ -84,16 +94,26 @@ def assemble(like: Program, ops: Sequence[Op], results: Sequence[Value], values:
         return name
 
     fixed = [value for value in free if value in constants and isinstance(values[value], np.ndarray)]
-    given = {value: Value(type_of_value(values[value], value.type), unique(value, f"x{i}")) for i, value in enumerate(free)}
+    given = {
+        value: Value(type_of_value(values[value], value.type), unique(value, f"x{i}")) for i, value in enumerate(free)
+    }
     names = [unique(value, f"out{position}") for position, value in enumerate(region.results)]
     # A file format may need the types of outputs.
-    typed = {v: Value(type_of_value(values[v], v.type), v.name) for v in region.results if v in values and v not in given}
+    typed = {
+        v: Value(type_of_value(values[v], v.type), v.name) for v in region.results if v in values and v not in given
+    }
     stored = [Op("core.constant", (), (value,), {"value": values[value]}) for value in fixed]
     arguments = tuple(value for value in free if value not in fixed)
-    body = substituted(Region(arguments, (*stored, *region.ops), region.results, like.body.notes), lambda v: given.get(v) or typed.get(v) or v)
+    body = substituted(
+        Region(arguments, (*stored, *region.ops), region.results, like.body.notes),
+        lambda v: given.get(v) or typed.get(v) or v,
+    )
     attributes = {name: value for name, value in like.attributes.items() if name != DEFAULTS}
     notes = {name: value for name, value in body.notes.items() if name == "model"}
-    return Example(Program(body._replace(notes=notes), names, attributes), {given[value].name: values[value] for value in arguments})
+    return Example(
+        Program(body._replace(notes=notes), names, attributes),
+        {given[value].name: values[value] for value in arguments},
+    )
 
 
 def constant_values(program: Program) -> set[Value]:
@@ -134,11 +154,15 @@ def bypass_choices(program: Program, values: Values) -> dict[int, dict[Value, Va
     constants = {result for op in program.walk() if is_constant(op) for result in op.results}
     for region in regions:
         for op in working_ops(region.ops):
-            sources = sorted([*filter(None, op.operands), *region.arguments[::-1]], key=lambda value: value in constants)
+            sources = sorted(
+                [*filter(None, op.operands), *region.arguments[::-1]], key=lambda value: value in constants
+            )
             found = {}
             for result in op.results:
                 # Where nothing is known of a type, the first operand is the likeliest to share it.
-                fitting = [source for source in sources if kind(source) == kind(result) or None in (kind(source), kind(result))]
+                fitting = [
+                    source for source in sources if kind(source) == kind(result) or None in (kind(source), kind(result))
+                ]
                 found[result] = fitting[0] if fitting else None
             if all(found.values()):
                 choices[id(op)] = found
@@ -167,15 +191,27 @@ def inputs_of(example: Example) -> dict[Value, Any]:
 def with_defaults_fixed(example: Example) -> Example:
     """Weights that a model lists as inputs become constants, so that every input has a value."""
     program = example.program
-    unset = {value: program.defaults[value.name] for value in program.body.arguments if value.name in program.defaults.keys() - example.inputs.keys()}
-    return assemble(program, program.ops, program.body.results, inputs_of(example) | unset, unset) if program.defaults else example
+    unset = {
+        value: program.defaults[value.name]
+        for value in program.body.arguments
+        if value.name in program.defaults.keys() - example.inputs.keys()
+    }
+    return (
+        assemble(program, program.ops, program.body.results, inputs_of(example) | unset, unset)
+        if program.defaults
+        else example
+    )
 
 
 def loosened(declared: AnyType) -> AnyType:
     """With no extent declared, so that other shapes may flow through."""
     if isinstance(declared, TupleType):
         return TupleType(tuple(map(loosened, declared.elements)))
-    return TensorType(declared.dtype, (None,) * len(declared.shape)) if isinstance(declared, TensorType) and declared.shape else declared
+    return (
+        TensorType(declared.dtype, (None,) * len(declared.shape))
+        if isinstance(declared, TensorType) and declared.shape
+        else declared
+    )
 
 
 def with_positions(program: Program) -> Program:

@@ -33,7 +33,12 @@ def _keys(lines: list[Line]) -> list[Any]:
         if line.op is None:
             return re.sub(r"%\S+?(?=[:,)]|$)", "%", line.text)
         op, indent = line.op, len(line.text) - len(line.text.lstrip())
-        return indent, op.kind, len(op.operands), structural_digest((op.attributes, [result.type for result in op.results]))
+        return (
+            indent,
+            op.kind,
+            len(op.operands),
+            structural_digest((op.attributes, [result.type for result in op.results])),
+        )
 
     return list(map(key, lines))
 
@@ -48,7 +53,10 @@ def aligned_lines(left: Program, right: Program, mismatch: Mismatch) -> Iterator
         sides.append(lines[start : number + _WINDOW])
         keys.append(_keys(sides[-1]))
         first.append(number - start)
-    if keys[0][: first[0] + 1] == keys[1][: first[1] + 1] and ".regions" not in str(mismatch.left_path).rpartition(".ops")[2]:
+    if (
+        keys[0][: first[0] + 1] == keys[1][: first[1] + 1]
+        and ".regions" not in str(mismatch.left_path).rpartition(".ops")[2]
+    ):
         # The lines differ only in which values they use.
         keys[0][first[0]] = None
     shown = 0
@@ -57,7 +65,11 @@ def aligned_lines(left: Program, right: Program, mismatch: Mismatch) -> Iterator
             yield "@", "..."
         for change, *ends in group:
             removed, added = sides[0][ends[0] : ends[1]], sides[1][ends[2] : ends[3]]
-            for mark, line in [(" ", x) for x in removed] if change == "equal" else [*(("-", x) for x in removed), *(("+", x) for x in added)]:
+            for mark, line in (
+                [(" ", x) for x in removed]
+                if change == "equal"
+                else [*(("-", x) for x in removed), *(("+", x) for x in added)]
+            ):
                 shown += 1
                 if shown > _MOST_LINES:
                     yield "@", "... and more"

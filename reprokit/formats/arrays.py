@@ -25,7 +25,16 @@ _SAFETENSORS_TYPES = {
     "C64": "complex64",
     **{f"{letter}{bits}": f"{kind}{bits}" for letter, kind in (("I", "int"), ("U", "uint"), ("F", "float")) for bits in (8, 16, 32, 64)},
 }  # fmt: skip
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, OverflowError, OSError)
+ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    ValueError,
+    OverflowError,
+    OSError,
+)
 
 
 @contextmanager
@@ -34,7 +43,16 @@ def _parsing(what: str) -> Iterator[None]:
         yield
     except FormatError:
         raise
-    except (*ZIP_ERRORS, KeyError, TypeError, AttributeError, SyntaxError, TokenError, MemoryError, ProgramError) as error:
+    except (
+        *ZIP_ERRORS,
+        KeyError,
+        TypeError,
+        AttributeError,
+        SyntaxError,
+        TokenError,
+        MemoryError,
+        ProgramError,
+    ) as error:
         raise FormatError(f"it is truncated, or is not {what}: {error}") from None
 
 
@@ -56,7 +74,12 @@ def _read_safetensors(stream: BinaryIO) -> list[Arrays]:
     except safetensors.SafetensorError as error:
         raise FormatError(f"it is truncated, or is not a safetensors file: {error}") from None
     with _parsing("a safetensors file of known dtypes"):
-        return [{name: tensor_from_bytes(as_dtype(_SAFETENSORS_TYPES[t["dtype"]]), t["shape"], t["data"]) for name, t in tensors}]
+        return [
+            {
+                name: tensor_from_bytes(as_dtype(_SAFETENSORS_TYPES[t["dtype"]]), t["shape"], t["data"])
+                for name, t in tensors
+            }
+        ]
 
 
 def _read_polygraphy(stream: BinaryIO) -> list[Arrays]:

@@ -23,4 +23,8 @@ def codec_that_changes(program: Program) -> str | None:
     text, binary = (replace(codec.SPELLING, **by_reference) for codec in (json_format, msgpack_format))
     if from_document(json_format.parse_json(b"".join(json_format.json_pieces(program, text))), text) != program:
         return "JSON"
-    return "msgpack" if from_document(msgpack.unpackb(msgpack.packb(to_document(program, binary))), binary) != program else None
+    return (
+        "msgpack"
+        if from_document(msgpack.unpackb(msgpack.packb(to_document(program, binary))), binary) != program
+        else None
+    )

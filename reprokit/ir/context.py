@@ -116,6 +116,11 @@ class Opaque(Interned):
     def field_value(self, name: str) -> Any:
         return self.values[name]
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.__dict__.get("values", ()):
+            raise AttributeError(name)
+        return self.values[name]
+
 
 # Truthy for `Node`'s checks, though never registered: each instance has a key of its own.
 Opaque.type_key = "opaque"

@@ -97,7 +97,9 @@ def bind_fields(owner: str, noun: str, fields: Mapping[str, Field], given: Mappi
         if name in given:
             declared.check(given[name], f"{noun} {name!r} of {owner}")
         elif declared.default is REQUIRED:
-            raise ProgramError(f"{owner} needs the {noun} {name!r} ({describe_kind(declared.kind)}). {declared.doc}".strip())
+            raise ProgramError(
+                f"{owner} needs the {noun} {name!r} ({describe_kind(declared.kind)}). {declared.doc}".strip()
+            )
         bound[name] = given.get(name, declared.default)
     return bound
 

@@ -35,4 +35,6 @@ def load_plugins(name: str) -> None:
         try:
             entry_point.load()
         except Exception as error:
-            raise SetupError(f"The installed dialect {prefix!r} ({entry_point.value}) fails to load: {error}") from error
+            raise SetupError(
+                f"The installed dialect {prefix!r} ({entry_point.value}) fails to load: {error}"
+            ) from error

@@ -108,7 +108,9 @@ class Table:
         starts, children = self._layout[2].tolist(), self.children.tolist()
         tuples = self.tag == (self.tags.index("tuple") if "tuple" in self.tags else -1)
         # Children mostly come after their parent, so going backwards finds them made.
-        for entry, position in zip(*(c[::-1].tolist() for c in (np.flatnonzero(tuples), positions[tuples])), strict=True):
+        for entry, position in zip(
+            *(c[::-1].tolist() for c in (np.flatnonzero(tuples), positions[tuples])), strict=True
+        ):
             inner = children[starts[position] : starts[position + 1]]
             result[entry] = tuple([self.get(child) if result[child] is _MISSING else result[child] for child in inner])
         return [self.get(entry) if made is _MISSING else made for entry, made in enumerate(result)]

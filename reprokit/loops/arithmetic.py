@@ -26,7 +26,9 @@ divide = primitive("divide", 2, "f")
 sqrt, floor, rint = (primitive(name, 1, "f") for name in ("sqrt", "floor", "rint"))
 fma = primitive("fma", 3, "f")
 bitwise_and, bitwise_or, bitwise_xor = (primitive(f"bitwise_{name}", 2, "bi") for name in ("and", "or", "xor"))
-equal, not_equal, less, less_equal = (primitive(n, 2, "bif", True) for n in ("equal", "not_equal", "less", "less_equal"))
+equal, not_equal, less, less_equal = (
+    primitive(n, 2, "bif", True) for n in ("equal", "not_equal", "less", "less_equal")
+)
 
 
 def raw(op: str, left: Expr, right: Any) -> Expr:
@@ -158,7 +160,9 @@ def fmod(x: Expr, y: Expr) -> Expr:
     if not x.dtype.is_float:
         return raw("residue", x, _safe_divisor(y))
     result = with_sign_of(Cast(x.dtype, _float_modulo(Cast(float64, abs(x)), Cast(float64, abs(y)), x.dtype)), x)
-    return Select(isinf(x) | (y == 0), math.nan, Select(abs(x) < abs(y), x, Select(isnan(x) | isnan(y), math.nan, result)))
+    return Select(
+        isinf(x) | (y == 0), math.nan, Select(abs(x) < abs(y), x, Select(isnan(x) | isnan(y), math.nan, result))
+    )
 
 
 def power_of_two(exponent: Expr, dtype: DType) -> Expr:

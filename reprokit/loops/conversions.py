@@ -102,7 +102,9 @@ def _exponent_only(x: Expr, target: DType, saturate: bool) -> Expr:
     code = (reinterpret(unsigned_type(float64), convert(float64, abs(x))) + (1 << 51)) >> 52
     low, high = 1023 - 127, 1023 + 127
     outside = Select(code < low, 0, constant(0xFE, code.dtype)) if saturate else 0xFF
-    return reinterpret(target, convert(uint8, Select(x != x, 0xFF, Select((code < low) | (code > high), outside, code - low))))
+    return reinterpret(
+        target, convert(uint8, Select(x != x, 0xFF, Select((code < low) | (code > high), outside, code - low)))
+    )
 
 
 def _float_to_integer(x: Expr, target: DType, limits: tuple[int, int]) -> Expr:

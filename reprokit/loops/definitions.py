@@ -30,7 +30,9 @@ class LoopOp(Node, key="loops.LoopOp"):
         if [(x.dtype, x.ndim) for x in operands] != [(x.dtype, x.ndim) for x in self.parameters]:
             raise ProgramError(f"It is defined for {list(self.parameters)}, not for {list(operands)}.")
         instance = _Instance(dict(zip(self.parameters, operands, strict=True)), check)
-        pairs = [pair for p, x in zip(self.parameters, operands, strict=True) for pair in zip(p.shape, x.shape, strict=True)]
+        pairs = [
+            pair for p, x in zip(self.parameters, operands, strict=True) for pair in zip(p.shape, x.shape, strict=True)
+        ]
         for declared, extent in pairs:
             if isinstance(declared, Var):
                 instance.dimensions.setdefault(declared, constant(extent, int64))
@@ -77,7 +79,9 @@ class _Instance:
     def _expression(self, expression: Expr, variables: dict[Expr, Expr]) -> Expr:
         done = self.dimensions | variables
         if stray := expression.free - done.keys():
-            raise ProgramError(f"The variable {next(iter(stray)).name!r} is used outside the loop or reduction over it.")
+            raise ProgramError(
+                f"The variable {next(iter(stray)).name!r} is used outside the loop or reduction over it."
+            )
         for node in postorder([expression], done, enter_binders=False):
             if node.op in BINDERS:
                 axis = node.args[0]
@@ -85,7 +89,9 @@ class _Instance:
                 fresh = Var(axis.name, self.extent(axis.extent))
                 bodies = [self._expression(body, variables | {axis: fresh}) for body in node.args[1:]]
                 done[node] = make(node.op, node.dtype, (fresh, *bodies), node.value)
-        return rewrite(expression, done, lambda node, args: self._tensor(node.value)[args] if node.op == "load" else None)
+        return rewrite(
+            expression, done, lambda node, args: self._tensor(node.value)[args] if node.op == "load" else None
+        )
 
     def _tensor(self, tensor: Tensor) -> Any:
         if tensor not in self.steps:
@@ -154,7 +160,12 @@ class _Instance:
             assert isinstance(statement, For)
             loop = statement
             extent = max(used[0].value, 0) if used[0].op == "const" else used[0]
-            result = For(extent, lambda i: self._statement(loop.body, variables | {loop.variable: i}, failed, (i,) if round_ is None else round_))
+            result = For(
+                extent,
+                lambda i: self._statement(
+                    loop.body, variables | {loop.variable: i}, failed, (i,) if round_ is None else round_
+                ),
+            )
         if (failure := out_of_range(used)) is _FALSE:
             return result
         # The statement is skipped, so that no value from outside a buffer can steer what follows.

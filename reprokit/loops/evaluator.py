@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from reprokit.ir.types import DType
-from reprokit.runtime import require_memory
 from reprokit.loops.control import Body, Branch, Loop
 from reprokit.loops.exact_fma import fma
 from reprokit.loops.expansion import expand
@@ -23,6 +22,7 @@ from reprokit.loops.expressions import BINDERS, Expr, Var, machine_type, postord
 from reprokit.loops.reductions import CHUNK, CONTRACTION_BLOCK, LANES, Reducer, reducer_of
 from reprokit.loops.statements import Block, For, If, Local, Procedure, Statement, Store
 from reprokit.loops.tensors import Computed, Constant, Produced, Step, Tensor, ancestors
+from reprokit.runtime import require_memory
 
 # Elements evaluated at once: the temporaries of a long expression then stay in the cache.
 _PIECE = 1 << 15
@@ -103,7 +103,9 @@ class _Graph:
     def _execute(self, statement: Statement, variables: Values) -> None:
         def value(expression: Expr) -> np.ndarray:
             expanded = self.expanded.get(expression)
-            return _Scope(self, dict(variables), 0).value(expand(expression, self.expanded) if expanded is None else expanded)
+            return _Scope(self, dict(variables), 0).value(
+                expand(expression, self.expanded) if expanded is None else expanded
+            )
 
         if isinstance(statement, Store):
             target = self.values[statement.buffer]
@@ -174,7 +176,9 @@ class _Scope:
         """Each body for each position, along a new first axis."""
         shape = (len(positions),) + (1,) * self._depth
         outer = {node: value for node, value in self._known.items() if axis not in node.free}
-        inner = _Scope(self._graph, outer | {axis: np.arange(positions.start, positions.stop).reshape(shape)}, self._depth + 1)
+        inner = _Scope(
+            self._graph, outer | {axis: np.arange(positions.start, positions.stop).reshape(shape)}, self._depth + 1
+        )
         values = [inner.value(body) for body in bodies]
         return [np.broadcast_to(value, np.broadcast_shapes(value.shape, shape)) for value in values]
 
@@ -198,7 +202,9 @@ class _Scope:
             return [self.value(expand(value, self._graph.expanded)) for value in reducer.identity]
         stride = CHUNK * LANES
         pieces = [
-            self._reduce_chunks(reducer, np.broadcast_arrays(*self._along(axis, range(start, min(start + stride, axis.size)), bodies)))
+            self._reduce_chunks(
+                reducer, np.broadcast_arrays(*self._along(axis, range(start, min(start + stride, axis.size)), bodies))
+            )
             for start in range(0, axis.size, stride)
         ]
         values = [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
@@ -222,7 +228,9 @@ class _Scope:
         def take_in(others: Sequence[np.ndarray]) -> None:
             count = len(others[0])
             if count:
-                operands: Mapping[Any, Any] = dict(zip(reducer.left + reducer.right, [*(x[:count] for x in lanes), *others], strict=True))
+                operands: Mapping[Any, Any] = dict(
+                    zip(reducer.left + reducer.right, [*(x[:count] for x in lanes), *others], strict=True)
+                )
                 scope = _Scope(self._graph, dict(operands), 0)
                 results = [scope.value(expand(result, self._graph.expanded)).copy() for result in reducer.results]
                 for lane, result in zip(lanes, results, strict=True):

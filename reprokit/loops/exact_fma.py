@@ -58,7 +58,9 @@ def _fma_32(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     is_doubtful = (total.view(np.int64) & 0x1FFFFFFF == 0x10000000) | (np.abs(total) < 2.0**-126)
     if is_doubtful.any():
         where = np.nonzero(is_doubtful)
-        total[where] = _sum_rounded_to_odd(*(np.broadcast_to(x, total.shape)[where].astype(float) for x in (product, c)))
+        total[where] = _sum_rounded_to_odd(
+            *(np.broadcast_to(x, total.shape)[where].astype(float) for x in (product, c))
+        )
     return total.astype(np.float32)
 
 

@@ -204,7 +204,9 @@ def constant_value(expression: Expr) -> Any:
         return None
     if not expression.dtype.is_float:
         return expression.value
-    return struct.unpack("<f" if expression.dtype is float32 else "<d", expression.value.to_bytes(expression.dtype.itemsize, "little"))[0]
+    return struct.unpack(
+        "<f" if expression.dtype is float32 else "<d", expression.value.to_bytes(expression.dtype.itemsize, "little")
+    )[0]
 
 
 def as_expression(value: Any, dtype: DType | None = None) -> Expr:
@@ -336,7 +338,9 @@ def bitcast(dtype: Any, value: Any) -> Any:
     if (tensor := _lifted(lambda element: bitcast(dtype, element), (value,))) is not None:
         return tensor
     source = as_expression(value)
-    if not is_computable(dtype) or max(dtype.bits, 8 * (dtype is boolean)) != max(source.dtype.bits, 8 * (source.dtype is boolean)):
+    if not is_computable(dtype) or max(dtype.bits, 8 * (dtype is boolean)) != max(
+        source.dtype.bits, 8 * (source.dtype is boolean)
+    ):
         raise ProgramError(f"{source.dtype} cannot be read as {dtype}, which has another width.")
     return make("bitcast", dtype, (source,))
 

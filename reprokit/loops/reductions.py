@@ -10,7 +10,7 @@ from typing import Any
 
 from reprokit.errors import ProgramError
 from reprokit.ir.nodes import Node, field
-from reprokit.ir.types import DType, boolean, int64
+from reprokit.ir.types import DType, int64
 from reprokit.loops import arithmetic
 from reprokit.loops.expressions import (
     Cast,
@@ -21,11 +21,9 @@ from reprokit.loops.expressions import (
     arithmetic_type,
     as_expression,
     as_extent,
-    bitcast,
     constant,
     make,
     postorder,
-    signed_type,
 )
 
 LANES, CHUNK, CONTRACTION_BLOCK = 32, 1024, 256
@@ -44,19 +42,25 @@ class Reducer(Node, key="loops.Reducer"):
         parameters = {*self.left, *self.right}
         signatures = [[part.dtype for part in parts] for parts in (self.left, self.right, self.results, self.identity)]
         if not self.left or any(signature != signatures[0] for signature in signatures):
-            raise ProgramError(f"A reducer of {signatures[0]} gives {signatures[2]}, with an identity of {signatures[3]}.")
+            raise ProgramError(
+                f"A reducer of {signatures[0]} gives {signatures[2]}, with an identity of {signatures[3]}."
+            )
         is_plain = len(parameters) == 2 * len(self.left) and all(variable.extent is None for variable in parameters)
         is_closed = all(result.free <= parameters for result in self.results) and not any(e.free for e in self.identity)
         ops = {node.op for node in postorder([*self.results, *self.identity])}
         if not (is_plain and is_closed) or ops & {"load", "reduce", "contract"}:
-            raise ProgramError("A reducer may use only its two arguments and constants. Pass other values in the tuple.")
+            raise ProgramError(
+                "A reducer may use only its two arguments and constants. Pass other values in the tuple."
+            )
 
 
 def make_reducer(combine: Callable[..., Any], identity: Sequence[Any], dtypes: Sequence[DType]) -> Reducer:
     left, right = (tuple(Var(f"{side}{i}", None, dtype) for i, dtype in enumerate(dtypes)) for side in "ab")
     results = combine(left, right)
     if not len(results) == len(identity) == len(dtypes):
-        raise ProgramError(f"A reducer of {len(dtypes)} values gives {len(results)}, with an identity of {len(identity)}.")
+        raise ProgramError(
+            f"A reducer of {len(dtypes)} values gives {len(results)}, with an identity of {len(identity)}."
+        )
     parts = (tuple(map(as_expression, values, dtypes)) for values in (results, identity))
     return Reducer(left, right, next(parts), next(parts))
 
@@ -75,7 +79,12 @@ def built_in_reducer(name: str, dtype: DType) -> tuple[Reducer, tuple[Expr, ...]
     if name == "argmax":
         reducer = make_reducer(_first_best, (dtype.limits[0], int64.limits[1]), (dtype, int64))
         return reducer, reducer.identity
-    combine = {"sum": arithmetic.add, "product": arithmetic.multiply, "max": arithmetic.maximum, "min": arithmetic.minimum}[name]
+    combine = {
+        "sum": arithmetic.add,
+        "product": arithmetic.multiply,
+        "max": arithmetic.maximum,
+        "min": arithmetic.minimum,
+    }[name]
     identity = {"sum": 0, "product": 1}[name] if name in ("sum", "product") else dtype.limits[name == "min"]
     reducer = make_reducer(lambda left, right: (combine(left[0], right[0]),), (identity,), (dtype,))
     return reducer, (constant(-0.0, dtype),) if name == "sum" and dtype.is_float else reducer.identity

@@ -231,7 +231,9 @@ def build(op: str, dtype: DType, args: tuple[Expr, ...], value: Any = None) -> E
     elif op in _FOLDED and all(a.op == "const" and not (a.dtype.is_float or is_narrow(a.dtype)) for a in args):
         if not (dtype.is_float or is_narrow(dtype)):
             result = _FOLDED[op](*(argument.value for argument in args))  # type: ignore[operator]
-            return make("const", dtype, (), int(result != 0) if op == "cast" and dtype is boolean else wrap(result, dtype))
+            return make(
+                "const", dtype, (), int(result != 0) if op == "cast" and dtype is boolean else wrap(result, dtype)
+            )
     elif dtype is boolean and op in ("bitwise_and", "bitwise_or"):
         for fixed, other in (args, args[::-1]):
             if fixed.op == "const":

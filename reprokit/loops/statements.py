@@ -169,7 +169,9 @@ def execute(body: Any, *buffers: Buffer, initial: Mapping[Buffer, Tensor] | None
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def map_statement(statement: Statement, change: Callable[[Any], Any], change_inner: Callable[[Statement], Statement]) -> Statement:
+def map_statement(
+    statement: Statement, change: Callable[[Any], Any], change_inner: Callable[[Statement], Statement]
+) -> Statement:
     """`statement` with `change_inner` applied to the statements that it holds, and `change` to its other parts."""
 
     def changed(value: Any) -> Any:
@@ -199,5 +201,3 @@ def watching_statements() -> Iterator[Callable[[Iterable[Statement]], None]]:
         yield require_attached
     finally:
         _built.reset(token)
-
-

@@ -64,7 +64,9 @@ class Tensor(Liftable, Step):
         if not is_computable(dtype):
             raise UnsupportedError(f"Tensors of {dtype} can be stored, but not computed with.")
         if len(extents) > MAXIMUM_RANK:
-            raise UnsupportedError(f"A tensor has {len(extents)} axes, and at most {MAXIMUM_RANK} can be computed with.")
+            raise UnsupportedError(
+                f"A tensor has {len(extents)} axes, and at most {MAXIMUM_RANK} can be computed with."
+            )
         # Every index into a tensor, a view included, then fits the bits that a failed check reports it in.
         if math.prod(extent for extent in extents if isinstance(extent, int) and extent) > MAXIMUM_ELEMENTS:
             raise UnsupportedError(f"A tensor of the shape {format_shape(extents)} has more than 2^40 elements.")

@@ -4,7 +4,17 @@ import math
 
 from reprokit.ir.types import DType, float32, float64, int32, int64, uint32, uint64
 from reprokit.loops import coefficients
-from reprokit.loops.arithmetic import convert, fma, isinf, isnan, maximum, reinterpret, signbit, split_float, with_sign_of
+from reprokit.loops.arithmetic import (
+    convert,
+    fma,
+    isinf,
+    isnan,
+    maximum,
+    reinterpret,
+    signbit,
+    split_float,
+    with_sign_of,
+)
 from reprokit.loops.exponential import TINY, in_float64, polynomial
 from reprokit.loops.expressions import Cast, Expr, Select, constant, function
 from reprokit.loops.pairs import Pair, as_pair, exact_product, ordered_sum, select_pair

@@ -34,7 +34,14 @@ def swap_last_axes(x: Tensor) -> Tensor:
 
 @core_op
 def conv(
-    x: Tensor, weights: Tensor, *, strides: Ints = (), before: Ints = (), after: Ints = (), dilations: Ints = (), groups: int = 1
+    x: Tensor,
+    weights: Tensor,
+    *,
+    strides: Ints = (),
+    before: Ints = (),
+    after: Ints = (),
+    dilations: Ints = (),
+    groups: int = 1,
 ) -> Tensor:
     """`x` is [batch, channels, *space] and `weights` is [filters, channels / groups, *kernel].
 
@@ -69,7 +76,13 @@ def transposed_extents(space: Ints, kernel: Ints, strides: Ints, dilations: Ints
 
 
 def conv_transpose(
-    x: Tensor, weights: Tensor, strides: Ints, before: Sequence[int], output: Sequence[int], dilations: Ints, groups: int
+    x: Tensor,
+    weights: Tensor,
+    strides: Ints,
+    before: Sequence[int],
+    output: Sequence[int],
+    dilations: Ints,
+    groups: int,
 ) -> Tensor:
     """A convolution of `x`, spread out with zeros, with the flipped kernel. `weights` is [channels, filters / groups, *kernel]."""
     channels, filters, *kernel = weights.shape
@@ -86,7 +99,9 @@ def conv_transpose(
     dense = compute((*x.shape[:2], *(size + extra for size, extra in zip(output, reach, strict=True))), spread)
     grouped = reshape(flip(weights, range(2, weights.ndim)), (groups, channels // groups, filters, *kernel))
     swapped = transpose(grouped, axes=(0, 2, 1, *range(3, grouped.ndim)))
-    return conv(dense, reshape(swapped, (groups * filters, channels // groups, *kernel)), dilations=dilations, groups=groups)
+    return conv(
+        dense, reshape(swapped, (groups * filters, channels // groups, *kernel)), dilations=dilations, groups=groups
+    )
 
 
 def _letters(term: str, rank: int) -> list[str]:
@@ -105,11 +120,20 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
     terms = [_letters(term, x.ndim) for term, x in zip(inputs.split(","), operands, strict=True)]
     everything = [letter for term in terms for letter in term]
     extents = {
-        letter: broadcast_shapes(*((n,) for term, x in zip(terms, operands, strict=True) for own, n in zip(term, x.shape, strict=True) if own == letter))[0]
+        letter: broadcast_shapes(
+            *(
+                (n,)
+                for term, x in zip(terms, operands, strict=True)
+                for own, n in zip(term, x.shape, strict=True)
+                if own == letter
+            )
+        )[0]
         for letter in everything
     }
     if not arrow:
-        output = "..." + "".join(sorted(letter for letter in extents if everything.count(letter) == 1 and len(letter) == 1))
+        output = "..." + "".join(
+            sorted(letter for letter in extents if everything.count(letter) == 1 and len(letter) == 1)
+        )
     hidden = sum(len(letter) > 1 for letter in extents) * ("..." in output)
     wanted = _letters(output, len(output.replace("...", "")) + hidden)
     if not set(wanted) <= extents.keys() or len(set(wanted)) < len(wanted):
@@ -117,13 +141,21 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
 
     def over(letters: list[str], factors: list[tuple[Tensor, list[str]]], summed: list[str]) -> Tensor:
         def element(*index: Var) -> Expr:
-            at = dict(zip(letters, index, strict=True)) | {letter: loops.reduce_axis(extents[letter]) for letter in summed}
+            at = dict(zip(letters, index, strict=True)) | {
+                letter: loops.reduce_axis(extents[letter]) for letter in summed
+            }
             values = [x[[at[letter] for letter in term]] for x, term in factors]
-            return loops.contract(values[0], values[1], [at[letter] for letter in summed]) if len(values) == 2 else values[0]
+            return (
+                loops.contract(values[0], values[1], [at[letter] for letter in summed])
+                if len(values) == 2
+                else values[0]
+            )
 
         return compute([extents[letter] for letter in letters], element)
 
-    full = [(broadcast_to(x, [extents[letter] for letter in term]), term) for x, term in zip(operands, terms, strict=True)]
+    full = [
+        (broadcast_to(x, [extents[letter] for letter in term]), term) for x, term in zip(operands, terms, strict=True)
+    ]
     if len(full) == 1:
         letters = wanted + [letter for letter in extents if letter not in wanted]
         gathered = over(letters, full, [])

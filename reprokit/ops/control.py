@@ -64,7 +64,9 @@ def lower_if(op: Op, operands: list[Lowered]) -> list[Lowered]:
     if len(operands) != 1:
         raise ProgramError("It takes one operand, the condition.")
     lowering, (then, otherwise) = current(), op.regions
-    return lowering.branch(operands[0], lambda: lowering.call_region(then, []), lambda: lowering.call_region(otherwise, []))
+    return lowering.branch(
+        operands[0], lambda: lowering.call_region(then, []), lambda: lowering.call_region(otherwise, [])
+    )
 
 
 def _infer_if(op: Op) -> list[AnyType]:

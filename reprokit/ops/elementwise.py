@@ -12,7 +12,6 @@ from reprokit.ops.lowering import current
 from reprokit.ops.rules import core_op, of_operands
 from reprokit.ops.shapes import arange, reshape
 
-
 for _name in SIGNATURES:
     core_op(of_operands(partial(apply, _name)), _name)
 

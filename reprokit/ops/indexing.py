@@ -42,7 +42,10 @@ def checked_indices(indices: Tensor, extents: Sequence[Any], negative: bool = Tr
         return loops.maximum(loops.minimum(Select(value < 0, value + extent, value), extent - 1), 0)
 
     limits = " by ".join(map(str, extents))
-    check(compute(indices.shape, is_wrong), f"the index at position {{position}} is out of range for an extent of {limits}.")
+    check(
+        compute(indices.shape, is_wrong),
+        f"the index at position {{position}} is out of range for an extent of {limits}.",
+    )
     return compute(indices.shape, safe)
 
 
@@ -96,7 +99,9 @@ def scatter_rows(x: Tensor, rows: Tensor, updates: Tensor, width: int, reduction
     if reduction == "mean":
         wide = [loops.Cast(arithmetic_type(x.dtype), tensor) for tensor in (x, updates)]
         total = scatter_rows(wide[0], rows, wide[1], width, "add")
-        count = loops.Cast(total.dtype, scatter_rows(full(x.shape, 1, int64), rows, full(updates.shape, 1, int64), width, "add"))
+        count = loops.Cast(
+            total.dtype, scatter_rows(full(x.shape, 1, int64), rows, full(updates.shape, 1, int64), width, "add")
+        )
         return total / count if x.dtype.is_float else total // count
     targets, values = reshape(rows, [rows.size]), reshape(updates, [rows.size, width])
     result = Buffer(x.dtype, [x.size // width, width])

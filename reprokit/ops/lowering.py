@@ -41,7 +41,9 @@ class FunctionResolver(Protocol):
     def body(self, function: EnvFunc, types: Sequence[TensorType], keywords: Mapping[str, Any]) -> Program | None:
         """The function traced for these operands, or None for a host function."""
 
-    def call_host(self, function: EnvFunc, arrays: Sequence[np.ndarray], keywords: Mapping[str, Any]) -> list[np.ndarray]: ...
+    def call_host(
+        self, function: EnvFunc, arrays: Sequence[np.ndarray], keywords: Mapping[str, Any]
+    ) -> list[np.ndarray]: ...
 
 
 class State(NamedTuple):
@@ -64,20 +66,26 @@ class Checks:
         first = len(self._messages) << _POSITION_BITS
         self._messages.append((place, message, wrong.shape))
         k = loops.reduce_axis(wrong.size)
-        found = loops.compute((), lambda: loops.min(loops.Select(wrong[coordinates(k, wrong.shape)], k + first, _NO_FAILURE), k))
+        found = loops.compute(
+            (), lambda: loops.min(loops.Select(wrong[coordinates(k, wrong.shape)], k + first, _NO_FAILURE), k)
+        )
         return loops.Select(loops.equal(status, _NO_FAILURE), found, status)
 
     def raise_failure(self, status: np.ndarray) -> None:
         if status != _NO_FAILURE:
             number, position = divmod(int(status), 1 << _POSITION_BITS)
             place, message, shape = self._messages[number]
-            raise ExecutionError(f"{place}: {message.replace('{position}', format_shape(coordinates(position, shape)))}")
+            raise ExecutionError(
+                f"{place}: {message.replace('{position}', format_shape(coordinates(position, shape)))}"
+            )
 
 
 class _Values(dict[Value | None, Lowered]):
     def __missing__(self, value: Value) -> Lowered:
         # A rule may leave out an op's last results, such as the statistics that only training reads.
-        raise UnsupportedError(f"The value {value.name or value.type!r} is a further result of its op that is not computed.")
+        raise UnsupportedError(
+            f"The value {value.name or value.type!r} is a further result of its op that is not computed."
+        )
 
 
 _current: ContextVar[Lowering | None] = ContextVar("lowering", default=None)
@@ -195,7 +203,7 @@ class Lowering:
                 is_cheap = step.is_constant or (isinstance(step, Tensor) and step.size <= 4096)
                 if step in self.foldable:
                     self.folded[step] = None
-                elif isinstance(step, Placeholder | Producer) and not step.is_constant or not is_cheap:
+                elif (isinstance(step, Placeholder | Producer) and not step.is_constant) or not is_cheap:
                     raise NeedsData
             self._known.update({step: self.foldable[step] for step in self.folded})
         return evaluate([tensor], self._known, keep=True)[0]
@@ -241,7 +249,9 @@ class Lowering:
 
     def _leave(self, outer: State, before: Sequence[State], after: Sequence[State], results: Sequence[Tensor]) -> None:
         """Keep each part of the state that no body changed, so that nothing has to wait for it."""
-        changed = [any(a[part] is not b[part] for a, b in zip(before, after, strict=True)) for part in range(len(outer))]
+        changed = [
+            any(a[part] is not b[part] for a, b in zip(before, after, strict=True)) for part in range(len(outer))
+        ]
         self.state = State(*(new if is_new else old for old, new, is_new in zip(outer, results, changed, strict=True)))
 
     def branch(
@@ -293,5 +303,3 @@ def _lower_loop_op(op: Op, operands: list[Lowered]) -> list[Tensor]:
     if not all(isinstance(operand, Tensor) for operand in operands):
         raise ProgramError("Its operands must be tensors.")
     return op.attributes[DEFINITION].instantiate(operands, check)
-
-

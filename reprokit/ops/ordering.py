@@ -29,7 +29,10 @@ def _scan_rows(x: Tensor, combine: Combine) -> Tensor:
     rows, length = x.shape
     if length <= CHUNK:
         result = Buffer(x.dtype, x.shape)
-        body = For(rows, lambda r: For(length - 1, lambda k: Store(result, (r, k + 1), combine(result[r, k], result[r, k + 1]))))
+        body = For(
+            rows,
+            lambda r: For(length - 1, lambda k: Store(result, (r, k + 1), combine(result[r, k], result[r, k + 1]))),
+        )
         return loops.execute(body, result, initial={result: x})
     chunks = -(-length // CHUNK)
     inner = _scan_rows(reshape(pad(x, before=(0, 0), after=(0, chunks * CHUNK - length)), (-1, CHUNK)), combine)
@@ -81,7 +84,11 @@ def _merge_sort(keys: Tensor) -> Tensor:
         def source(r: Var, k: Var) -> Expr:
             width = 1 << number[()]
             start = k & -2 * width
-            middle, end, rank = loops.minimum(start + width, length), loops.minimum(start + 2 * width, length), k - start
+            middle, end, rank = (
+                loops.minimum(start + width, length),
+                loops.minimum(start + 2 * width, length),
+                k - start,
+            )
 
             def goes_first(left: Expr, right: Expr) -> Expr:
                 return (left < middle) & ((right >= end) | (runs[r, left] <= runs[r, right]))

@@ -46,7 +46,9 @@ class Window(NamedTuple):
             count = (extent + low + high - (size - 1) * dilation - 1 + (stride - 1) * ceil) // stride + 1
             output.append(count - 1 if ceil and (count - 1) * stride >= extent + low else count)
         if any(isinstance(count, int) and count < 0 for count in output):
-            raise ProgramError(f"The kernel {format_shape(kernel)} is larger than the padded input {format_shape(space)}.")
+            raise ProgramError(
+                f"The kernel {format_shape(kernel)} is larger than the padded input {format_shape(space)}."
+            )
         return cls(space, tuple(kernel), *parts[1:], tuple(output))
 
     def axes(self) -> list[Var]:
@@ -95,7 +97,11 @@ def average_pool(x: Tensor, window: Window, count_padding: bool) -> Tensor:
     def count(*position: Var) -> Expr:
         offset = window.axes()
         padded = tuple(map(sum, zip(window.space, window.before, window.after, strict=True)))
-        covered = (window.padded_index(position, offset), padded) if count_padding else (window.index(position, offset), window.space)
+        covered = (
+            (window.padded_index(position, offset), padded)
+            if count_padding
+            else (window.index(position, offset), window.space)
+        )
         return Cast(totals.dtype, loops.sum(Cast(int64, is_inside(*covered)), offset))
 
     return totals / compute(window.output, count)

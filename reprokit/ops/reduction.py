@@ -21,7 +21,9 @@ def reduce(x: Tensor, reducer: Callable[[Expr, Any], Expr], axes: Sequence[int] 
     def element(*index: Var) -> Expr:
         kept = iter(i for axis, i in enumerate(index) if not (keepdims and axis in reduced))
         inner = {axis: loops.reduce_axis(x.shape[axis]) for axis in reduced}
-        return reducer(x[[inner[axis] if axis in inner else next(kept) for axis in range(x.ndim)]], list(inner.values()))
+        return reducer(
+            x[[inner[axis] if axis in inner else next(kept) for axis in range(x.ndim)]], list(inner.values())
+        )
 
     return compute([1 if a in reduced else n for a, n in enumerate(x.shape) if keepdims or a not in reduced], element)
 

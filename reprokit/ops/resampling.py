@@ -31,7 +31,12 @@ def pick(x: Tensor, axis: int, positions: np.ndarray) -> Tensor:
 
 
 def interpolate(
-    x: Tensor, axis: int, positions: np.ndarray, cubic: float | None = None, stretch: float = 1, exclude_outside: bool = False
+    x: Tensor,
+    axis: int,
+    positions: np.ndarray,
+    cubic: float | None = None,
+    stretch: float = 1,
+    exclude_outside: bool = False,
 ) -> Tensor:
     """Linear, or cubic with the given coefficient. `stretch` widens the kernel against aliasing. Edges repeat."""
     reach, extent = math.ceil((1 if cubic is None else 2) * stretch), x.shape[axis]
@@ -43,7 +48,10 @@ def interpolate(
     if exclude_outside or stretch != 1:
         weights = weights / np.array([math.fsum(row) or 1 for row in weights]).reshape(-1, 1)
     dtype = arithmetic_type(x.dtype) if x.dtype.is_float else float32
-    sources, factors = Constant(np.clip(taps, 0, extent - 1).astype(np.int64).T), Constant(weights.astype(dtype.numpy).T)
+    sources, factors = (
+        Constant(np.clip(taps, 0, extent - 1).astype(np.int64).T),
+        Constant(weights.astype(dtype.numpy).T),
+    )
 
     def element(*index: Var) -> Expr:
         tap = loops.reduce_axis(2 * reach)
@@ -54,7 +62,9 @@ def interpolate(
     return compute(replaced(x.shape, axis, len(positions)), element)
 
 
-def sample_terms(read: Callable[[list[Expr]], Expr], position: Sequence[Expr], cubic: float | None = None) -> list[Expr]:
+def sample_terms(
+    read: Callable[[list[Expr]], Expr], position: Sequence[Expr], cubic: float | None = None
+) -> list[Expr]:
     """The weighted neighbours of a position that is data. `read` takes whole coordinates, which may lie outside."""
     taps = []
     for coordinate in position:
@@ -64,7 +74,10 @@ def sample_terms(read: Callable[[list[Expr]], Expr], position: Sequence[Expr], c
             taps.append([(whole, 1 - fraction), (whole + 1, fraction)])
         else:
             taps.append([(whole + offset, cubic_weight(abs(fraction - offset), cubic)) for offset in range(-1, 3)])
-    return [math.prod((weight for _, weight in corner), start=read([index for index, _ in corner])) for corner in product(*taps)]
+    return [
+        math.prod((weight for _, weight in corner), start=read([index for index, _ in corner]))
+        for corner in product(*taps)
+    ]
 
 
 def sample(read: Callable[[list[Expr]], Expr], position: Sequence[Expr], cubic: float | None = None) -> Expr:
@@ -96,7 +109,9 @@ def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, align_corners:
     def element(n: Var, c: Var, *at: Var) -> Expr:
         def read(index: list[Expr]) -> Expr:
             if mode == "cubic" and padding != "zeros":
-                index = [_whole_inside(i, extent, padding, align_corners) for i, extent in zip(index, space, strict=True)]
+                index = [
+                    _whole_inside(i, extent, padding, align_corners) for i, extent in zip(index, space, strict=True)
+                ]
             return Select(is_inside(index, space), x[[n, c, *index]], 0)
 
         here = [coordinates[[n, *at]] for coordinates in positions]

@@ -61,7 +61,9 @@ class Rule(Mapping[str, Field]):
         except ReprokitError:
             raise
         except _MISUSE as error:
-            raise ProgramError(f"It cannot take the operands {list(operands)} with these attributes ({error}).") from error
+            raise ProgramError(
+                f"It cannot take the operands {list(operands)} with these attributes ({error})."
+            ) from error
         results = list(returned) if isinstance(returned, tuple) else [returned]
         return [round_like(result, operands[0]) for result in results] if self._rounds and operands else results
 

@@ -184,7 +184,9 @@ def concatenate(*parts: Tensor, axis: int = 0) -> Tensor:
     # Each element evaluates every part, so many parts are joined as a tree.
     if len(parts) > 8:
         size = -(-len(parts) // 8)
-        return concatenate(*(concatenate(*parts[i : i + size], axis=axis) for i in range(0, len(parts), size)), axis=axis)
+        return concatenate(
+            *(concatenate(*parts[i : i + size], axis=axis) for i in range(0, len(parts), size)), axis=axis
+        )
     starts = [sum(part.shape[axis] for part in parts[:position]) for position in range(len(parts) + 1)]
 
     def element(*index: Var) -> Expr:
@@ -210,7 +212,9 @@ def depth_to_space(x: Tensor, block: int, channels_first: bool) -> Tensor:
     """`channels_first` says that the channel, not the place in the block, varies slowest along the depth."""
     batch, depth, height, width = x.shape
     channels = depth // block**2
-    blocks = reshape(x, (batch, *((channels, block, block) if channels_first else (block, block, channels)), height, width))
+    blocks = reshape(
+        x, (batch, *((channels, block, block) if channels_first else (block, block, channels)), height, width)
+    )
     moved = transpose(blocks, axes=(0, 1, 4, 2, 5, 3) if channels_first else (0, 3, 4, 1, 5, 2))
     return reshape(moved, (batch, channels, height * block, width * block))
 
@@ -249,7 +253,12 @@ def pad(x: Tensor, value: Tensor | None = None, *, before: Ints, after: Ints, mo
     def element(*index: Var) -> Expr:
         shifted = [i - low for i, low in zip(index, before, strict=True)]
         if mode != "constant":
-            return x[[source(i, n) if low or high else i for i, n, low, high in zip(shifted, x.shape, before, after, strict=True)]]
+            return x[
+                [
+                    source(i, n) if low or high else i
+                    for i, n, low, high in zip(shifted, x.shape, before, after, strict=True)
+                ]
+            ]
         return Select(is_inside(shifted, x.shape), x[shifted], 0 if value is None else value[[0] * value.ndim])
 
     return compute(shape, element)

@@ -9,7 +9,15 @@ from typing import Any
 from reprokit.ir.types import boolean
 from reprokit.loops import Expr, Select, Var, constant
 from reprokit.loops.expressions import make
-from reprokit.loops.reductions import CHUNK, Reducer, built_in_reducer, make_reducer, multiply_add, reducer_of, reduction
+from reprokit.loops.reductions import (
+    CHUNK,
+    Reducer,
+    built_in_reducer,
+    make_reducer,
+    multiply_add,
+    reducer_of,
+    reduction,
+)
 from reprokit.loops.simplify import integer, rewrite, substitute
 
 Lift = Callable[[Var, Expr], Callable[[Var], Expr]]
@@ -42,9 +50,13 @@ def _chunked(reducer: Any, axis: Var, bodies: Sequence[Expr], lift: Lift) -> Seq
     chunk, inner = Var("chunk", -(-axis.size // CHUNK)), Var("k", CHUNK)
     position = chunk * CHUNK + inner
     done: dict[Expr, Expr] = {axis: rewrite(position, {})}
-    padded = [Select(position < axis.size, rewrite(body, done), absent) for body, absent in zip(bodies, neutral, strict=True)]
+    padded = [
+        Select(position < axis.size, rewrite(body, done), absent) for body, absent in zip(bodies, neutral, strict=True)
+    ]
     outer = Var("chunk", chunk.size)
-    return _chunked(reducer, outer, [lift(chunk, partial)(outer) for partial in reduction(reducer, inner, padded)], lift)
+    return _chunked(
+        reducer, outer, [lift(chunk, partial)(outer) for partial in reduction(reducer, inner, padded)], lift
+    )
 
 
 def _in_place(chunk: Var, partial: Expr) -> Callable[[Var], Expr]:

@@ -45,7 +45,13 @@ class Backend(Protocol):
 
 
 def _map(function: Callable[[Any], Any], value: Any) -> Any:
-    return [_map(function, item) for item in value] if isinstance(value, list) else value if value is None else function(value)
+    return (
+        [_map(function, item) for item in value]
+        if isinstance(value, list)
+        else value
+        if value is None
+        else function(value)
+    )
 
 
 def _signature(value: Held, arrays: list[np.ndarray]) -> Hashable:
@@ -62,7 +68,11 @@ def _plain_kinds(inputs: Any) -> Hashable | None:
         return None
     kinds = []
     for name, x in inputs.items():
-        if type(x) is not np.ndarray or x.dtype.char not in "efdbBhHiIlLqQ" or not (x.dtype.isnative and x.flags.c_contiguous and x.flags.aligned):
+        if (
+            type(x) is not np.ndarray
+            or x.dtype.char not in "efdbBhHiIlLqQ"
+            or not (x.dtype.isnative and x.flags.c_contiguous and x.flags.aligned)
+        ):
             return None
         kinds.append((name, x.dtype, x.shape))
     return tuple(kinds)
@@ -85,7 +95,9 @@ class _Block:
 
     @cached_property
     def last_use(self) -> dict[Any, int]:
-        uses = [(*op.operands, *(op.captures() if op.regions else ())) for op in self.region.ops] + [self.region.results]
+        uses = [(*op.operands, *(op.captures() if op.regions else ())) for op in self.region.ops] + [
+            self.region.results
+        ]
         return {value: position for position, used in enumerate(uses) for value in used if value is not None}
 
     def live(self, values: Mapping[Any, Any], position: int) -> dict[Any, Any]:
@@ -126,7 +138,9 @@ class Executable:
         self.program, self.backend, self.seed, self.functions = program, backend, seed, functions or Functions()
         self.functions.require([op.attributes["function"] for op in program.walk() if op.kind == "core.call"])
         # Old exporters list every weight as an input. As constants, they are still folded and packed.
-        self._defaults = {id(array): Constant(array) for array in program.defaults.values() if is_computable(as_dtype(array.dtype))}
+        self._defaults = {
+            id(array): Constant(array) for array in program.defaults.values() if is_computable(as_dtype(array.dtype))
+        }
         self._blocks: dict[int, _Block] = {}
         self._folded: dict[Hashable, dict[tuple[int, ...], None]] = {}
         self._segments: OrderedDict[Hashable, _Segment] = OrderedDict()
@@ -143,7 +157,9 @@ class Executable:
                 self._segments.clear()
             body, run = self.program.body, _Run(np.asarray(self.seed, np.uint64))
             try:
-                results = self.run_region(body, dict(zip(body.arguments, arguments, strict=True)), self.program.attributes, run)
+                results = self.run_region(
+                    body, dict(zip(body.arguments, arguments, strict=True)), self.program.attributes, run
+                )
             except RecursionError:
                 raise ProgramError("The program's regions or calls are nested too deeply to run.") from None
             except MemoryError as error:
@@ -155,10 +171,18 @@ class Executable:
     def _add_shortcut(self, kinds: Hashable, segment: _Segment) -> None:
         """Inputs of kinds that have been seen need no checking, and a program that is one plan needs no walking."""
         program, runner, checks = self.program, segment.runner, segment.checks
-        if runner is None or segment.live is None or segment.is_folded or not all(isinstance(x, _Slot) for x in segment.live[None]):
+        if (
+            runner is None
+            or segment.live is None
+            or segment.is_folded
+            or not all(isinstance(x, _Slot) for x in segment.live[None])
+        ):
             return
         names = [name for name in program.input_names if any(name == given for given, *_ in kinds)]  # type: ignore[attr-defined]
-        positions = [(name, slot.position - len(names) - 1) for name, slot in zip(program.output_names, segment.live[None], strict=True)]
+        positions = [
+            (name, slot.position - len(names) - 1)
+            for name, slot in zip(program.output_names, segment.live[None], strict=True)
+        ]
         key = np.asarray(self.seed, np.uint64)
 
         def shortcut(inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -177,12 +201,16 @@ class Executable:
         with ieee_mode():
             values = dict(zip(body.arguments, bind_inputs(self.program, inputs), strict=True))
             for position, op in enumerate(body.ops):
-                values = _Eager(self, self.program.attributes, run, watcher).run_op(op, values, self.block(body), position)
+                values = _Eager(self, self.program.attributes, run, watcher).run_op(
+                    op, values, self.block(body), position
+                )
 
     def block(self, region: Region) -> _Block:
         return self._blocks.get(id(region)) or self._blocks.setdefault(id(region), _Block(region))
 
-    def run_region(self, region: Region, values: dict[Any, Held], attributes: Mapping[str, Any], run: _Run) -> list[Held]:
+    def run_region(
+        self, region: Region, values: dict[Any, Held], attributes: Mapping[str, Any], run: _Run
+    ) -> list[Held]:
         block, position = self.block(region), 0
         # One step past the last op gathers the results, under the key None.
         while position <= len(region.ops):
@@ -206,7 +234,9 @@ class Executable:
             values, position = {value: _map(fill, held) for value, held in segment.live.items()}, segment.end
         return values[None]
 
-    def _segment(self, key: Any, arrays: list[np.ndarray], values: dict[Any, Held], attributes: Mapping[str, Any]) -> _Segment:
+    def _segment(
+        self, key: Any, arrays: list[np.ndarray], values: dict[Any, Held], attributes: Mapping[str, Any]
+    ) -> _Segment:
         def full_key(folded: tuple[int, ...]) -> Hashable:
             return key, folded, *(arrays[position].tobytes() for position in folded)
 
@@ -223,13 +253,20 @@ class Executable:
             return segment
 
     def _plan_segment(
-        self, block: _Block, start: int, arrays: list[np.ndarray], values: dict[Any, Held], attributes: Mapping[str, Any]
+        self,
+        block: _Block,
+        start: int,
+        arrays: list[np.ndarray],
+        values: dict[Any, Held],
+        attributes: Mapping[str, Any],
     ) -> tuple[_Segment, tuple[int, ...]]:
         inputs = [Placeholder(array.dtype, array.shape) for array in arrays]
         unused = iter(inputs[1:])
         passing = Constant(Checks.PASSING)
         lowering = Lowering(attributes, self.functions, State(passing, inputs[0]))
-        lowering.foldable = {x: array for x, array in zip(inputs[1:], arrays[1:], strict=True) if array.size <= _FOLDABLE_ELEMENTS}
+        lowering.foldable = {
+            x: array for x, array in zip(inputs[1:], arrays[1:], strict=True) if array.size <= _FOLDABLE_ELEMENTS
+        }
         for value, held in values.items():
             lowering.values[value] = _map(lambda item: next(unused) if isinstance(item, np.ndarray) else item, held)
         with timed("lower"), paused_collector():
@@ -323,7 +360,9 @@ class _Eager(Lowering):
         self.values.update({value: self._wrap(held) for value, held in values.items() if value in used})
         self.lower(op)
         made = [result for result in op.results if result in self.values]
-        return block.live(values | dict(zip(made, self._realize([self.values[result] for result in made]), strict=True)), position + 1)
+        return block.live(
+            values | dict(zip(made, self._realize([self.values[result] for result in made]), strict=True)), position + 1
+        )
 
     def value_of(self, tensor: Tensor) -> np.ndarray:
         (held,) = self._realize([tensor])

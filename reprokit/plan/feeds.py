@@ -18,7 +18,9 @@ def bind_inputs(program: Program, inputs: Mapping[str, Any]) -> list[Any]:
         raise InputError(f"Inputs are a dictionary by name. The program takes: {_listing(declared)}.")
     for name in inputs:
         if name not in declared:
-            raise InputError(f"The program has no input {name!r}.{suggestion(str(name), declared)} It takes: {_listing(declared)}.")
+            raise InputError(
+                f"The program has no input {name!r}.{suggestion(str(name), declared)} It takes: {_listing(declared)}."
+            )
     optional = {name for name, kind in declared.items() if isinstance(kind, OptionalType)}
     if missing := {name: kind for name, kind in declared.items() if name not in {*inputs, *defaults, *optional}}:
         raise InputError(f"No value is given for: {_listing(missing)}.")
@@ -51,14 +53,20 @@ def _bind(name: str, value: Any, declared: AnyType, dimensions: dict[str, tuple[
         if isinstance(label, str) and label.isidentifier() and label != "None":
             first, owner = dimensions.setdefault(label, (extent, name))
             if first != extent:
-                raise InputError(f"The dimension {label!r} is {first} in the input {owner!r}, but {extent} in {name!r}.")
+                raise InputError(
+                    f"The dimension {label!r} is {first} in the input {owner!r}, but {extent} in {name!r}."
+                )
     return array
 
 
 def _from_python(value: Any, declared: AnyType) -> Any:
     """Python's numbers have no width, so they take the declared one."""
     dtype = getattr(declared, "dtype", None)
-    if isinstance(value, bool | int | float | list | tuple) and not isinstance(value, np.generic) and isinstance(dtype, DType):
+    if (
+        isinstance(value, bool | int | float | list | tuple)
+        and not isinstance(value, np.generic)
+        and isinstance(dtype, DType)
+    ):
         kind = np.asarray(value).dtype.kind
         if (dtype.is_float and kind in "iuf") or (dtype.is_integer and kind in "iu"):
             return np.array(value, dtype.numpy)

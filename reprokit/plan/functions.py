@@ -65,7 +65,9 @@ class Functions:
             self.log[key] = body
         return body
 
-    def call_host(self, function: EnvFunc, arrays: Sequence[np.ndarray], keywords: Mapping[str, Any]) -> list[np.ndarray]:
+    def call_host(
+        self, function: EnvFunc, arrays: Sequence[np.ndarray], keywords: Mapping[str, Any]
+    ) -> list[np.ndarray]:
         registration = self._resolve(function)
         if registration is None:
             return list(self._stand_in(function, _key(function, tuple(arrays), keywords), tuple))
@@ -73,10 +75,14 @@ class Functions:
         try:
             returned = registration.function(*(array.copy() for array in arrays), **keywords)
         except Exception as error:
-            raise ExecutionError(f"The host function {function.name!r} raised {type(error).__name__}: {error}") from error
+            raise ExecutionError(
+                f"The host function {function.name!r} raised {type(error).__name__}: {error}"
+            ) from error
         if isinstance(returned, Mapping):
             returned = list(returned.values())
-        results = [freeze_array(np.asarray(x)) for x in (returned if isinstance(returned, tuple | list) else [returned])]
+        results = [
+            freeze_array(np.asarray(x)) for x in (returned if isinstance(returned, tuple | list) else [returned])
+        ]
         if self.is_logging:
             self.log[_key(function, tuple(arrays), keywords)] = tuple(results)
         return results

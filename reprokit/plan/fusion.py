@@ -100,7 +100,9 @@ class Group:
             elif pending.pop() in self.inlined:
                 done[node] = done[parts[0]]
             else:
-                done[node] = build(node.op, node.dtype, tuple(done[part] for part in parts), node.value) if parts else node
+                done[node] = (
+                    build(node.op, node.dtype, tuple(done[part] for part in parts), node.value) if parts else node
+                )
         return done[self.start]
 
 
@@ -170,7 +172,15 @@ class Fusion:
             self.arrays[tensor] = tensor.array
         elif tensor.is_constant and tensor.size <= _SMALL and (tensor.size == 1 or not self._is_view(tensor)):
             steps = ancestors([tensor], self._folded)
-            if all(isinstance(s, Constant) or (isinstance(s, Computed) and s.size <= _SMALL and not any(b.op == "contract" for b in self._form(s).binders)) for s in steps):
+            if all(
+                isinstance(s, Constant)
+                or (
+                    isinstance(s, Computed)
+                    and s.size <= _SMALL
+                    and not any(b.op == "contract" for b in self._form(s).binders)
+                )
+                for s in steps
+            ):
                 self.arrays[tensor] = evaluate([tensor], self._folded, keep=True)[0]
         return tensor in self.arrays
 
@@ -181,7 +191,9 @@ class Fusion:
         if tensor not in self._forms:
             body = tensor.body
             if any(node.op in BINDERS for node in postorder([body])):
-                body = chunk_reductions(body, lambda node: self._lift(tensor) if node.free <= set(tensor.axes) else None)
+                body = chunk_reductions(
+                    body, lambda node: self._lift(tensor) if node.free <= set(tensor.axes) else None
+                )
             self._set_form(tensor, body)
         return self._forms[tensor]
 
@@ -208,7 +220,9 @@ class Fusion:
             return False
         form = self._form(tensor)
         sources = (source for source in loaded_tensors([form.body]) if source.size == tensor.size)
-        return any(node.op == "reduce" for node in form.binders) or any(self._follows_reduction(x, reach - 1) for x in sources)
+        return any(node.op == "reduce" for node in form.binders) or any(
+            self._follows_reduction(x, reach - 1) for x in sources
+        )
 
     def _inline(self, tensor: Computed, uses: list[tuple[Group, Expr]]) -> list[Expr] | None:
         """What stands for each use of `tensor`, or None if it should be stored."""
@@ -217,14 +231,18 @@ class Fusion:
             return [form.at(load.args) for _, load in uses]
         group, loads = uses[0][0], [load for _, load in uses]
         is_own = all(user is group for user, _ in uses) and group.fused < _MOST_FUSED and self._options.fusion
-        if not is_own or any(load.free & group.contracted for load in loads) or tensor.is_constant > group.root.is_constant:
+        if (
+            not is_own
+            or any(load.free & group.contracted for load in loads)
+            or tensor.is_constant > group.root.is_constant
+        ):
             return None
         kinds = {node.op for node in form.binders}
         if "contract" in kinds:
             fits = len(form.binders) == len(loads) == 1 and _can_be_epilogue(group, loads[0], tensor)
-        elif self._claim_rows(group, loads, tensor):
-            fits = True
-        elif not kinds and sum(map(group.evaluations, loads)) <= max(tensor.size, 64) and len(loads) <= 8:
+        elif self._claim_rows(group, loads, tensor) or (
+            not kinds and sum(map(group.evaluations, loads)) <= max(tensor.size, 64) and len(loads) <= 8
+        ):
             fits = True
         elif staged := self._stage(group, loads, tensor):
             group.fused += 1
@@ -252,7 +270,9 @@ class Fusion:
             return None
         rows, first = set(group.axes[: group.rows]), loads[0].args
         shared = 0
-        while shared < tensor.ndim and first[shared].free <= rows and all(x.args[shared] is first[shared] for x in loads):
+        while (
+            shared < tensor.ndim and first[shared].free <= rows and all(x.args[shared] is first[shared] for x in loads)
+        ):
             shared += 1
         shape = tensor.shape[shared:]
         length = math.prod(shape)

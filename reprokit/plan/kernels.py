@@ -86,7 +86,10 @@ class Kernel:
             loops = [part.variable.extent for part in self.body.walk() if isinstance(part, For)]
             return 64 * points * max((extent for extent in loops if isinstance(extent, int)), default=1)
         nodes = list(postorder([self.store.value]))
-        inner = max((math.prod(v.size for v in node.args[0].free | node.free) for node in nodes if node.op in BINDERS), default=0)
+        inner = max(
+            (math.prod(v.size for v in node.args[0].free | node.free) for node in nodes if node.op in BINDERS),
+            default=0,
+        )
         cost = sum(8 if node.op in SIGNATURES and SIGNATURES[node.op].definition else 1 for node in nodes if node.args)
         return inner // 2 + points * cost if self.contraction is not None else max(points, inner) * cost
 
@@ -139,7 +142,9 @@ class Plan:
         def lines(actions: Sequence[Action], indent: str) -> Iterator[str]:
             for action in actions:
                 if isinstance(action, Kernel):
-                    written, read = (", ".join(printer.name(b, "b") for b in side) for side in (action.written, action.read))
+                    written, read = (
+                        ", ".join(printer.name(b, "b") for b in side) for side in (action.written, action.read)
+                    )
                     yield f"{indent}{written} = {action.kind}{[axis.size for axis in action.axes]}({read})"
                     continue
                 flag = printer.name(action.flag, "b")

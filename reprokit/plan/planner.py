@@ -15,7 +15,14 @@ from reprokit.loops.tensors import Produced, Producer, Step, loaded_tensors
 from reprokit.plan.fusion import Fusion, Group
 from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat, byte_size
 from reprokit.plan.memory import assign_offsets
-from reprokit.plan.schedule import Location, find_tiling, map_kernel, preferred_order, tiled_kernel, with_constants_turned
+from reprokit.plan.schedule import (
+    Location,
+    find_tiling,
+    map_kernel,
+    preferred_order,
+    tiled_kernel,
+    with_constants_turned,
+)
 from reprokit.plan.sequential import sequential_kernel
 from reprokit.runtime import Debug, debug, paused_collector, require_memory, timed
 
@@ -36,7 +43,9 @@ def make_plan(inputs: Sequence[Placeholder], outputs: Sequence[Tensor], options:
         plan.output_shapes = [tensor.shape for tensor in outputs]
         plan.actions = planner.scope(outputs, [Destination(buffer) for buffer in plan.outputs], set(inputs))
         assign_offsets(plan)
-        require_memory(plan.arena_bytes + sum(map(byte_size, [*plan.outputs, *(kernel.store.buffer for kernel in plan.setup)])))
+        require_memory(
+            plan.arena_bytes + sum(map(byte_size, [*plan.outputs, *(kernel.store.buffer for kernel in plan.setup)]))
+        )
     debug(Debug.PLAN, plan.describe)
     debug(Debug.LOOPS, lambda: "\n".join(dict.fromkeys(kernel.text for kernel in plan.kernels)))
     return plan
@@ -58,7 +67,9 @@ class _Planner:
         self._locations[tensor] = Location.dense(_buffer_for(tensor), tensor.shape, order)
         return self._locations[tensor]
 
-    def scope(self, results: Sequence[Tensor], destinations: Sequence[Destination], outer: Container[Step]) -> list[Action]:
+    def scope(
+        self, results: Sequence[Tensor], destinations: Sequence[Destination], outer: Container[Step]
+    ) -> list[Action]:
         """Actions that store the results as if all at once: each may read what another one overwrites."""
         # A copy is fused with whatever it copies, if nothing else needs that stored.
         copies: dict[Tensor, Destination] = {
@@ -89,7 +100,9 @@ class _Planner:
         return actions
 
     def _flat(self, expression: Expr) -> Expr:
-        return rewrite(expression, {}, lambda node, args: self._locations[node.value].load(args) if node.op == "load" else None)
+        return rewrite(
+            expression, {}, lambda node, args: self._locations[node.value].load(args) if node.op == "load" else None
+        )
 
     def _is_constant(self, expression: Expr) -> bool:
         return self._constant.issuperset(loaded_tensors([expression]))
@@ -115,7 +128,9 @@ class _Planner:
             location = self.allocate(group.root, [places[axis] for axis in axes])
         position = affine([(location.position(group.index), 1), (destination.offset if destination else integer(0), 1)])
         if tiling is None:
-            kernel = map_kernel(axes, location.buffer, position, with_constants_turned(axes, value, self._add, self._is_constant))
+            kernel = map_kernel(
+                axes, location.buffer, position, with_constants_turned(axes, value, self._add, self._is_constant)
+            )
         else:
             kernel = tiled_kernel(tiling, location.buffer, position, value, self._options, self._add, self._is_constant)
         (self._add if destination is None else self._actions.append)(kernel)
@@ -154,7 +169,9 @@ class _Planner:
         if kernel.written:
             self._actions.append(kernel)
 
-    def _body(self, body: Body, pairs: Sequence[tuple[Tensor, Destination]], given: Sequence[Step] = ()) -> list[Action]:
+    def _body(
+        self, body: Body, pairs: Sequence[tuple[Tensor, Destination]], given: Sequence[Step] = ()
+    ) -> list[Action]:
         return self.scope([result for result, _ in pairs], [place for _, place in pairs], _Outside(body, set(given)))
 
     def _loop(self, loop: Loop) -> None:
@@ -183,7 +200,10 @@ class _Planner:
                 locations[position] = self._locations[first]
             else:
                 differing.append(position)
-        sides = [self._body(body, [(body.results[p], Destination(locations[p].buffer)) for p in differing]) for body in branch.bodies]
+        sides = [
+            self._body(body, [(body.results[p], Destination(locations[p].buffer)) for p in differing])
+            for body in branch.bodies
+        ]
         self._actions.append(Choose(self._locations[branch.condition].buffer, *sides))
 
 

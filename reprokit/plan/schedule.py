@@ -63,7 +63,9 @@ def find_tiling(axes: Sequence[Var], value: Expr, options: Options) -> Tiling | 
     if len(binders) != 1 or binders[0].op != "contract":
         return None
     depth, left, right = binders[0].args
-    rows, columns = ([axis for axis in axes if axis in a.free and axis not in b.free] for a, b in ((left, right), (right, left)))
+    rows, columns = (
+        [axis for axis in axes if axis in a.free and axis not in b.free] for a, b in ((left, right), (right, left))
+    )
     if _size(columns) == 1 and "select" in (left.op, right.op):
         return None
     if _size(columns) < _LEAST_VECTOR and _size(rows) > _size(columns):
@@ -111,7 +113,11 @@ def _merge_axes(axes: list[Var], parts: list[Expr]) -> tuple[list[Var], list[Exp
         else:
             runs.append([axis])
     merged = [Var("i", _size(run)) for run in runs]
-    replacements = {axis: joined if axis is run[-1] else integer(0) for run, joined in zip(runs, merged, strict=True) for axis in run}
+    replacements = {
+        axis: joined if axis is run[-1] else integer(0)
+        for run, joined in zip(runs, merged, strict=True)
+        for axis in run
+    }
     return merged, _substituted(parts, replacements)
 
 
@@ -142,7 +148,9 @@ def _repacked(operand: Expr, order: Sequence[Var], add: Callable[[Kernel], None]
     return location
 
 
-def with_constants_turned(axes: Sequence[Var], value: Expr, add: Callable[[Kernel], None], is_constant: Callable[[Expr], bool]) -> Expr:
+def with_constants_turned(
+    axes: Sequence[Var], value: Expr, add: Callable[[Kernel], None], is_constant: Callable[[Expr], bool]
+) -> Expr:
     """Weights that a vector would have to gather, as those of a depthwise convolution, are laid out anew, once."""
 
     def turn(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
@@ -186,7 +194,13 @@ def _is_separable(operand: Expr, depth: Expr) -> bool:
 
 
 def tiled_kernel(
-    tiling: Tiling, buffer: Buffer, position: Expr, value: Expr, options: Options, add: Callable[[Kernel], None], is_constant: Callable[[Expr], bool]
+    tiling: Tiling,
+    buffer: Buffer,
+    position: Expr,
+    value: Expr,
+    options: Options,
+    add: Callable[[Kernel], None],
+    is_constant: Callable[[Expr], bool],
 ) -> Kernel:
     """`add` takes the kernels that pack operands, which must run first."""
     axes = batch, row, column = tuple(Var(name, _size(part)) for name, part in zip("bmn", tiling[1:], strict=True))
@@ -212,7 +226,9 @@ def tiled_kernel(
         if step is None or (step > width and (is_constant(right) or (row.size > 16 and step % 256 == 0))):
             panel, lane = Var("panel", -(-column.size // width)), Var("lane", width)
             inside = affine([(panel, width), (lane, 1)])
-            padded = rewrite(Select(inside < column.size, rewrite(right, {column: inside}), constant(0, right.dtype)), {})
+            padded = rewrite(
+                Select(inside < column.size, rewrite(right, {column: inside}), constant(0, right.dtype)), {}
+            )
             panels = (batch, panel, depth, lane)
             number, place = unravel(column, (panel.size, width))
             right = _repacked(padded, panels, add).load(live((batch, number, depth, place), panels))

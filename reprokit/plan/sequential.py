@@ -36,7 +36,9 @@ def sequential_kernel(procedure: Procedure, locate: Callable[[Any], Location]) -
         body, points = body.body, points * body.variable.size
     # Each point of the axes has its own copy of every local buffer.
     private = {
-        part.buffer: Location.dense(Buffer(part.buffer.dtype, [points * part.buffer.size]), [*(a.size for a in axes), *part.buffer.shape])
+        part.buffer: Location.dense(
+            Buffer(part.buffer.dtype, [points * part.buffer.size]), [*(a.size for a in axes), *part.buffer.shape]
+        )
         for part in body.walk()
         if isinstance(part, Local)
     }
@@ -60,7 +62,11 @@ def sequential_kernel(procedure: Procedure, locate: Callable[[Any], Location]) -
             return convert(Block(for_each(buffer.shape, lambda *index: Store(buffer, index, zero)), statement.body))
         if isinstance(statement, Store):
             location, index = place(statement.buffer, map(flat, statement.indices))
-            return Store(location.buffer, location.position(index), flat(statement.value)) if location.buffer.size else Block()
+            return (
+                Store(location.buffer, location.position(index), flat(statement.value))
+                if location.buffer.size
+                else Block()
+            )
         if isinstance(statement, For) and isinstance(statement.variable.extent, int) and statement.variable.size == 0:
             return Block()
         return map_statement(statement, flat, convert)

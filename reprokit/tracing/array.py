@@ -40,7 +40,11 @@ def emit(name: str, /, *operands: Any, **attributes: Any) -> Array:
 
 def as_array(value: Any, dtype: Any = None) -> Array:
     if isinstance(value, Array):
-        return value if dtype is None or value.dtype == as_dtype(dtype).numpy else emit("cast", value, dtype=as_dtype(dtype))
+        return (
+            value
+            if dtype is None or value.dtype == as_dtype(dtype).numpy
+            else emit("cast", value, dtype=as_dtype(dtype))
+        )
     try:
         array = np.asarray(value, None if dtype is None else as_dtype(dtype).numpy)
     except (ValueError, TypeError, OverflowError) as error:
@@ -51,7 +55,11 @@ def as_array(value: Any, dtype: Any = None) -> Array:
 def promote(operands: Sequence[Any], kinds: str = "bif") -> list[Array]:
     """The operands in one dtype, by NumPy's rules. If that is not among `kinds`, the next kind up is taken."""
     weak = [operand for operand in operands if type(operand) in (bool, int, float)]
-    strong = [np.result_type(getattr(x, "dtype", None) or np.asarray(x)) for x in operands if type(x) not in (bool, int, float)]
+    strong = [
+        np.result_type(getattr(x, "dtype", None) or np.asarray(x))
+        for x in operands
+        if type(x) not in (bool, int, float)
+    ]
     # NumPy does not know that bfloat16 and its kin are floats, and would widen them for a Python float.
     is_one_float = len(set(strong)) == 1 and as_dtype(strong[0]).is_float
     try:
@@ -111,7 +119,9 @@ class Array(Operators, Traced):
     @property
     def shape(self) -> tuple[Any, ...]:
         """Fixed extents are ints, and dynamic ones are traced int64 scalars."""
-        return tuple(n if isinstance(n, int) else emit("dimension", self, axis=a) for a, n in enumerate(self.dimensions))
+        return tuple(
+            n if isinstance(n, int) else emit("dimension", self, axis=a) for a, n in enumerate(self.dimensions)
+        )
 
     @property
     def size(self) -> Any:

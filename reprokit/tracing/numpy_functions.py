@@ -242,7 +242,9 @@ def _getitem(a: Array, key: Any) -> Array:
     used = sum(item is not None and item is not ... for item in items)
     if used > a.ndim or sum(item is ... for item in items) > 1:
         raise ProgramError(f"Too many indices for {a.type}.")
-    positional = [place for place, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
+    positional = [
+        place for place, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))
+    ]
     arrays = [place for place in positional if np.ndim(items[place])]
     if len(arrays) > 1 or (arrays and positional[-1] - positional[0] >= len(positional)):
         raise UnsupportedError("Indexing is traced with one index array, next to any integers. Use take_along_axis.")
@@ -253,7 +255,9 @@ def _getitem(a: Array, key: Any) -> Array:
         elif item is None:
             a, axis = _expand_dims(a, axis), axis + 1
         elif isinstance(item, slice):
-            bounds = {name: None if (n := getattr(item, name)) is None else int(n) for name in ("start", "stop", "step")}
+            bounds = {
+                name: None if (n := getattr(item, name)) is None else int(n) for name in ("start", "stop", "step")
+            }
             a, axis = a if item == slice(None) else emit("slice", a, axis=axis, **bounds), axis + 1
         elif as_array(item).dtype == bool:
             raise UnsupportedError("Indexing with a mask gives a shape that depends on data. Use numpy.where.")

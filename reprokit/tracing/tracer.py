@@ -74,7 +74,9 @@ def trace(*types: Any, **named_types: Any) -> Any:
         if len(types) > len(parameters) or not named_types.keys() <= parameters.keys():
             raise ProgramError(f"The types given do not match the parameters: {', '.join(parameters)}.")
         given = dict(zip(parameters, types, strict=False)) | named_types
-        wanted = [name for name, parameter in parameters.items() if name in given or parameter.default is parameter.empty]
+        wanted = [
+            name for name, parameter in parameters.items() if name in given or parameter.default is parameter.empty
+        ]
         inputs = {name: _input_type(name, given.get(name, parameters[name].annotation)) for name in wanted}
         return _trace(lambda *arrays: function(**dict(zip(inputs, arrays, strict=True))), inputs)[0]
 
@@ -102,7 +104,10 @@ def while_loop(condition: Callable[..., Any], body: Callable[..., Any], initial:
         updated = _as_list(body(*carried))
         if len(updated) != len(carried):
             raise ProgramError(f"The loop carries {len(carried)} values, but its body returns {len(updated)}.")
-        arrays = [as_array(new, old.dtype if _is_number(new) and old.dtype.kind == "f" else None) for new, old in zip(updated, carried, strict=True)]
+        arrays = [
+            as_array(new, old.dtype if _is_number(new) and old.dtype.kind == "f" else None)
+            for new, old in zip(updated, carried, strict=True)
+        ]
         return [as_array(condition(*arrays), bool), *arrays]
 
     starts = [as_array(value) for value in values]
@@ -155,7 +160,9 @@ def trace_env_function(function: EnvFunc, types: Sequence[AnyType], keywords: Ma
         ) from error
 
 
-def _probe_host_function(function: EnvFunc, operands: Sequence[Array], keywords: Mapping[str, Any]) -> tuple[list[AnyType], Any]:
+def _probe_host_function(
+    function: EnvFunc, operands: Sequence[Array], keywords: Mapping[str, Any]
+) -> tuple[list[AnyType], Any]:
     """Nothing says what a host function returns, so it is called once, on ones, for the dtypes and ranks."""
     samples = [np.ones([n if isinstance(n, int) else 2 for n in x.dimensions], x.dtype) for x in operands]
     token = active_builder.set(None)
@@ -182,7 +189,9 @@ def call_env_function(function: EnvFunc, arguments: Sequence[Any], keywords: dic
     return dict(zip(returned, results, strict=True)) if isinstance(returned, Mapping) else _like(returned, results)
 
 
-def loop_op(kind: str, *, rounds: bool = True, override: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def loop_op(
+    kind: str, *, rounds: bool = True, override: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Register a function on loop-language tensors as the op `kind`, for use in traced functions.
 
     Each call saves the op's loop form in the program, so replaying it needs none of your code. Keyword arguments

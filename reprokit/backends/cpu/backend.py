@@ -14,10 +14,10 @@ import numpy as np
 from reprokit.backends.cpu import protocol
 from reprokit.backends.cpu.loader import load_module
 from reprokit.backends.cpu.memory import OutputMemory, aligned, arena
-from reprokit.backends.cpu.transposes import TransposeRenderer, Turn
 from reprokit.backends.cpu.target import Target, current_target
 from reprokit.backends.cpu.threads import available_threads, driver, shared_pool
 from reprokit.backends.cpu.tiles import TileRenderer, Tiles
+from reprokit.backends.cpu.transposes import TransposeRenderer, Turn
 from reprokit.backends.cpu.vectors import VectorRenderer, task_extents
 from reprokit.loops import Buffer, Placeholder, Tensor
 from reprokit.plan.executor import Runner
@@ -62,7 +62,9 @@ class CpuBackend:
             renderer, tasks = TransposeRenderer, math.prod(turn.task_extents(kernel))
         else:
             renderer, tasks = VectorRenderer, math.prod(task_extents(kernel))
-        return _Loaded(load_module(kernel.text, self.target, lambda symbol: renderer(kernel, self.target).render(symbol)), tasks)
+        return _Loaded(
+            load_module(kernel.text, self.target, lambda symbol: renderer(kernel, self.target).render(symbol)), tasks
+        )
 
 
 def _words(values: Sequence[int]) -> Any:
@@ -77,7 +79,9 @@ def _address_of(array: np.ndarray) -> int:
 class _Code:
     """Actions as instructions for the driver."""
 
-    def __init__(self, actions: Sequence[Action], slots: dict[Buffer, int], functions: dict[str, _Loaded], threads: int) -> None:
+    def __init__(
+        self, actions: Sequence[Action], slots: dict[Buffer, int], functions: dict[str, _Loaded], threads: int
+    ) -> None:
         self._slots, self._functions = slots, functions
         self._rows: list[list[int]] = []
         self._numbers: list[np.ndarray] = []
@@ -89,7 +93,9 @@ class _Code:
         is_shared = self._shared_work >= _LEAST_WORK_TO_WAKE
         self._threads = threads if is_shared else 1
 
-    def _instruction(self, opcode: int, function: int = 0, arguments: int = 0, tasks: int = 1, target: int = 0) -> list[int]:
+    def _instruction(
+        self, opcode: int, function: int = 0, arguments: int = 0, tasks: int = 1, target: int = 0
+    ) -> list[int]:
         self._rows.append([opcode, function, arguments, tasks, target])
         return self._rows[-1]
 
@@ -142,8 +148,13 @@ class _CpuRunner:
             for kernel in plan.setup:
                 self._set_up(kernel, functions, backend)
         order = [*plan.inputs, *plan.outputs, *plan.offsets, *self._memory]
-        self._code = _Code(plan.actions, {buffer: slot for slot, buffer in enumerate(order)}, functions, backend.threads)
-        self._outputs = [OutputMemory(shape, buffer.dtype.numpy) for shape, buffer in zip(plan.output_shapes, plan.outputs, strict=True)]
+        self._code = _Code(
+            plan.actions, {buffer: slot for slot, buffer in enumerate(order)}, functions, backend.threads
+        )
+        self._outputs = [
+            OutputMemory(shape, buffer.dtype.numpy)
+            for shape, buffer in zip(plan.output_shapes, plan.outputs, strict=True)
+        ]
         self._offsets, self._arena_bytes = list(plan.offsets.values()), plan.arena_bytes
         self._tables = threading.local()
 
@@ -154,13 +165,19 @@ class _CpuRunner:
         if prepared is None:
             prepared = _Prepared(aligned(byte_size(kernel.store.buffer)), sources)
             slots = {buffer: slot for slot, buffer in enumerate(kernel.parameters)}
-            _Code([kernel], slots, functions, backend.threads).run(_words([x.ctypes.data for x in (prepared.memory, *sources)]))
+            _Code([kernel], slots, functions, backend.threads).run(
+                _words([x.ctypes.data for x in (prepared.memory, *sources)])
+            )
             backend.prepared[key] = prepared
         self._prepared.append(prepared)
         self._memory[kernel.store.buffer] = prepared.memory
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        outputs, base, table = [memory.take() for memory in self._outputs], arena.reserve(self._arena_bytes), self._tables
+        outputs, base, table = (
+            [memory.take() for memory in self._outputs],
+            arena.reserve(self._arena_bytes),
+            self._tables,
+        )
         given = list(map(_address_of, (*inputs, *outputs)))
         if getattr(table, "base", None) != base:
             lasting = [*(base + offset for offset in self._offsets), *map(_address_of, self._memory.values())]

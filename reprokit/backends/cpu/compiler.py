@@ -22,7 +22,15 @@ class _Library(AOTCodeLibrary):
     def _optimize_final_module(self) -> None:
         if self._codegen.optimizes:
             passes = llvm.create_new_module_pass_manager()
-            for name in ("ipsccp", "sroa", "simplify_cfg", "instruction_combine", "loop_rotate", "simplify_cfg", "global_dead_code_eliminate"):
+            for name in (
+                "ipsccp",
+                "sroa",
+                "simplify_cfg",
+                "instruction_combine",
+                "loop_rotate",
+                "simplify_cfg",
+                "global_dead_code_eliminate",
+            ):
                 getattr(passes, f"add_{name}_pass")()
             passes.run(self._final_module, self._codegen.pass_builder)
             passes.close()
@@ -60,7 +68,9 @@ def compile_module(source: str, symbol: str, target: Target, optimize: bool = Tr
         library.add_llvm_module(module)
         library.finalize()
         # A warm run loads this code without Numba, so it may call nothing of Numba's runtime.
-        foreign = [f.name for f in library._final_module.functions if f.is_declaration and not f.name.startswith("llvm.")]
+        foreign = [
+            f.name for f in library._final_module.functions if f.is_declaration and not f.name.startswith("llvm.")
+        ]
         assert not foreign, foreign
         debug(Debug.ASSEMBLY, library.get_asm_str)
         return library.emit_native_object()

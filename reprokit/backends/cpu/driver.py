@@ -26,7 +26,9 @@ def _work(pool: int, thread: int) -> bool:
                 job, pieces = load(pool, protocol.JOB), load(pool, protocol.PIECES)
                 piece, tasks = (owner + 1) * pieces // threads - left, load(job, protocol.TASKS)
                 first, last = piece * tasks // pieces, (piece + 1) * tasks // pieces
-                call(load(job, protocol.FUNCTION), load(pool, protocol.SLOTS), load(job, protocol.ARGUMENTS), first, last)
+                call(
+                    load(job, protocol.FUNCTION), load(pool, protocol.SLOTS), load(job, protocol.ARGUMENTS), first, last
+                )
                 add_atomically(pool, protocol.DONE, 1)
                 has_worked = True
             left = load(pool, ticket)
@@ -50,7 +52,9 @@ def _share(pool: int, job: int, slots: int) -> None:
     store(pool, protocol.PIECES, pieces)
     store(pool, protocol.DONE, 0)
     for owner in range(threads):
-        store(pool, protocol.TICKETS + owner * protocol.LINE, (owner + 1) * pieces // threads - owner * pieces // threads)
+        store(
+            pool, protocol.TICKETS + owner * protocol.LINE, (owner + 1) * pieces // threads - owner * pieces // threads
+        )
     _work(pool, 0)
     spins = 0
     while load(pool, protocol.DONE) < pieces:

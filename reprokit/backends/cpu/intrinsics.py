@@ -16,7 +16,9 @@ def _word(builder: Any, address: Any, index: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, address: Any, index: Any) -> Any:
-    return int64(int64, int64), lambda _, builder, __, values: builder.load_atomic(_word(builder, *values), "acquire", 8)
+    return int64(int64, int64), lambda _, builder, __, values: builder.load_atomic(
+        _word(builder, *values), "acquire", 8
+    )
 
 
 @intrinsic
@@ -38,7 +40,9 @@ def load_byte(typing: Any, address: Any) -> Any:
 
 @intrinsic
 def add_atomically(typing: Any, address: Any, index: Any, amount: Any) -> Any:
-    return int64(int64, int64, int64), lambda _, b, __, values: b.atomic_rmw("add", _word(b, *values[:2]), values[2], "acq_rel")
+    return int64(int64, int64, int64), lambda _, b, __, values: b.atomic_rmw(
+        "add", _word(b, *values[:2]), values[2], "acq_rel"
+    )
 
 
 @intrinsic
@@ -64,7 +68,9 @@ def pause(typing: Any) -> Any:
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
         if platform.machine().lower() in ("x86_64", "amd64"):
-            builder.call(builder.module.declare_intrinsic("llvm.x86.sse2.pause", fnty=ir.FunctionType(ir.VoidType(), [])), [])
+            builder.call(
+                builder.module.declare_intrinsic("llvm.x86.sse2.pause", fnty=ir.FunctionType(ir.VoidType(), [])), []
+            )
         return _WORD(0)
 
     return int64(), generate

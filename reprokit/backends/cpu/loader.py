@@ -60,5 +60,9 @@ def load_module(identity: str, target: Target, render: Callable[[str], str], opt
 def load_function(module: str, name: str, arguments: int) -> Any:
     """A Python function of int64 arguments, compiled. Calling it releases the interpreter's lock."""
     target = current_target()
-    address = _load(f"{name}({module})", target, lambda compiler, symbol: compiler.compile_function(getattr(import_module(module), name), symbol, target))
+    address = _load(
+        f"{name}({module})",
+        target,
+        lambda compiler, symbol: compiler.compile_function(getattr(import_module(module), name), symbol, target),
+    )
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)(address)

@@ -39,7 +39,9 @@ class Target:
         lanes, most = self.lanes(dtype), self.registers // 8
         widths = [lanes * vectors for vectors in range(most, 0, -1)]
         # A tile one vector wide loads as often as it multiplies.
-        return min(widths, key=lambda width: -(-columns // width) * width * {1: 1.6, 2: 1.1, 3: 1.03}.get(width // lanes, 1))
+        return min(
+            widths, key=lambda width: -(-columns // width) * width * {1: 1.6, 2: 1.1, 3: 1.03}.get(width // lanes, 1)
+        )
 
     def tile_rows(self, vectors: int) -> int:
         """Beside its accumulators, a tile holds one row of the right operand and one broadcast."""

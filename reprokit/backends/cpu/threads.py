@@ -31,7 +31,9 @@ class Pool:
         self.state[[protocol.THREADS, protocol.YIELD]] = threads, ctypes.cast(give_way, ctypes.c_void_p).value
         self._alarms = [threading.Lock() for _ in range(1, threads)]
         for number, alarm in enumerate(self._alarms, start=1):
-            threading.Thread(target=self._serve, args=(number, alarm, driver()), name="reprokit worker", daemon=True).start()
+            threading.Thread(
+                target=self._serve, args=(number, alarm, driver()), name="reprokit worker", daemon=True
+            ).start()
 
     def _serve(self, number: int, alarm: threading.Lock, run: Any) -> None:
         with ieee_mode():

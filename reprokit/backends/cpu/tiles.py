@@ -37,7 +37,9 @@ class Tiles(NamedTuple):
         width = target.panel_width(kernel.contraction.dtype, columns)
         tile = min(target.tile_rows(width // target.lanes(kernel.contraction.dtype)), rows)
         panels = -(-columns // width)
-        chunks = max(-(-rows // _MOST_CHUNK_ROWS), min(-(-_WANTED_TASKS // (batches * panels)), rows // _LEAST_CHUNK_ROWS))
+        chunks = max(
+            -(-rows // _MOST_CHUNK_ROWS), min(-(-_WANTED_TASKS // (batches * panels)), rows // _LEAST_CHUNK_ROWS)
+        )
         chunk_rows = -(-rows // (chunks * tile)) * tile
         return cls(batches, panels, -(-rows // chunk_rows), width, chunk_rows, tile)
 
@@ -78,7 +80,9 @@ class TileRenderer(VectorRenderer):
             for holds, columns in ((True, tiles.panel_width * bool(whole)), (False, rest)):
                 if columns:
                     with self.when(is_whole, holds):
-                        self._epilogue(Var("panel", whole) if holds else integer(whole), panel, columns, first_row, rows)
+                        self._epilogue(
+                            Var("panel", whole) if holds else integer(whole), panel, columns, first_row, rows
+                        )
 
     def _block(self, panel: Operand, first_row: Operand, rows: Operand, start: Operand) -> None:
         tiles, number_of_panel = self._tiles, Var("panel", self._tiles.panels)
@@ -101,7 +105,14 @@ class TileRenderer(VectorRenderer):
                 self._tile(rest, first_row, whole, right, offsets, start, count)
 
     def _tile(
-        self, height: int, first_row: Operand, row: Operand, right: Operand, offsets: Operand | None, start: Operand, count: Operand
+        self,
+        height: int,
+        first_row: Operand,
+        row: Operand,
+        right: Operand,
+        offsets: Operand | None,
+        start: Operand,
+        count: Operand,
     ) -> None:
         width, lanes = self._tiles.panel_width, self._lanes
         lefts = []
@@ -117,14 +128,22 @@ class TileRenderer(VectorRenderer):
                 along = self.read(self.offset(offsets, k))
             line = self.offset(right, self.binary("mul", k, right_step))
             vectors = [self.read(self.offset(line, column), lanes) for column in range(0, width, lanes)]
-            if right_step == width and byte_size(self._right.value) >= _PREFETCHED_BYTES and height == self._tiles.tile_rows:
+            if (
+                right_step == width
+                and byte_size(self._right.value) >= _PREFETCHED_BYTES
+                and height == self._tiles.tile_rows
+            ):
                 self._prefetch(right, row, k, count)
             for left, totals in zip(lefts, sums, strict=True):
                 factor = self.splat(self.read(self.offset(left, along)), lanes)
                 for vector, total in zip(vectors, totals, strict=True):
                     total.set(self.multiply_add(factor, vector, total.get()))
         corner = self.offset(self.pointers[self._scratch], self.binary("mul", row, width))
-        places = [(self.offset(corner, r * width + v * lanes), total) for r, totals in enumerate(sums) for v, total in enumerate(totals)]
+        places = [
+            (self.offset(corner, r * width + v * lanes), total)
+            for r, totals in enumerate(sums)
+            for v, total in enumerate(totals)
+        ]
         if self._depth.size > CONTRACTION_BLOCK:
             with self.when(self.binary("icmp ne", start, 0)):
                 for place, total in places:
@@ -150,7 +169,10 @@ class TileRenderer(VectorRenderer):
         position, value = (self.expanded(rewrite(part, done)) for part in store.parts(Expr))
         with self.binding({panel: panel_value} if isinstance(panel, Var) else {}):
             self.hoist([position, value])
-            with self.loop(0, rows) as row, self.binding({inner_row: row, self._row: self.binary("add", first_row, row)}):
+            with (
+                self.loop(0, rows) as row,
+                self.binding({inner_row: row, self._row: self.binary("add", first_row, row)}),
+            ):
                 self.hoist([position, value])
                 with self.vector_loop(lane):
                     self.store(self.pointers[store.buffer], position, store.buffer.size, value)

@@ -31,7 +31,11 @@ class Turn(NamedTuple):
         if kernel.kind != "map" or len(kernel.axes) < 2 or stride_in(kernel.store.indices[0], kernel.axes[-1]) != 1:
             return None
         nodes, last = list(postorder([kernel.store.value])), kernel.axes[-1]
-        strided = [n for n in nodes if n.op == "load" and abs(stride_in(n.args[0], last) or 0) > 4 and within(n.args[0], n.value.size)]
+        strided = [
+            n
+            for n in nodes
+            if n.op == "load" and abs(stride_in(n.args[0], last) or 0) > 4 and within(n.args[0], n.value.size)
+        ]
         for across in kernel.axes[:-1] if not any(node.op in BINDERS for node in nodes) else ():
             loads = [load for load in strided if stride_in(load.args[0], across) == 1][:_MOST_TURNED]
             side = min(target.vector_bytes // 4, 1 << min(across.size, last.size).bit_length() - 1)
@@ -66,8 +70,15 @@ class TransposeRenderer(VectorRenderer):
         moved |= {load: tile[affine([(row, side), (lane, 1)])] for load, tile in zip(turn.loads, turned, strict=True)}
         position, value = (self.expanded(rewrite(part, moved)) for part in kernel.store.parts(Expr))
         others = [axis for axis in kernel.axes[:-1] if axis is not turn.across]
-        with self.binding(dict(zip(others, outer, strict=True))), tiles(row_block, turn.across) as first_row, tiles(column_block, last) as first_column:
-            starts = [self.smaller(first, axis.size - 1) for first, axis in zip((first_row, first_column), corner, strict=True)]
+        with (
+            self.binding(dict(zip(others, outer, strict=True))),
+            tiles(row_block, turn.across) as first_row,
+            tiles(column_block, last) as first_column,
+        ):
+            starts = [
+                self.smaller(first, axis.size - 1)
+                for first, axis in zip((first_row, first_column), corner, strict=True)
+            ]
             with self.binding(dict(zip(corner, starts, strict=True))):
                 for load, source, tile in zip(turn.loads, sources, turned, strict=True):
                     self._turn(self.pointers[load.value], source, row, lane, self.pointers[tile])
@@ -82,6 +93,8 @@ class TransposeRenderer(VectorRenderer):
         # Interleaving the first half of the lines with the second, once for each bit of the side, transposes them.
         orders = [[offset + place // 2 + place % 2 * side for place in range(side)] for offset in (0, half)]
         for _ in range(side.bit_length() - 1):
-            lines = [self.shuffle(a, b, order) for a, b in zip(lines[:half], lines[half:], strict=True) for order in orders]
+            lines = [
+                self.shuffle(a, b, order) for a, b in zip(lines[:half], lines[half:], strict=True) for order in orders
+            ]
         for number, line in enumerate(lines):
             self.write(self.offset(tile, number * side), line)

@@ -93,8 +93,15 @@ class VectorRenderer(Renderer):
         width = min(self.target.lanes(float32) * vectors, axis.size)
         start = number(0) if block is None else self.binary("mul", block, _ELEMENTS_PER_TASK)
         is_whole = block is None or axis.size <= _ELEMENTS_PER_TASK
-        bounds = (0, axis.size) if is_whole else (start, self.smaller(self.binary("add", start, _ELEMENTS_PER_TASK), axis.size))
-        with self.loop(*bounds, width) as first, self.lanes(axis, self.smaller(first, axis.size - width) if axis.size % width else first, width):
+        bounds = (
+            (0, axis.size)
+            if is_whole
+            else (start, self.smaller(self.binary("add", start, _ELEMENTS_PER_TASK), axis.size))
+        )
+        with (
+            self.loop(*bounds, width) as first,
+            self.lanes(axis, self.smaller(first, axis.size - width) if axis.size % width else first, width),
+        ):
             yield
 
     def _progression(self, index: Expr) -> tuple[Operand, int] | None:
@@ -116,10 +123,19 @@ class VectorRenderer(Renderer):
         if 0 < abs(step) <= _WIDEST_SHUFFLED_STRIDE and within(index, size):
             reach = (width - 1) * step
             whole = self.read(self.offset(pointer, self.binary("add", first, min(reach, 0))), abs(reach) + 1)
-            return whole if step == 1 else self.shuffle(whole, whole, [lane * step - min(reach, 0) for lane in range(width)])
+            return (
+                whole
+                if step == 1
+                else self.shuffle(whole, whole, [lane * step - min(reach, 0) for lane in range(width)])
+            )
         if step == 1 and fits_32_bits(index) and size < 1 << 31:
             inside = self.binary("icmp ult", self.operand(index, width, "i32"), size)
-            arguments = (self.offset(pointer, first), number(1, "i32"), inside, Operand("zeroinitializer", element, width))
+            arguments = (
+                self.offset(pointer, first),
+                number(1, "i32"),
+                inside,
+                Operand("zeroinitializer", element, width),
+            )
             return self.call(f"llvm.masked.load.{suffix(element, width)}.p0", element, width, *arguments)
         return super().load(pointer, index, size)
 
@@ -130,7 +146,12 @@ class VectorRenderer(Renderer):
         if not position.width:
             return super().gather(pointer, position)
         element, width = pointer.element[:-1], position.width
-        arguments = (self.offset(pointer, position), number(1, "i32"), self.splat(number(1, "i1"), width), Operand("poison", element, width))
+        arguments = (
+            self.offset(pointer, position),
+            number(1, "i32"),
+            self.splat(number(1, "i1"), width),
+            Operand("poison", element, width),
+        )
         return self.call(f"llvm.masked.gather.{suffix(element, width)}.v{width}p0", element, width, *arguments)
 
     def store(self, pointer: Operand, index: Expr, size: int, value: Expr) -> None:
@@ -141,7 +162,12 @@ class VectorRenderer(Renderer):
         stored, progression = self.stored_form(value, width), self._progression(index)
         if progression and progression[1] == 1:
             return self.write(self.offset(pointer, progression[0]), stored)
-        arguments = (stored, self.offset(pointer, self.value(index)), number(1, "i32"), self.splat(number(1, "i1"), width))
+        arguments = (
+            stored,
+            self.offset(pointer, self.value(index)),
+            number(1, "i32"),
+            self.splat(number(1, "i1"), width),
+        )
         self.call(f"llvm.masked.scatter.{suffix(stored.element, width)}.v{width}p0", "void", 0, *arguments)
         return None
 
@@ -170,7 +196,9 @@ class VectorRenderer(Renderer):
         whole, rest = axis.size - axis.size % LANES, axis.size % LANES
 
         def take_in(values: Sequence[Operand]) -> None:
-            for total, value in zip(totals, self.combine(reducer, [total.get() for total in totals], values), strict=True):
+            for total, value in zip(
+                totals, self.combine(reducer, [total.get() for total in totals], values), strict=True
+            ):
                 total.set(value)
 
         if whole:
@@ -179,9 +207,13 @@ class VectorRenderer(Renderer):
         if rest:
             with self.lanes(axis, number(whole), rest):
                 pairs = zip((self.operand(body, rest) for body in bodies), self.neutral(node, rest), strict=True)
-                take_in([self.shuffle(value, absent, [min(lane, rest) for lane in range(LANES)]) for value, absent in pairs])
+                take_in(
+                    [self.shuffle(value, absent, [min(lane, rest) for lane in range(LANES)]) for value, absent in pairs]
+                )
         values = [total.get() for total in totals]
         for distance in (16, 8, 4, 2, 1):
-            low, high = ([self.shuffle(x, x, range(start, start + distance)) for x in values] for start in (0, distance))
+            low, high = (
+                [self.shuffle(x, x, range(start, start + distance)) for x in values] for start in (0, distance)
+            )
             values = self.combine(reducer, low, high)
         return [self.let(f"extractelement {value}, i32 0", value.element) for value in values]

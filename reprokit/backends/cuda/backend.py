@@ -41,7 +41,9 @@ def _device(name: str) -> Device:
         return EmulatedDevice()
     gpu = find_gpu()
     if isinstance(gpu, str):
-        raise SetupError(f"The cuda backend has no GPU: {gpu} The cuda-emulated backend runs the same kernels on the CPU.")
+        raise SetupError(
+            f"The cuda backend has no GPU: {gpu} The cuda-emulated backend runs the same kernels on the CPU."
+        )
     return gpu
 
 

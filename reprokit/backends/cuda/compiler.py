@@ -14,7 +14,9 @@ from reprokit.runtime import Debug, debug, timed
 ARCHITECTURE = "compute_75"
 COMPILER_OPTIONS = {"fma": False, "ftz": False, "prec_div": True, "prec_sqrt": True}
 _PACKAGES = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
-_FORBIDDEN = re.compile(r"\b(?:(?:add|sub|mul|mad|fma|div|sqrt|rcp)(?:\.(?!rn\b)\w+)*\.f(?:16|32|64)\w*|\w[\w.]*\.(?:ftz|approx)\b[\w.]*)")
+_FORBIDDEN = re.compile(
+    r"\b(?:(?:add|sub|mul|mad|fma|div|sqrt|rcp)(?:\.(?!rn\b)\w+)*\.f(?:16|32|64)\w*|\w[\w.]*\.(?:ftz|approx)\b[\w.]*)"
+)
 
 
 @cache

@@ -30,7 +30,11 @@ class Gpu:
         self._call("cuInit", 0)
         device = self._call("cuDeviceGet", 0)
         major, minor = (
-            self._call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"), device)
+            self._call(
+                "cuDeviceGetAttribute",
+                getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"),
+                device,
+            )
             for part in ("MAJOR", "MINOR")
         )
         self.capability, version = (major, minor), self._call("cuDriverGetVersion")
@@ -71,7 +75,9 @@ class Gpu:
         # The driver takes an array of pointers to the arguments. Both halves are in one array, to live as long.
         words = np.array([address for address, _, _ in buffers] * 2, np.uint64)
         words[: len(buffers)] = [words.ctypes.data + 8 * (len(buffers) + position) for position in range(len(buffers))]
-        return lambda: self._call("cuLaunchKernel", function, grid.blocks, 1, 1, grid.threads, 1, 1, 0, 0, words.ctypes.data, 0)
+        return lambda: self._call(
+            "cuLaunchKernel", function, grid.blocks, 1, 1, grid.threads, 1, 1, 0, 0, words.ctypes.data, 0
+        )
 
 
 @cache

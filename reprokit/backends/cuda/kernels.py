@@ -59,7 +59,9 @@ class CudaRenderer(Renderer):
         self._kernel, self._grid = kernel, grid_of(kernel)
         self._is_whole_warp = False
         self.pointers = {b: Operand(f"%p{i}", f"{memory_type(b.dtype)}*") for i, b in enumerate(kernel.parameters)}
-        self._thread, self._block = (self.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", "i32", 0) for name in ("tid", "ctaid"))
+        self._thread, self._block = (
+            self.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", "i32", 0) for name in ("tid", "ctaid")
+        )
 
     def render(self) -> str:
         kernel = self._kernel
@@ -67,7 +69,9 @@ class CudaRenderer(Renderer):
             self._tiles(kernel.contraction)
         else:
             element = self.counter_type(self._grid.blocks * self._grid.threads)
-            thread = self.scaled(self.resize(self._block, element), self._grid.threads, self.resize(self._thread, element))
+            thread = self.scaled(
+                self.resize(self._block, element), self._grid.threads, self.resize(self._thread, element)
+            )
             self._points(thread) if kernel.rows is None else self._rows(thread)
         types = ", ".join(pointer.type for pointer in self.pointers.values())
         parameters = ", ".join(f"{pointer.type} noalias {pointer.text}" for pointer in self.pointers.values())
@@ -87,7 +91,10 @@ class CudaRenderer(Renderer):
 
     @contextmanager
     def _within(self, position: Operand, axes: Sequence[Var]) -> Iterator[None]:
-        with self.when(self.binary("icmp ult", position, math.prod(axis.size for axis in axes))), self.at_point(position, axes):
+        with (
+            self.when(self.binary("icmp ult", position, math.prod(axis.size for axis in axes))),
+            self.at_point(position, axes),
+        ):
             yield
 
     def _points(self, thread: Operand) -> None:
@@ -115,9 +122,14 @@ class CudaRenderer(Renderer):
         self.hoist(bodies)
         reducer, totals = reducer_of(node), [Variable(self, value) for value in self.neutral(node, 0)]
         self._is_whole_warp = False
-        with self.loop(self.binary("and", self._thread, LANES - 1), axis.size, LANES, "i32") as k, self.binding({axis: k}):
+        with (
+            self.loop(self.binary("and", self._thread, LANES - 1), axis.size, LANES, "i32") as k,
+            self.binding({axis: k}),
+        ):
             values = [self.operand(body) for body in bodies]
-            for total, value in zip(totals, self.combine(reducer, [total.get() for total in totals], values), strict=True):
+            for total, value in zip(
+                totals, self.combine(reducer, [total.get() for total in totals], values), strict=True
+            ):
                 total.set(value)
         self._is_whole_warp = True
         values = [total.get() for total in totals]
@@ -132,7 +144,18 @@ class CudaRenderer(Renderer):
         words = [bits] if integer != "i64" else [bits, self.binary("lshr", bits, 32)]
         rest = (number(lane, "i32"), number(LANES - 1, "i32"))
         moved = [
-            self.resize(self.call(f"llvm.nvvm.shfl.sync.{mode}.i32", "i32", 0, number(-1, "i32"), self.resize(word, "i32", False), *rest), integer, False)
+            self.resize(
+                self.call(
+                    f"llvm.nvvm.shfl.sync.{mode}.i32",
+                    "i32",
+                    0,
+                    number(-1, "i32"),
+                    self.resize(word, "i32", False),
+                    *rest,
+                ),
+                integer,
+                False,
+            )
             for word in words
         ]
         joined = moved[0] if len(moved) == 1 else self.binary("or", moved[0], self.binary("shl", moved[1], 32))
@@ -141,7 +164,9 @@ class CudaRenderer(Renderer):
     def _shared(self, name: str, element: str, count: int) -> Operand:
         array = f"[{count} x {element}]"
         self.declarations[f"@{name} = internal addrspace(3) global {array} undef, align 16"] = None
-        return self.let(f"getelementptr {array}, {array} addrspace(3)* @{name}, i32 0, i32 0", f"{element} addrspace(3)*")
+        return self.let(
+            f"getelementptr {array}, {array} addrspace(3)* @{name}, i32 0, i32 0", f"{element} addrspace(3)*"
+        )
 
     def _tiles(self, contraction: Expr) -> None:
         (batch, row, column), (depth, left, right) = self._kernel.axes, contraction.args
@@ -151,7 +176,9 @@ class CudaRenderer(Renderer):
         # The spare elements spread a column of the tile over the banks of shared memory.
         pitch = span + 4
         tiles = [self._shared(name, memory_type(contraction.dtype), _SIDE * pitch) for name in ("left", "right")]
-        block = self.unravel(self.resize(self._block, index), (batch.size, -(-row.size // span), -(-column.size // span)))
+        block = self.unravel(
+            self.resize(self._block, index), (batch.size, -(-row.size // span), -(-column.size // span))
+        )
         corner = [self.binary("mul", position, span) for position in block[1:]]
         thread = self.resize(self._thread, index)
         own = [self.binary("mul", position, side) for position in self.unravel(thread, (_SIDE, _SIDE))]
@@ -165,17 +192,31 @@ class CudaRenderer(Renderer):
                         self._fill(tile, pitch, operand, axis, first, depth, step, thread, side)
                     self.barrier()
                     with self.loop(0, _SIDE, element=index) as k:
-                        lines = [self.offset(tile, self.scaled(k, pitch, place)) for tile, place in zip(tiles, own, strict=True)]
+                        lines = [
+                            self.offset(tile, self.scaled(k, pitch, place))
+                            for tile, place in zip(tiles, own, strict=True)
+                        ]
                         lefts, rights = ([self.read(self.offset(line, i)) for i in range(side)] for line in lines)
                         for position, total in enumerate(sums):
                             total.set(self.multiply_add(lefts[position // side], rights[position % side], total.get()))
                     self.barrier()
                 for total, block_sum in zip(totals, sums, strict=True):
                     total.set(self.add(total.get(), block_sum.get()))
-            self._epilogue(contraction, totals, [self.binary("add", a, b) for a, b in zip(corner, own, strict=True)], side)
+            self._epilogue(
+                contraction, totals, [self.binary("add", a, b) for a, b in zip(corner, own, strict=True)], side
+            )
 
     def _fill(
-        self, tile: Operand, pitch: int, operand: Expr, axis: Var, first: Operand, depth: Var, step: Operand, thread: Operand, side: int
+        self,
+        tile: Operand,
+        pitch: int,
+        operand: Expr,
+        axis: Var,
+        first: Operand,
+        depth: Var,
+        step: Operand,
+        thread: Operand,
+        side: int,
     ) -> None:
         """Neighbouring threads read neighbouring addresses, whichever of the two axes those lie along."""
         loads = [node for node in postorder([operand]) if node.op == "load"]
@@ -189,18 +230,33 @@ class CudaRenderer(Renderer):
             else:
                 along, across = self.unravel(position, (_SIDE, side * _SIDE))
             k = self.binary("add", step, along)
-            with self.binding({axis: self.smaller(self.binary("add", first, across), axis.size - 1), depth: self.smaller(k, depth.size - 1)}):
-                value = self.select(self.binary("icmp slt", k, depth.size), self.operand(self.expanded(operand)), padding)
+            with self.binding(
+                {
+                    axis: self.smaller(self.binary("add", first, across), axis.size - 1),
+                    depth: self.smaller(k, depth.size - 1),
+                }
+            ):
+                value = self.select(
+                    self.binary("icmp slt", k, depth.size), self.operand(self.expanded(operand)), padding
+                )
             self.write(self.offset(tile, self.scaled(along, pitch, across)), value)
 
     def _epilogue(self, contraction: Expr, totals: Sequence[Variable], corner: Sequence[Operand], side: int) -> None:
         store, axes = self._kernel.store, self._kernel.axes[1:]
-        results, result = self.allocate(memory_type(contraction.dtype), len(totals)), Var("sum", None, contraction.dtype)
+        results, result = (
+            self.allocate(memory_type(contraction.dtype), len(totals)),
+            Var("sum", None, contraction.dtype),
+        )
         for position, total in enumerate(totals):
             self.write(self.offset(results, position), total.get())
         index, value = (self.expanded(rewrite(part, {contraction: result})) for part in store.parts(Expr))
         with self.loop(0, len(totals), element=corner[0].element) as position:
             at = [self.binary("add", a, b) for a, b in zip(corner, self.unravel(position, (side, side)), strict=True)]
-            is_inside = self.binary("and", *(self.binary("icmp slt", a, axis.size) for a, axis in zip(at, axes, strict=True)))
-            with self.when(is_inside), self.binding({**dict(zip(axes, at, strict=True)), result: self.read(self.offset(results, position))}):
+            is_inside = self.binary(
+                "and", *(self.binary("icmp slt", a, axis.size) for a, axis in zip(at, axes, strict=True))
+            )
+            with (
+                self.when(is_inside),
+                self.binding({**dict(zip(axes, at, strict=True)), result: self.read(self.offset(results, position))}),
+            ):
                 self.store(self.pointers[store.buffer], index, store.buffer.size, value)

@@ -5,10 +5,10 @@ from typing import Any
 
 import jinja2
 
-from reprokit.formats.text import printable
 from reprokit.bundles.reports.lines import status_word, summary
 from reprokit.bundles.suite import Report
 from reprokit.bundles.verdict import EXIT_STATUS
+from reprokit.formats.text import printable
 
 
 def render(template: str, **values: Any) -> bytes:
@@ -26,7 +26,10 @@ def render(template: str, **values: Any) -> bytes:
 def _bars(histogram: list[int]) -> list[tuple[str, int]]:
     *magnitudes, nans = histogram
     used = [n for n, count in enumerate(magnitudes) if count]
-    labels = [(str(1 << n >> 1) if n < 11 else f"2^{n - 1}", magnitudes[n]) for n in range(min(used, default=0), max(used, default=-1) + 1)]
+    labels = [
+        (str(1 << n >> 1) if n < 11 else f"2^{n - 1}", magnitudes[n])
+        for n in range(min(used, default=0), max(used, default=-1) + 1)
+    ]
     return labels + [("NaN", nans)] * bool(nans)
 
 
@@ -36,4 +39,12 @@ def as_html(report: Report) -> bytes:
     for number, result in sorted(enumerate(report.results), key=lambda pair: not EXIT_STATUS[pair[1].status]):
         grid.setdefault(result.bundle, {})[result.backend] = number, result
     backends = list(dict.fromkeys(result.backend for result in report.results))
-    return render("replay.html", report=report, grid=grid, backends=backends, summary=summary(report), word=status_word, bars=_bars)
+    return render(
+        "replay.html",
+        report=report,
+        grid=grid,
+        backends=backends,
+        summary=summary(report),
+        word=status_word,
+        bars=_bars,
+    )

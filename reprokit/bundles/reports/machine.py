@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 
 import orjson
 
-from reprokit.formats.text import printable
 from reprokit.bundles.reports.lines import result_details, status_word
 from reprokit.bundles.suite import Report
+from reprokit.formats.text import printable
 
 _JUNIT_TAGS = {"differs": "failure", "fixed": "failure", "known-failure": "skipped"}
 
@@ -29,7 +29,9 @@ def as_junit(report: Report) -> bytes:
         details = "\n".join(result_details(result))
         if result.status != "passed":
             message = printable(f"{status_word(result.status)}: {result.message}")
-            ElementTree.SubElement(case, _JUNIT_TAGS.get(result.status, "error"), type=result.status, message=message).text = details
+            ElementTree.SubElement(
+                case, _JUNIT_TAGS.get(result.status, "error"), type=result.status, message=message
+            ).text = details
         elif details:
             ElementTree.SubElement(case, "system-out").text = details
     for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):

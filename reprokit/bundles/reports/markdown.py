@@ -2,10 +2,10 @@
 
 import shlex
 
-from reprokit.formats.text import to_text
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.reports.lines import bundle_facts, fenced, finding_details
 from reprokit.bundles.verdict import judge
+from reprokit.formats.text import to_text
 
 _MOST_SHOWN_OPS = 40
 
@@ -13,11 +13,21 @@ _MOST_SHOWN_OPS = 40
 def issue_body(bundle: Bundle, file_name: str) -> str:
     backends = dict.fromkeys([*bundle.failures, *bundle.known_failures])
     command = ["reprokit", "replay", f"./{file_name}" if file_name.startswith("-") else file_name]
-    parts = ["### To reproduce", "With the attached bundle:", fenced(shlex.join(command + [w for name in backends for w in ("-b", name)]), "sh")]
+    parts = [
+        "### To reproduce",
+        "With the attached bundle:",
+        fenced(shlex.join(command + [w for name in backends for w in ("-b", name)]), "sh"),
+    ]
     lines = []
     for number, feed in enumerate(bundle.feeds, start=1):
         for outcome in feed.observed:
-            if finding := next(filter(None, (judge(outcome, expected, bundle.policy) for expected in feed.expected if not expected.has_digests)), None):
+            if finding := next(
+                filter(
+                    None,
+                    (judge(outcome, expected, bundle.policy) for expected in feed.expected if not expected.has_digests),
+                ),
+                None,
+            ):
                 lines += finding_details(f"{outcome.source}, feed {number}: {finding.message}", finding.differences)
     if lines:
         parts += ["### What went wrong", fenced("\n".join(lines))]

@@ -45,7 +45,10 @@ def as_onnx_program(program: Program) -> Program:
     if converter.refused:
         raise UnsupportedError(f"ONNX has no equivalent of: {', '.join(dict.fromkeys(converter.refused))}.")
     # An output may not be an input, and needs a declared type.
-    outputs = {name: converter.typed(x, y) for name, x, y in zip(program.output_names, results, program.body.results, strict=True)}
+    outputs = {
+        name: converter.typed(x, y)
+        for name, x, y in zip(program.output_names, results, program.body.results, strict=True)
+    }
     return converter.builder.finish(outputs, {OPSETS: {"": OPSET}, **program.attributes})
 
 
@@ -60,7 +63,10 @@ class _Converter:
         self._label = ""
 
     def node(self, op_type: str, *operands: Any, **attributes: Any) -> Value:
-        values = [x if x is None or isinstance(x, Value) else self.builder.call("core.constant", value=np.asarray(x)) for x in operands]
+        values = [
+            x if x is None or isinstance(x, Value) else self.builder.call("core.constant", value=np.asarray(x))
+            for x in operands
+        ]
         label, self._label = self._label, ""
         return self.builder.op(f"onnx.{op_type}", values, attributes, [UnknownType()], label=label).results[0]
 
@@ -78,9 +84,14 @@ class _Converter:
             self._values.update(zip(op.results, [results] if isinstance(results, Value) else results, strict=True))
         return [self._values[result] for result in region.results]
 
-    def _region(self, region: Region, leading: Sequence[TensorType] = (), first: Callable[[Value], Value] = lambda x: x) -> Region:
+    def _region(
+        self, region: Region, leading: Sequence[TensorType] = (), first: Callable[[Value], Value] = lambda x: x
+    ) -> Region:
         arguments = self.builder.begin_region([*leading, *(argument.type for argument in region.arguments)])
-        results = [self.typed(*pair) for pair in zip(self.inline(region, arguments[len(leading) :]), region.results, strict=True)]
+        results = [
+            self.typed(*pair)
+            for pair in zip(self.inline(region, arguments[len(leading) :]), region.results, strict=True)
+        ]
         return self.builder.end_region([*map(first, results[:1]), *results[1:]])
 
     def _flag(self, value: Value) -> Value:
@@ -106,8 +117,13 @@ class _Converter:
                 return self.builder.op("onnx.If", operands, branches, types, regions=regions).results
             case "call" if not get_registration(attributes["function"].name).host:
                 given_types = [operand.type for operand in op.operands if operand]
-                return self.inline(trace_env_function(attributes["function"], given_types, attributes["keywords"] or {})[0].body, operands)
-        return self._elementwise(name, _dtype(op.operands[0]), operands, attributes) or self._structural(name, op, operands, attributes)
+                return self.inline(
+                    trace_env_function(attributes["function"], given_types, attributes["keywords"] or {})[0].body,
+                    operands,
+                )
+        return self._elementwise(name, _dtype(op.operands[0]), operands, attributes) or self._structural(
+            name, op, operands, attributes
+        )
 
     def _elementwise(self, name: str, dtype: Any, operands: list[Any], attributes: dict[str, Any]) -> Value | None:
         if name in _SAME:
@@ -126,12 +142,17 @@ class _Converter:
             case "left_shift" | "right_shift" if not dtype.is_signed:
                 return self.node("BitShift", *operands, direction=name.partition("_")[0].upper())
             case "cast":
-                return self.node("Cast", *operands, to=ELEMENT_CODES[attributes["dtype"]], saturate=int(attributes["saturate"]))
+                return self.node(
+                    "Cast", *operands, to=ELEMENT_CODES[attributes["dtype"]], saturate=int(attributes["saturate"])
+                )
         return None
 
     def _shape(self, shape: Sequence[int | None], extents: Sequence[Value]) -> Any:
         given = iter(extents)
-        parts = [np.array([n]) if n is not None else self.node("Cast", self.node("Reshape", next(given), [1]), to=7) for n in shape]
+        parts = [
+            np.array([n]) if n is not None else self.node("Cast", self.node("Reshape", next(given), [1]), to=7)
+            for n in shape
+        ]
         return self.node("Concat", *parts, axis=0) if extents else np.array(shape, np.int64)
 
     def _structural(self, name: str, op: Op, operands: list[Any], attributes: dict[str, Any]) -> Value | None:
@@ -139,14 +160,25 @@ class _Converter:
         listed = None if axes is None else np.array(axes, np.int64)
         if name in _REDUCTIONS:
             source = self.node("Cast", x, to=ELEMENT_CODES[boolean]) if name in ("all", "any") else x
-            return self.node(f"Reduce{_REDUCTIONS[name]}", source, listed, keepdims=int(attributes["keepdims"]), noop_with_empty_axes=int(axes == ()))
+            return self.node(
+                f"Reduce{_REDUCTIONS[name]}",
+                source,
+                listed,
+                keepdims=int(attributes["keepdims"]),
+                noop_with_empty_axes=int(axes == ()),
+            )
         match name:
             case "argmax" | "argmin" if axes is not None and len(axes) == 1:
                 return self.node(f"Arg{name[3:].title()}", x, axis=axes[0], keepdims=int(attributes["keepdims"]))
             case "argmax" | "argmin" if axes is None and not attributes["keepdims"]:
                 return self.node(f"Arg{name[3:].title()}", self.node("Reshape", x, [-1]), keepdims=0)
             case "reshape":
-                return self.node("Reshape", x, self._shape(attributes["shape"], operands[1:]), allowzero=int(-1 not in attributes["shape"]))
+                return self.node(
+                    "Reshape",
+                    x,
+                    self._shape(attributes["shape"], operands[1:]),
+                    allowzero=int(-1 not in attributes["shape"]),
+                )
             case "broadcast_to":
                 return self.node("Expand", x, self._shape(attributes["shape"], operands[1:]))
             case "arange":
@@ -159,14 +191,25 @@ class _Converter:
                 return x if axes == () else self.node("Squeeze" if name == "squeeze" else "Unsqueeze", x, listed)
             case "slice":
                 ends = (0, int64.limits[1]) if attributes["step"] > 0 else (-1, int64.limits[0])
-                start, stop = (default if attributes[key] is None else attributes[key] for key, default in zip(("start", "stop"), ends, strict=True))
+                start, stop = (
+                    default if attributes[key] is None else attributes[key]
+                    for key, default in zip(("start", "stop"), ends, strict=True)
+                )
                 return self.node("Slice", x, [start], [stop], [axis], [attributes["step"]])
             case "take":
                 return self.node("Gather", x, self.node("Cast", operands[1], to=7), axis=axis)
             case "pad":
-                return self.node("Pad", x, np.array(attributes["before"] + attributes["after"], np.int64), *operands[1:], mode=attributes["mode"])
+                return self.node(
+                    "Pad",
+                    x,
+                    np.array(attributes["before"] + attributes["after"], np.int64),
+                    *operands[1:],
+                    mode=attributes["mode"],
+                )
             case "cumsum":
-                return self.node("CumSum", x, axis, exclusive=int(attributes["exclusive"]), reverse=int(attributes["reverse"]))
+                return self.node(
+                    "CumSum", x, axis, exclusive=int(attributes["exclusive"]), reverse=int(attributes["reverse"])
+                )
             case "argsort":
                 count = self.node("Gather", self.node("Shape", x), [axis])
                 options = {"axis": axis, "largest": int(attributes["descending"])}

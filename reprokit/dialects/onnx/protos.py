@@ -51,12 +51,16 @@ def parse(message: Any, stream: BinaryIO) -> Any:
 def read_text(value: str | bytes) -> str:
     if isinstance(value, str):
         return value
-    return re.sub("[\udc80-\udcff]", lambda m: chr(ord(m[0]) - 0xDC00 + _ESCAPES), value.decode(errors="surrogateescape"))
+    return re.sub(
+        "[\udc80-\udcff]", lambda m: chr(ord(m[0]) - 0xDC00 + _ESCAPES), value.decode(errors="surrogateescape")
+    )
 
 
 def write_text(message: Any, field: str, text: str) -> None:
     """Sets or appends. Protobuf takes bytes that are not UTF-8 only from the wire."""
-    data = re.sub("[\U0010ff80-\U0010ffff]", lambda m: chr(ord(m[0]) - _ESCAPES + 0xDC00), text).encode(errors="surrogateescape")
+    data = re.sub("[\U0010ff80-\U0010ffff]", lambda m: chr(ord(m[0]) - _ESCAPES + 0xDC00), text).encode(
+        errors="surrogateescape"
+    )
     message.MergeFromString(varint(message.DESCRIPTOR.fields_by_name[field].number << 3 | 2) + varint(len(data)) + data)
 
 
@@ -132,7 +136,11 @@ def read_type(message: Any) -> AnyType:
 
 def write_type(message: Any, declared: AnyType) -> None:
     if isinstance(declared, TensorType | nodes.SparseTensorType):
-        target, dense = (message.tensor_type, declared) if isinstance(declared, TensorType) else (message.sparse_tensor_type, declared.dense)
+        target, dense = (
+            (message.tensor_type, declared)
+            if isinstance(declared, TensorType)
+            else (message.sparse_tensor_type, declared.dense)
+        )
         target.elem_type = _write_element(dense.dtype)
         if dense.shape is not None:
             target.shape.SetInParent()
@@ -171,7 +179,9 @@ def _external_file(model: Path | None, location: str) -> Path:
         raise FormatError("it has external data, so it must be loaded from its file.")
     spelled = PureWindowsPath(location)
     target = Path(os.path.realpath(model.parent / location.replace("\0", "")))
-    is_near = target.is_relative_to(os.path.realpath(model.parent)) or target.parent == Path(os.path.realpath(model)).parent
+    is_near = (
+        target.is_relative_to(os.path.realpath(model.parent)) or target.parent == Path(os.path.realpath(model)).parent
+    )
     if not location or spelled.anchor or ".." in spelled.parts or not is_near:
         raise FormatError(f"its external data location {location!r} leads out of the model's folder.")
     if not target.is_file():
@@ -184,7 +194,10 @@ def _read_external(message: Any, dtype: DType, model: Path | None) -> np.ndarray
     length = -(-math.prod(message.dims) * (dtype.bits if _is_packed(dtype) else 8 * dtype.itemsize) // 8)
     with reading(_external_file(model, entries.get("location", ""))) as stream:
         offset = int(entries.get("offset") or 0)
-        if not 0 <= offset <= os.fstat(stream.fileno()).st_size - length or int(entries.get("length") or length) < length:
+        if (
+            not 0 <= offset <= os.fstat(stream.fileno()).st_size - length
+            or int(entries.get("length") or length) < length
+        ):
             raise FormatError(f"it is too short for the tensor {message.name!r}.")
         return np.fromfile(stream, np.uint8, length, offset=offset)
 
@@ -192,7 +205,9 @@ def _read_external(message: Any, dtype: DType, model: Path | None) -> np.ndarray
 def read_tensor(message: Any, model: Path | None = None) -> np.ndarray:
     dtype, shape = _read_element(message.data_type), list(message.dims)
     if not isinstance(dtype, DType) or min(shape, default=0) < 0:
-        raise FormatError(f"the tensor {message.name!r} has the element type {message.data_type} and the shape {shape}.")
+        raise FormatError(
+            f"the tensor {message.name!r} has the element type {message.data_type} and the shape {shape}."
+        )
     try:
         if dtype is string:
             return adopt_array(np.array(list(message.string_data), object).reshape(shape))

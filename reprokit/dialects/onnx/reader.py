@@ -11,7 +11,16 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from reprokit.dialects.onnx import nodes
-from reprokit.dialects.onnx.protos import TENSOR_FIELDS, onnx, parse, read_notes, read_tensor, read_text, read_type, write_type
+from reprokit.dialects.onnx.protos import (
+    TENSOR_FIELDS,
+    onnx,
+    parse,
+    read_notes,
+    read_tensor,
+    read_text,
+    read_type,
+    write_type,
+)
 from reprokit.dialects.onnx.standard import Types, function_types, inferred_types, standard_body, subgraphs
 from reprokit.errors import FormatError, ProgramError
 from reprokit.ir.context import EmptyList, freeze
@@ -29,7 +38,18 @@ ATTRIBUTE_FIELDS = {
 LIST_FIELDS = {f"{name}S": (f"{name.lower()}s", kind) for name, (_, kind) in ATTRIBUTE_FIELDS.items()}
 _NODE_FIELDS = {"input", "output", "name", "op_type", "domain", "overload", "attribute"}
 _GRAPH_FIELDS = {"node", "initializer", "sparse_initializer", "input", "output", "value_info"}
-_FUNCTION_FIELDS = {"name", "input", "output", "attribute", "attribute_proto", "node", "opset_import", "domain", "overload", "value_info"}
+_FUNCTION_FIELDS = {
+    "name",
+    "input",
+    "output",
+    "attribute",
+    "attribute_proto",
+    "node",
+    "opset_import",
+    "domain",
+    "overload",
+    "value_info",
+}
 Scope = ChainMap[Any, Value]
 
 
@@ -50,14 +70,21 @@ def from_model(model: Any, path: Path | None = None) -> Program:
 
 
 def _opsets(message: Any) -> dict[str, int]:
-    return {"" if entry.domain == "ai.onnx" else read_text(entry.domain): entry.version for entry in message.opset_import}
+    return {
+        "" if entry.domain == "ai.onnx" else read_text(entry.domain): entry.version for entry in message.opset_import
+    }
 
 
 def _used_names(node: Any) -> Iterator[Any]:
     yield from node.input
     for graph in subgraphs(node):
-        own = {x.name for x in (*graph.input, *graph.initializer)} | {name for inner in graph.node for name in inner.output}
-        used = (*(name for inner in graph.node for name in _used_names(inner)), *(output.name for output in graph.output))
+        own = {x.name for x in (*graph.input, *graph.initializer)} | {
+            name for inner in graph.node for name in inner.output
+        }
+        used = (
+            *(name for inner in graph.node for name in _used_names(inner)),
+            *(output.name for output in graph.output),
+        )
         yield from (name for name in used if name not in own)
 
 
@@ -111,7 +138,15 @@ class _Reader:
             elif name in stored:
                 array = read_tensor(stored[name], self._path)
                 scope[name] = Value(type_of_array(array), read_text(name))
-                ops.append(Op("core.constant", (), (scope[name],), {"value": array}, notes=read_notes(stored[name], TENSOR_FIELDS)))
+                ops.append(
+                    Op(
+                        "core.constant",
+                        (),
+                        (scope[name],),
+                        {"value": array},
+                        notes=read_notes(stored[name], TENSOR_FIELDS),
+                    )
+                )
             elif name in sparse:
                 scope[name] = Value(UnknownType(), read_text(name))
                 value = {"sparse_value": self._sparse(sparse[name])}
@@ -121,7 +156,9 @@ class _Reader:
         return Region(arguments, tuple(ops), results, read_notes(graph, _GRAPH_FIELDS) | _value_notes(graph, scope))
 
     def _sparse(self, message: Any) -> nodes.SparseTensor:
-        return nodes.SparseTensor(read_tensor(message.values, self._path), read_tensor(message.indices, self._path), tuple(message.dims))
+        return nodes.SparseTensor(
+            read_tensor(message.values, self._path), read_tensor(message.indices, self._path), tuple(message.dims)
+        )
 
     def _item(self, kind: str, item: Any, scope: Scope, regions: list[Region]) -> Any:
         match kind:
@@ -147,7 +184,9 @@ class _Reader:
         if name == "UNDEFINED":
             # The first models left the type out.
             present = {field.name for field, _ in message.ListFields()}
-            name = next((name for name, (field, _) in (ATTRIBUTE_FIELDS | LIST_FIELDS).items() if field in present), name)
+            name = next(
+                (name for name, (field, _) in (ATTRIBUTE_FIELDS | LIST_FIELDS).items() if field in present), name
+            )
         if name in ATTRIBUTE_FIELDS:
             field, kind = ATTRIBUTE_FIELDS[name]
             return self._item(kind, getattr(message, field), scope, regions)
@@ -163,7 +202,9 @@ class _Reader:
         listed = sorted(node.attribute, key=lambda attribute: read_text(attribute.name))
         attributes = {read_text(attribute.name): self._attribute(attribute, scope, regions) for attribute in listed}
         notes = read_notes(node, _NODE_FIELDS)
-        if docs := {read_text(attribute.name): read_text(attribute.doc_string) for attribute in listed if attribute.doc_string}:
+        if docs := {
+            read_text(attribute.name): read_text(attribute.doc_string) for attribute in listed if attribute.doc_string
+        }:
             notes[ATTRIBUTE_DOCS] = docs
         if (kind, node.overload) in self._local:
             attributes[DEFINITION] = self._local_function((kind, node.overload))
@@ -175,14 +216,25 @@ class _Reader:
         for name in node.output:
             if name in scope.maps[0]:
                 raise FormatError(f"the value {name!r} is defined twice.")
-            results.append(Value(read_type(declared[name].type) if name in declared else UnknownType() if name else nodes.OmittedType(), read_text(name)))
+            results.append(
+                Value(
+                    read_type(declared[name].type)
+                    if name in declared
+                    else UnknownType()
+                    if name
+                    else nodes.OmittedType(),
+                    read_text(name),
+                )
+            )
             if name:
                 scope[name] = results[-1]
         return Op(kind, operands, tuple(results), attributes or EMPTY, tuple(regions), label, notes or EMPTY)
 
     def _function_body(self, function: Any, types: Types) -> Program:
         declared = {info.name: info for info in function.value_info}
-        arguments = [Value(read_type(declared[n].type) if n in declared else UnknownType(), read_text(n)) for n in function.input]
+        arguments = [
+            Value(read_type(declared[n].type) if n in declared else UnknownType(), read_text(n)) for n in function.input
+        ]
         scope: Scope = ChainMap(dict(zip(function.input, arguments, strict=True)))
         outer = self._opsets, self._types
         self._opsets, self._types = self._opsets | _opsets(function), types
@@ -192,16 +244,26 @@ class _Reader:
             self._opsets, self._types = outer
         results = tuple(_find(scope, name, f"the function {function.name!r}") for name in function.output)
         body = Region(tuple(arguments), ops, results, read_notes(function, _FUNCTION_FIELDS))
-        return Program(body, [read_text(name) for name in function.output], {nodes.OPSETS: _opsets(function) or self._opsets})
+        return Program(
+            body, [read_text(name) for name in function.output], {nodes.OPSETS: _opsets(function) or self._opsets}
+        )
 
     def _local_function(self, key: tuple[str, Any]) -> nodes.Function:
         if key not in self._functions:
             function, regions = self._local[key], list[Region]()
             defaults = {read_text(a.name): self._attribute(a, ChainMap(), regions) for a in function.attribute_proto}
             if regions:
-                raise FormatError(f"the function {function.name!r} has a graph as an attribute's default, which cannot be kept.")
+                raise FormatError(
+                    f"the function {function.name!r} has a graph as an attribute's default, which cannot be kept."
+                )
             names = tuple(map(read_text, function.attribute))
-            self._functions[key] = nodes.Function(key[0], read_text(key[1]), names, defaults, self._function_body(function, function_types(function, (), self._model)))
+            self._functions[key] = nodes.Function(
+                key[0],
+                read_text(key[1]),
+                names,
+                defaults,
+                self._function_body(function, function_types(function, (), self._model)),
+            )
         return self._functions[key]
 
     def _standard_function(self, node: Any, kind: str, attributes: dict[str, Any]) -> nodes.Function | None:
@@ -232,7 +294,9 @@ def _value_notes(graph: Any, scope: Scope) -> dict[str, Any]:
             plain = onnx.TypeProto()
             if info.name in scope:
                 write_type(plain, scope[info.name].type)
-            is_usual = info.name in scope and plain == info.type and (role != "value_info" or info.name in scope.maps[0])
+            is_usual = (
+                info.name in scope and plain == info.type and (role != "value_info" or info.name in scope.maps[0])
+            )
             if notes := read_notes(info, {"name", "type"} if is_usual else {"name"}):
                 found.setdefault(role, {})[read_text(info.name)] = notes | ({} if is_usual else {"has_type": True})
     return found

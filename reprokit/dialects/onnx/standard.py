@@ -9,7 +9,14 @@ from reprokit.dialects.onnx.protos import onnx
 Types = Callable[[], Mapping[Any, Any]]
 """Gives the type of each value by its name. Inference is slow, so it waits until a body needs it."""
 _SMALL_TENSOR = 1024
-_REFUSALS = (onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError, TypeError)
+_REFUSALS = (
+    onnx.defs.SchemaError,
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    ValueError,
+    RuntimeError,
+    TypeError,
+)
 
 
 def subgraphs(node: Any) -> Iterator[Any]:
@@ -20,11 +27,23 @@ def subgraphs(node: Any) -> Iterator[Any]:
 def inferred_types(graph: Any, model: Any, opsets: Sequence[Any] = ()) -> Types:
     @cache
     def infer() -> dict[Any, Any]:
-        small = [tensor for tensor in graph.initializer if tensor.ByteSize() < _SMALL_TENSOR and not tensor.external_data]
-        typed = [onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims) for tensor in graph.initializer]
+        small = [
+            tensor for tensor in graph.initializer if tensor.ByteSize() < _SMALL_TENSOR and not tensor.external_data
+        ]
+        typed = [
+            onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            for tensor in graph.initializer
+        ]
         inputs = {info.name: info for info in (*typed, *graph.input)}
-        light = onnx.GraphProto(node=graph.node, input=inputs.values(), output=graph.output, value_info=graph.value_info, initializer=small)
-        whole = onnx.ModelProto(graph=light, ir_version=model.ir_version, opset_import=opsets or model.opset_import, functions=model.functions)
+        light = onnx.GraphProto(
+            node=graph.node, input=inputs.values(), output=graph.output, value_info=graph.value_info, initializer=small
+        )
+        whole = onnx.ModelProto(
+            graph=light,
+            ir_version=model.ir_version,
+            opset_import=opsets or model.opset_import,
+            functions=model.functions,
+        )
         types, pending = {}, [onnx.shape_inference.infer_shapes(whole).graph]
         while pending:
             inner = pending.pop()
@@ -37,9 +56,13 @@ def inferred_types(graph: Any, model: Any, opsets: Sequence[Any] = ()) -> Types:
 
 
 def function_types(function: Any, inputs: Sequence[Any], model: Any) -> Types:
-    typed = [onnx.ValueInfoProto(name=name, type=declared) for name, declared in zip(function.input, inputs, strict=False)]
+    typed = [
+        onnx.ValueInfoProto(name=name, type=declared) for name, declared in zip(function.input, inputs, strict=False)
+    ]
     typed += [info for info in function.value_info if info.name in function.input]
-    return inferred_types(onnx.GraphProto(node=function.node, input=typed, value_info=function.value_info), model, function.opset_import)
+    return inferred_types(
+        onnx.GraphProto(node=function.node, input=typed, value_info=function.value_info), model, function.opset_import
+    )
 
 
 def _resolve_references(listed: Sequence[Any], given: Mapping[str, Any]) -> None:
@@ -73,7 +96,9 @@ def standard_body(node: Any, domain: str, version: int, types: Types, model: Any
     except _REFUSALS:
         return None
     function = onnx.FunctionProto.FromString(source)
-    defaults = {name: attribute.default_value for name, attribute in schema.attributes.items() if attribute.default_value.name}
+    defaults = {
+        name: attribute.default_value for name, attribute in schema.attributes.items() if attribute.default_value.name
+    }
     _resolve_references(function.node, defaults | {attribute.name: attribute for attribute in node.attribute})
     # A body lists every output of the op, and computes only those that this node has.
     made = {name for inner in function.node for name in inner.output}
@@ -84,7 +109,14 @@ def standard_body(node: Any, domain: str, version: int, types: Types, model: Any
             function.node.add(op_type="Identity", input=[name], output=[kept[position]])
     function.output[:] = kept
     # Constants that come from a graph attribute are in the order of its initializers, which is not structure.
-    first_use = {name: place for place, name in enumerate(dict.fromkeys(name for inner in function.node for name in inner.input))}
-    ordered = sorted(function.node, key=lambda inner: first_use.get(inner.output[0], -1) if inner.op_type == "Constant" else len(first_use))
-    result = onnx.FunctionProto(node=ordered, input=function.input, output=function.output, opset_import=function.opset_import)
+    first_use = {
+        name: place for place, name in enumerate(dict.fromkeys(name for inner in function.node for name in inner.input))
+    }
+    ordered = sorted(
+        function.node,
+        key=lambda inner: first_use.get(inner.output[0], -1) if inner.op_type == "Constant" else len(first_use),
+    )
+    result = onnx.FunctionProto(
+        node=ordered, input=function.input, output=function.output, opset_import=function.opset_import
+    )
     return (result, function_types(result, inputs, model)) if made else None

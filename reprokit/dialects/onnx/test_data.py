@@ -27,9 +27,17 @@ def _value(message: Any, path: Path) -> Any:
 def _read_set(folder: Path, role: str, declared: Mapping[str, AnyType]) -> dict[str, Any]:
     files, values = _numbered(folder, f"{role}_", ".pb"), {}
     if len(files) > len(declared) or (declared and not files):
-        raise FormatError(f"{folder}: it has {len(files)} files named {role}_N.pb, and the program has {len(declared)} {role}s.")
+        raise FormatError(
+            f"{folder}: it has {len(files)} files named {role}_N.pb, and the program has {len(declared)} {role}s."
+        )
     for path, (name, kind) in zip(files, declared.items(), strict=False):
-        message = (onnx.SequenceProto if isinstance(kind, SequenceType) else onnx.OptionalProto if isinstance(kind, OptionalType) else onnx.TensorProto)()
+        message = (
+            onnx.SequenceProto
+            if isinstance(kind, SequenceType)
+            else onnx.OptionalProto
+            if isinstance(kind, OptionalType)
+            else onnx.TensorProto
+        )()
         with reading(path) as stream:
             parse(message, stream)
             values[read_text(message.name) if read_text(message.name) in declared else name] = _value(message, path)

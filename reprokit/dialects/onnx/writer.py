@@ -49,7 +49,11 @@ def write_model(program: Program, path: PathLike, largest_inline: int = LARGEST_
                 if is_external:
                     offset = data.seek(-data.tell() % _EXTERNAL_ALIGNMENT, os.SEEK_CUR)
                     message.data_location = onnx.TensorProto.EXTERNAL
-                    for key, value in (("location", location), ("offset", offset), ("length", data.write(stored_bytes(array)))):
+                    for key, value in (
+                        ("location", location),
+                        ("offset", offset),
+                        ("length", data.write(stored_bytes(array))),
+                    ):
                         message.external_data.add(key=key, value=str(value))
 
             stream.write(to_model(program, store).SerializeToString())
@@ -109,7 +113,11 @@ class _Writer:
         for argument in region.arguments:
             self._define(argument)
         own = {result for op in region.ops for result in op.results}
-        wanted = {result: name for result, name in reversed(list(zip(region.results, output_names, strict=False))) if result in own}
+        wanted = {
+            result: name
+            for result, name in reversed(list(zip(region.results, output_names, strict=False)))
+            if result in own
+        }
         self._taken.update(output_names)
         described = dict(region.notes.get("value_info", EMPTY))
         for op in region.ops:
@@ -142,7 +150,10 @@ class _Writer:
         write_notes(message, region.notes)
         message.name = message.name or "graph"
         names = self._body(message, region, output_names, is_graph=True)
-        for role, values, listed in (("input", region.arguments, [self._names[a] for a in region.arguments]), ("output", region.results, names)):
+        for role, values, listed in (
+            ("input", region.arguments, [self._names[a] for a in region.arguments]),
+            ("output", region.results, names),
+        ):
             for value, name in zip(values, listed, strict=True):
                 self._info(getattr(message, role), name, value, region.notes.get(role, EMPTY).get(name, EMPTY))
         if outer is not None:
@@ -150,7 +161,9 @@ class _Writer:
 
     def function(self, message: Any, function: nodes.Function) -> None:
         body = function.body.body
-        for field, text in zip(("domain", "name", "overload"), (*nodes.split_kind(function.kind), function.overload), strict=True):
+        for field, text in zip(
+            ("domain", "name", "overload"), (*nodes.split_kind(function.kind), function.overload), strict=True
+        ):
             if text:
                 write_text(message, field, text)
         write_notes(message, body.notes)
@@ -167,7 +180,10 @@ class _Writer:
     def _node(self, message: Any, op: Op) -> Any:
         domain, op_type = nodes.split_kind("onnx.Constant" if op.kind == "core.constant" else op.kind)
         texts = {"op_type": op_type, "domain": domain, "name": op.label, "overload": op.attributes.get(nodes.OVERLOAD)}
-        for field, text in [*(item for item in texts.items() if item[1]), *(("input", self._names[x]) for x in op.operands)]:
+        for field, text in [
+            *(item for item in texts.items() if item[1]),
+            *(("input", self._names[x]) for x in op.operands),
+        ]:
             write_text(message, field, text)
         write_notes(message, op.notes)
         for name, value in op.attributes.items():
@@ -189,14 +205,25 @@ class _Writer:
             return
         is_list = isinstance(value, tuple)
         items = value if is_list else (value,)
-        kinds = {"graph" if isinstance(item, nodes.Subgraph) else _KINDS.get(kind_of(item), kind_of(item)) for item in items}
+        kinds = {
+            "graph" if isinstance(item, nodes.Subgraph) else _KINDS.get(kind_of(item), kind_of(item)) for item in items
+        }
         kinds = kinds or {_KINDS.get(value.element_kind, value.element_kind) if isinstance(value, EmptyList) else "int"}
-        matches = [(code, *entry) for code, entry in (LIST_FIELDS if is_list else ATTRIBUTE_FIELDS).items() if {entry[1]} == kinds]
+        matches = [
+            (code, *entry)
+            for code, entry in (LIST_FIELDS if is_list else ATTRIBUTE_FIELDS).items()
+            if {entry[1]} == kinds
+        ]
         if not matches or (kinds == {"node"} and not all(isinstance(item, nodes.SparseTensor) for item in items)):
             raise UnsupportedError(f"ONNX has no attributes of the kind of {name!r}, which is {kind_of(value)}.")
         code, field, kind = matches[0]
         message.type = getattr(onnx.AttributeProto, code)
-        writers = {"tensor": self._store, "graph": lambda m, g: self.graph(m, regions[g.region]), "node": self._sparse, "type": write_type}
+        writers = {
+            "tensor": self._store,
+            "graph": lambda m, g: self.graph(m, regions[g.region]),
+            "node": self._sparse,
+            "type": write_type,
+        }
         for item in items:
             if kind in writers:
                 target = getattr(message, field).add() if is_list else getattr(message, field)

@@ -38,7 +38,15 @@ BOOKKEEPING = frozenset(
 TAGS = "attribute_tags"
 """In an op's notes: how its saved model spelled each attribute. Only writing one back needs that."""
 _INPUTS, _OUTPUTS = ("pd_op.data", "pd_op.feed"), {"pd_op.fetch": "name", "builtin.shadow_output": "output_name"}
-_ALL_RESULTS_COUNT = ("pd_op.while", "pd_op.if", "builtin.split", "pd_op.topk", "pd_op.argsort", "cinn_op.group", "cinn_op.fusion")
+_ALL_RESULTS_COUNT = (
+    "pd_op.while",
+    "pd_op.if",
+    "builtin.split",
+    "pd_op.topk",
+    "pd_op.argsort",
+    "cinn_op.group",
+    "cinn_op.fusion",
+)
 
 
 class ForeignType(Type, key="paddle.ForeignType"):
@@ -124,7 +132,13 @@ class ModuleBuilder:
             return (self.inputs[-1],)
         if kind in _OUTPUTS and len(operands) == 1 and operands[0] is not None:
             column = attributes.get("col")
-            self._outputs.append((column if type(column) is int else len(self._outputs), _name(kind, attributes, _OUTPUTS[kind]), operands[0]))
+            self._outputs.append(
+                (
+                    column if type(column) is int else len(self._outputs),
+                    _name(kind, attributes, _OUTPUTS[kind]),
+                    operands[0],
+                )
+            )
             return (operands[0],) * len(types)
         if kind == "cf.yield":
             self._yielded = operands
@@ -149,12 +163,20 @@ class ModuleBuilder:
         ops = self._blocks[0][1]
         outputs = [(name, value) for _, name, value in sorted(self._outputs, key=lambda output: output[0])]
         if not outputs and guess_outputs:
-            outputs = [(f"out{position}", value) for position, value in enumerate(self._yielded or _unused_results(ops))]
+            outputs = [
+                (f"out{position}", value) for position, value in enumerate(self._yielded or _unused_results(ops))
+            ]
             if not self._yielded:
-                warnings.warn(f"The program marks no outputs, so the {len(outputs)} results that nothing uses are taken.", ReadingWarning, stacklevel=2)
+                warnings.warn(
+                    f"The program marks no outputs, so the {len(outputs)} results that nothing uses are taken.",
+                    ReadingWarning,
+                    stacklevel=2,
+                )
         try:
             body = Region(tuple(self.inputs), tuple(ops), tuple(value for _, value in outputs))
-            return Program(body, [name for name, _ in outputs], {k: v for k, v in attributes.items() if k not in BOOKKEEPING})
+            return Program(
+                body, [name for name, _ in outputs], {k: v for k, v in attributes.items() if k not in BOOKKEEPING}
+            )
         except ProgramError as error:
             raise FormatError(str(error)) from None
 

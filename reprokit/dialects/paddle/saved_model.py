@@ -11,11 +11,21 @@ from typing import Any
 import numpy as np
 import orjson
 
-from reprokit.dialects.paddle.module import ELEMENTS, TAGS, ForeignType, ModuleBuilder, dense_type, dtype_named, element_named, number_as, usual_tags
+from reprokit.dialects.paddle.module import (
+    ELEMENTS,
+    TAGS,
+    ForeignType,
+    ModuleBuilder,
+    dense_type,
+    dtype_named,
+    element_named,
+    number_as,
+    usual_tags,
+)
 from reprokit.dialects.paddle.weights import PARAMETER, write_parameters
 from reprokit.errors import FormatError, ProgramError, UnsupportedError
 from reprokit.files import PathLike, replacing
-from reprokit.ir.graph import EMPTY, Op, Region, Value
+from reprokit.ir.graph import EMPTY, Op, Value
 from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType, DType, TensorType, TupleType, UnknownType
 from reprokit.runtime import paused_collector
@@ -34,7 +44,13 @@ def _read_type(record: Mapping[str, Any]) -> AnyType:
         return dense_type(_read_type(record["D"][0]), record["D"][1])
     if tag == "vec":
         return TupleType(tuple(map(_read_type, record["D"])))
-    return UnknownType() if record["#"] == "NULL" else element_named(tag) if tag in ELEMENTS else ForeignType(orjson.dumps(record).decode())
+    return (
+        UnknownType()
+        if record["#"] == "NULL"
+        else element_named(tag)
+        if tag in ELEMENTS
+        else ForeignType(orjson.dumps(record).decode())
+    )
 
 
 def read_attribute(record: Mapping[str, Any]) -> tuple[Any, str]:
@@ -52,19 +68,28 @@ def read_attribute(record: Mapping[str, Any]) -> tuple[Any, str]:
 def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[int, Value | None]) -> None:
     for record in block["ops"]:
         if record["#"] == "p":
-            (values[record["O"]["%"]],) = module.add(PARAMETER, (), [_read_type(record["O"]["TT"])], {"parameter_name": record["A"][3]})
+            (values[record["O"]["%"]],) = module.add(
+                PARAMETER, (), [_read_type(record["O"]["TT"])], {"parameter_name": record["A"][3]}
+            )
             continue
         regions = []
-        for inner in (inner for region in record.get("regions", ()) for inner in region["blocks"] or [{"args": [], "ops": []}]):
+        for inner in (
+            inner for region in record.get("regions", ()) for inner in region["blocks"] or [{"args": [], "ops": []}]
+        ):
             values.update({argument["#"]: Value(_read_type(argument["TT"])) for argument in inner["args"]})
             module.begin_block([values[argument["#"]] for argument in inner["args"]])  # type: ignore[misc]
             _read_block(inner, module, values)
             regions.append(module.end_block())
         prefix, _, name = record["#"].partition(".")
         read = {entry["N"]: read_attribute(entry["AT"]) for entry in (*record.get("A", ()), *record.get("OA", ()))}
-        operands, types = [values[entry["%"]] for entry in record["I"]], [_read_type(entry["TT"]) for entry in record["O"]]
+        operands, types = (
+            [values[entry["%"]] for entry in record["I"]],
+            [_read_type(entry["TT"]) for entry in record["O"]],
+        )
         attributes, tags = ({key: pair[part] for key, pair in read.items()} for part in range(2))
-        results = module.add(f"{_DIALECTS.get(prefix, prefix)}.{name}", operands, types, attributes, regions, {TAGS: tags})
+        results = module.add(
+            f"{_DIALECTS.get(prefix, prefix)}.{name}", operands, types, attributes, regions, {TAGS: tags}
+        )
         values.update((entry["%"], result) for entry, result in zip(record["O"], results, strict=False) if entry["%"])
 
 
@@ -72,7 +97,9 @@ def from_saved_model(document: Mapping[str, Any]) -> Program:
     module, values = ModuleBuilder(), dict[int, Value | None]({0: None})
     try:
         if document["base_code"]["version"] > _VERSION:
-            raise FormatError(f"it is a Paddle model of version {document['base_code']['version']}, and up to {_VERSION} can be read.")
+            raise FormatError(
+                f"it is a Paddle model of version {document['base_code']['version']}, and up to {_VERSION} can be read."
+            )
         (region,) = document["program"]["regions"]
         (block,) = region["blocks"]
         for argument in block.get("kwargs", ()):
@@ -82,7 +109,16 @@ def from_saved_model(document: Mapping[str, Any]) -> Program:
             return module.finish()
     except FormatError:
         raise
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, ProgramError) as error:
+    except (
+        KeyError,
+        IndexError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        ProgramError,
+    ) as error:
         raise FormatError(f"it is not a well-formed Paddle model: {type(error).__name__}: {error}") from None
 
 
@@ -110,7 +146,13 @@ def _write_attribute(value: Any, tag: str) -> dict[str, Any]:
         return record | {"VD": "NaN" if value != value else "INF" if value > 0 else "-INF"}
     if tag == "scalar":
         return record | {"D": ["int64", value] if type(value) is int else ["float64", float(value)]}
-    plain = float(value) if tag in ("f32", "f64") else str(value).replace("Undefined", "Undefined(ALL_DTYPE)") if tag == "dtype" else value
+    plain = (
+        float(value)
+        if tag in ("f32", "f64")
+        else str(value).replace("Undefined", "Undefined(ALL_DTYPE)")
+        if tag == "dtype"
+        else value
+    )
     return record | {"D": plain}
 
 
@@ -151,8 +193,14 @@ class _Writer:
 
     def region(self, arguments: tuple[Value, ...], ops: list[Op]) -> dict[str, Any]:
         number = next(self._blocks)
-        listed = [{"#": self._numbers.setdefault(value, next(self._arguments)), "TT": _write_type(value.type)} for value in arguments]
-        return {"#": f"region_{number}", "blocks": [{"#": f"block_{number}", "args": listed, "ops": list(map(self.op, ops))}]}
+        listed = [
+            {"#": self._numbers.setdefault(value, next(self._arguments)), "TT": _write_type(value.type)}
+            for value in arguments
+        ]
+        return {
+            "#": f"region_{number}",
+            "blocks": [{"#": f"block_{number}", "args": listed, "ops": list(map(self.op, ops))}],
+        }
 
 
 def as_module_ops(program: Program) -> list[Op]:
@@ -160,16 +208,27 @@ def as_module_ops(program: Program) -> list[Op]:
     body, inputs = program.body, []
     for value in body.arguments:
         dimensions = _write_type(value.type)["D"][1] if isinstance(value.type, TensorType) else ()
-        attributes = {"name": value.name, "shape": tuple(dimensions), "dtype": getattr(value.type, "dtype", "Undefined")}
+        attributes = {
+            "name": value.name,
+            "shape": tuple(dimensions),
+            "dtype": getattr(value.type, "dtype", "Undefined"),
+        }
         inputs.append(Op("pd_op.data", (), (value,), attributes))
     pairs = enumerate(zip(program.output_names, body.results, strict=True))
-    return [*inputs, *body.ops, *(Op("pd_op.fetch", (x,), (Value(x.type),), {"name": name, "col": column}) for column, (name, x) in pairs)]
+    return [
+        *inputs,
+        *body.ops,
+        *(Op("pd_op.fetch", (x,), (Value(x.type),), {"name": name, "col": column}) for column, (name, x) in pairs),
+    ]
 
 
 def save_paddle_model(program: Program, path: PathLike) -> None:
     """Write `NAME.json`, and `NAME.pdiparams` beside it if there are weights, as Paddle 3.3 loads them."""
     writer = _Writer()
-    document = {"base_code": {"magic": "pir", "trainable": True, "version": _VERSION}, "program": {"regions": [writer.region((), as_module_ops(program))]}}
+    document = {
+        "base_code": {"magic": "pir", "trainable": True, "version": _VERSION},
+        "program": {"regions": [writer.region((), as_module_ops(program))]},
+    }
     with replacing(path) as stream:
         stream.write(orjson.dumps(document))
         if writer.parameters:

@@ -7,7 +7,16 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-from reprokit.dialects.paddle.module import BOOKKEEPING, ForeignType, ModuleBuilder, dense_type, dtype_named, element_named, number_as, usual_tags
+from reprokit.dialects.paddle.module import (
+    BOOKKEEPING,
+    ForeignType,
+    ModuleBuilder,
+    dense_type,
+    dtype_named,
+    element_named,
+    number_as,
+    usual_tags,
+)
 from reprokit.errors import FormatError, ProgramError, ReadingWarning
 from reprokit.ir.graph import Region, Value
 from reprokit.ir.program import Program
@@ -73,7 +82,9 @@ class _Parser:
         at = self.position if position is None else position
         found = self._text[at : at + 30].partition("\n")[0]
         seen = "" if position is not None else f", but found {found!r}" if found else ", but the text ends"
-        return FormatError(f"line {line_of(self._text, at)}, column {at - self._text.rfind(chr(10), 0, at)}: {fact}{seen}.")
+        return FormatError(
+            f"line {line_of(self._text, at)}, column {at - self._text.rfind(chr(10), 0, at)}: {fact}{seen}."
+        )
 
     def _list(self, item: Any, closer: str) -> list[Any]:
         items = []
@@ -86,7 +97,9 @@ class _Parser:
     def _type(self) -> AnyType:
         if tensor := self._take(_TENSOR):
             if tensor[0] not in self._types:
-                self._types[tensor[0]] = dense_type(element_named(tensor[2]), [int(n) for n in tensor[1].split("x")[:-1]])
+                self._types[tensor[0]] = dense_type(
+                    element_named(tensor[2]), [int(n) for n in tensor[1].split("x")[:-1]]
+                )
             return self._types[tensor[0]]
         if self._take("vec["):
             return TupleType(tuple(self._list(self._type, "]")))
@@ -170,7 +183,9 @@ class _Parser:
         if self._take(":"):
             self._need("(")
             declared = self._list(self._type, ")")
-        operands = [self._resolve(operand, declared[i] if i < len(declared) else None) for i, operand in enumerate(listed)]
+        operands = [
+            self._resolve(operand, declared[i] if i < len(declared) else None) for i, operand in enumerate(listed)
+        ]
         if kind == "pd_op.while" and not _MARKS["->"].match(self._text, self.position):
             types = [UnknownType() if operand is None else operand.type for operand in operands[1:]]
             if len(types) != len(results):
@@ -199,12 +214,16 @@ class _Parser:
         self._module.begin_block([self._values[name] for name in names])
 
     def _finish(self, op: _OpenOp) -> None:
-        results = self._module.add(op.kind, op.operands, op.types, op.attributes, op.regions, names=[name[1:] for name in op.results])
+        results = self._module.add(
+            op.kind, op.operands, op.types, op.attributes, op.regions, names=[name[1:] for name in op.results]
+        )
         self._values.update(zip(op.results, results, strict=False))
 
     def program(self, is_braced: bool) -> Program:
         open_ops: list[_OpenOp] = []
-        while open_ops or (not self._take("}") if is_braced else self._take(_SPACE) and OP_START.match(self._text, self.position)):
+        while open_ops or (
+            not self._take("}") if is_braced else self._take(_SPACE) and OP_START.match(self._text, self.position)
+        ):
             if open_ops and self._take("}"):
                 open_ops[-1].regions.append(self._module.end_block())
                 if self._take(_ELSE):
@@ -236,13 +255,23 @@ def parse_text(text: str) -> Program:
             with paused_collector():
                 programs.setdefault(parser.program(is_braced), start.start())
         except (RecursionError, ProgramError) as error:
-            raise FormatError(f"line {line_of(text, parser.position)}: {'it is nested too deeply.' if isinstance(error, RecursionError) else error}") from None
+            raise FormatError(
+                f"line {line_of(text, parser.position)}: {'it is nested too deeply.' if isinstance(error, RecursionError) else error}"
+            ) from None
         position, rounded = parser.position, rounded or parser.rounded
     if len(programs) != 1:
         lines = ", ".join(str(line_of(text, start)) for start in list(programs.values())[:_MOST_WARNED])
-        raise FormatError(f"it holds {len(programs)} different programs, from the lines {lines}. Keep just one." if programs else "it holds no op.")
+        raise FormatError(
+            f"it holds {len(programs)} different programs, from the lines {lines}. Keep just one."
+            if programs
+            else "it holds no op."
+        )
     if rounded:
         shown = ", ".join(f"{literal} (line {line_of(text, at)})" for at, literal in rounded[:_MOST_WARNED])
         more = f" and {len(rounded) - _MOST_WARNED} more" * (len(rounded) > _MOST_WARNED)
-        warnings.warn(f"Printed text keeps six digits, so {shown}{more} may have been rounded. The saved model.json has exact values.", ReadingWarning, stacklevel=2)
+        warnings.warn(
+            f"Printed text keeps six digits, so {shown}{more} may have been rounded. The saved model.json has exact values.",
+            ReadingWarning,
+            stacklevel=2,
+        )
     return next(iter(programs))

@@ -49,7 +49,11 @@ def write_parameters(parameters: Mapping[str, np.ndarray], path: PathLike) -> No
     codes = {name: code for code, name in _DTYPES.items()}
     with replacing(path) as stream:
         for _, array in sorted(parameters.items()):
-            fields = [_DTYPE_FIELD, codes[as_dtype(array.dtype).name], *(part for n in array.shape for part in (_DIMENSION_FIELD, n))]
+            fields = [
+                _DTYPE_FIELD,
+                codes[as_dtype(array.dtype).name],
+                *(part for n in array.shape for part in (_DIMENSION_FIELD, n)),
+            ]
             descriptor = b"".join(map(varint, fields))
             stream.writelines([_HEADER.pack(0, 0, 0, len(descriptor)), descriptor, tensor_bytes(array)])
 
@@ -62,12 +66,17 @@ def _saved_name(name: str) -> str:
 def _read(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
     if path.suffix.lower() != ".pdiparams":
         arrays = read_arrays(path)[0]
-        found = {name: next((key for key in (name, _saved_name(name), name.rpartition("_")[0]) if key in arrays), None) for name in names}
+        found = {
+            name: next((key for key in (name, _saved_name(name), name.rpartition("_")[0]) if key in arrays), None)
+            for name in names
+        }
         return {name: adopt_array(arrays[key]) for name, key in found.items() if key is not None}
     with reading(path) as stream:
         records = list(_records(stream))
     if len(records) != len(names):
-        raise InputError(f"{path}: it holds {len(records)} tensors without names, but the program has {len(names)} parameters: {', '.join(names)}.")
+        raise InputError(
+            f"{path}: it holds {len(records)} tensors without names, but the program has {len(names)} parameters: {', '.join(names)}."
+        )
     is_renamed = all(_saved_name(name) != name for name in names)
     return dict(zip(sorted(names, key=_saved_name if is_renamed else str), records, strict=True))
 
@@ -89,8 +98,14 @@ def attach_weights(program: Program, weights: PathLike) -> Program:
         # Paddle hands bfloat16 to NumPy as uint16.
         if isinstance(declared, TensorType) and (str(declared.dtype), array.dtype) == ("bfloat16", np.uint16):
             array = array.view(DTYPES["bfloat16"].numpy)
-        if not isinstance(declared, TensorType) or declared.dtype is not as_dtype(array.dtype) or not declared.admits(array.shape):
-            raise InputError(f"{weights}: the parameter {name!r} is {type_of_array(array)} there, but {declared} in the program.")
+        if (
+            not isinstance(declared, TensorType)
+            or declared.dtype is not as_dtype(array.dtype)
+            or not declared.admits(array.shape)
+        ):
+            raise InputError(
+                f"{weights}: the parameter {name!r} is {type_of_array(array)} there, but {declared} in the program."
+            )
         return op._replace(attributes={**op.attributes, "value": array})
 
     return program.map_ops(attach)

@@ -29,7 +29,9 @@ def build_program(code: Callable[[Any], Any]) -> Program:
         function(call, *captured)(*arguments)
 
     def call(op: OpDeclaration, *operands: Any, blocks: Sequence[Sequence[Any]] = ()) -> Sequence[Value]:
-        if not isinstance(op, OpDeclaration) or not all(operand is None or isinstance(operand, Value) for operand in operands):
+        if not isinstance(op, OpDeclaration) or not all(
+            operand is None or isinstance(operand, Value) for operand in operands
+        ):
             raise FormatError(f"call takes an op and its operands, not {brief((op, *operands))}.")
         if op.name == "builtin.module":
             module.inputs += [Value(*pair) for pair in _keyword_arguments(op)]
@@ -44,7 +46,9 @@ def build_program(code: Callable[[Any], Any]) -> Program:
                 run(block, arguments)
                 regions.append(module.end_block())
         texts = (op.name, op.label, *op.output_names, *op.attrs)
-        if not all(isinstance(declared, Type | Opaque) for declared in op.output_types) or not all(type(text) is str for text in texts):
+        if not all(isinstance(declared, Type | Opaque) for declared in op.output_types) or not all(
+            type(text) is str for text in texts
+        ):
             raise FormatError(f"the declaration of op {op.op_id} has something else where a type or a name belongs.")
         return module.add(op.name, operands, op.output_types, op.attrs, regions, label=op.label, names=op.output_names)
 
@@ -64,7 +68,11 @@ def _block_arguments(op: OpDeclaration, operands: Sequence[Value], region: int, 
     names = op.block_positional_arg_names[region][block] if op.block_positional_arg_names else []
     if op.block_positional_arg_types:
         return [Value(declared) for declared in op.block_positional_arg_types[region][block]]
-    return [Value(operand.type) for operand in operands[1:]] if op.name == "pd_op.while" else [Value(UnknownType()) for _ in names]
+    return (
+        [Value(operand.type) for operand in operands[1:]]
+        if op.name == "pd_op.while"
+        else [Value(UnknownType()) for _ in names]
+    )
 
 
 class ProgramCode(Vocabulary):

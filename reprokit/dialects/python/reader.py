@@ -29,7 +29,11 @@ def _error(node: ast.AST, fact: str) -> _Located:
 
 def _member(node: ast.AST) -> str:
     """NAME, if the node is `self.NAME`."""
-    return node.attr if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "self" else ""
+    return (
+        node.attr
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "self"
+        else ""
+    )
 
 
 class _Words(Vocabulary):
@@ -66,7 +70,9 @@ class _Interpreter:
         def run(*arguments: Any) -> Any:
             names = [argument.arg for argument in (*node.args.args[skipped:], *node.args.kwonlyargs)]
             if len(names) != len(arguments) or node in self._entered:
-                raise _error(node, f"{node.name} takes {len(names)} arguments, and is used once. It is given {len(arguments)}.")
+                raise _error(
+                    node, f"{node.name} takes {len(names)} arguments, and is used once. It is given {len(arguments)}."
+                )
             self._entered.add(node)
             return self._statements(node.body, outer | dict(zip(names, arguments, strict=True)))
 
@@ -88,13 +94,20 @@ class _Interpreter:
                 case ast.Pass():
                     pass
                 case _:
-                    raise _error(node, f"program code has assignments, calls and returns, but no {type(node).__name__} statement.")
+                    raise _error(
+                        node,
+                        f"program code has assignments, calls and returns, but no {type(node).__name__} statement.",
+                    )
         return None
 
     def _assign(self, target: ast.expr, value: Any, scope: dict[str, Any]) -> None:
         if isinstance(target, ast.Name):
             scope[target.id] = value
-        elif isinstance(target, ast.Tuple | ast.List) and isinstance(value, tuple | list) and len(value) == len(target.elts):
+        elif (
+            isinstance(target, ast.Tuple | ast.List)
+            and isinstance(value, tuple | list)
+            and len(value) == len(target.elts)
+        ):
             for part, item in zip(target.elts, value, strict=True):
                 self._assign(part, item, scope)
         elif _member(target) and isinstance(value, OpDeclaration):
@@ -132,9 +145,13 @@ class _Interpreter:
             function = getattr(self._words, word, None)
         else:
             name = node.func.id if isinstance(node.func, ast.Name) else ""
-            function = self._call if name and scope.get(name) is self._call else {"dict": dict, "float": float}.get(name)
+            function = (
+                self._call if name and scope.get(name) is self._call else {"dict": dict, "float": float}.get(name)
+            )
         if function is None or any(keyword.arg is None for keyword in node.keywords):
-            raise _error(node, f"{ast.unparse(node.func)[:60]} is not part of program code, and nothing in it is executed.")
+            raise _error(
+                node, f"{ast.unparse(node.func)[:60]} is not part of program code, and nothing in it is executed."
+            )
         arguments = [self._value(argument, scope) for argument in node.args]
         keywords = {str(keyword.arg): self._value(keyword.value, scope) for keyword in node.keywords}
         try:
@@ -153,8 +170,14 @@ def parse_code(source: str, folder: Path, class_name: str = "") -> Program:
             found = [node for node in classes if methods[node] >= {"__init__", "__call__"}]
             chosen = [node for node in found if class_name in ("", node.name)]
             if len(chosen) != 1:
-                listing = f"Choose one as FILE::CLASS: {', '.join(node.name for node in found)}." if found else "It needs a class with __init__ and __call__."
-                raise FormatError(f"it holds {len(chosen)} programs{f' named {class_name}' * bool(class_name)}. {listing}")
+                listing = (
+                    f"Choose one as FILE::CLASS: {', '.join(node.name for node in found)}."
+                    if found
+                    else "It needs a class with __init__ and __call__."
+                )
+                raise FormatError(
+                    f"it holds {len(chosen)} programs{f' named {class_name}' * bool(class_name)}. {listing}"
+                )
             return _Interpreter(chosen[0], folder).program()
     except _Located as error:
         raise FormatError(str(error)) from None

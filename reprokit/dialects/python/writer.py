@@ -87,7 +87,11 @@ class _Writer:
             short = next((tag for tag, name in ELEMENTS.items() if name == declared.name), None)
             return f"self.t_{short}()" if short else f'self.t_dtype("{declared.name}")'
         if isinstance(declared, TensorType):
-            shape = None if declared.shape is None else f"[{', '.join(_literal(-1 if n is None else n) for n in declared.shape)}]"
+            shape = (
+                None
+                if declared.shape is None
+                else f"[{', '.join(_literal(-1 if n is None else n) for n in declared.shape)}]"
+            )
             return f"self.t_dtensor({shape}, {self._type(declared.dtype)})"
         if isinstance(declared, TupleType):
             return f"self.t_vec({', '.join(map(self._type, declared.elements))})"
@@ -137,11 +141,22 @@ class _Writer:
         """Declare an op, queue its blocks, and return the name of the declaration."""
         number = len(self.declarations)
         name = f"{re.sub(r'[^a-z0-9]+', '_', op.kind.rpartition('.')[2].lower()).strip('_0123456789')[:40] or 'op'}_{number}"
-        types = (", ".join(self._type(UnknownType() if x is None else x.type) for x in side) for side in (op.operands, op.results))
-        parts = [_literal(op.kind), str(number), f"input_types=[{next(types)}]", f"output_types=[{next(types)}]", f"attrs={self._entries(op.attributes)}"]
+        types = (
+            ", ".join(self._type(UnknownType() if x is None else x.type) for x in side)
+            for side in (op.operands, op.results)
+        )
+        parts = [
+            _literal(op.kind),
+            str(number),
+            f"input_types=[{next(types)}]",
+            f"output_types=[{next(types)}]",
+            f"attrs={self._entries(op.attributes)}",
+        ]
         self._names.update({result: f"{name}_{position}" for position, result in enumerate(op.results)})
         for place, region in enumerate(op.regions):
-            self._names.update({argument: f"arg_{number}_{place}_{position}" for position, argument in enumerate(region.arguments)})
+            self._names.update(
+                {argument: f"arg_{number}_{place}_{position}" for position, argument in enumerate(region.arguments)}
+            )
         if op.regions:
             for role, spell in (("names", lambda x: f'"{self._names[x]}"'), ("types", lambda x: self._type(x.type))):
                 nested = ", ".join(f"[[{', '.join(map(spell, region.arguments))}]]" for region in op.regions)
@@ -157,23 +172,50 @@ class _Writer:
         name, blocks = self.declare(op), []
         for place, region in enumerate(op.regions):
             captured = Op("", (), (), regions=(region,)).captures()
-            self._pending.append((f"{name}_block{place}0", captured, region, [*region.ops, Op("cf.yield", region.results, ())]))
+            self._pending.append(
+                (f"{name}_block{place}0", captured, region, [*region.ops, Op("cf.yield", region.results, ())])
+            )
             blocks.append(f"[({', '.join([f'self.{name}_block{place}0', *(self._names[x] for x in captured)])},)]")
-        arguments = [f"self.{name}", *(self._names[operand] for operand in op.operands), *[f"blocks=[{', '.join(blocks)}]"] * bool(blocks)]
-        start = "return " if op.kind == "cf.yield" else f"{', '.join(self._names[x] for x in op.results)}, = " if op.results else ""
+        arguments = [
+            f"self.{name}",
+            *(self._names[operand] for operand in op.operands),
+            *[f"blocks=[{', '.join(blocks)}]"] * bool(blocks),
+        ]
+        start = (
+            "return "
+            if op.kind == "cf.yield"
+            else f"{', '.join(self._names[x] for x in op.results)}, = "
+            if op.results
+            else ""
+        )
         return f"            {start}call({', '.join(arguments)})"
 
     def module(self, program: Program) -> str:
         body = program.body
         inputs = [Op("pd_op.data", (), (value,), {"name": value.name}) for value in body.arguments]
-        outputs = [Op("builtin.shadow_output", (x,), (), {"output_name": name}) for name, x in zip(program.output_names, body.results, strict=True)]
+        outputs = [
+            Op("builtin.shadow_output", (x,), (), {"output_name": name})
+            for name, x in zip(program.output_names, body.results, strict=True)
+        ]
         empty = Region((), (), ())
         name = self.declare(Op("builtin.module", (), (), program.attributes, (empty,)))
         self._pending.append((f"{name}_block00", [], empty, [*inputs, *body.ops, *outputs]))
         for method, captured, region, ops in self._pending:
             outer, inner = ([self._names[value] for value in values] for values in (captured, region.arguments))
-            lines = [f"    def {method}({', '.join(['self', 'call', *outer])}):", f"        def ret_lambda({', '.join(inner)}):"]
-            self.methods.append("\n".join([*lines, *(map(self._statement, ops) if ops else ["            pass"]), "", "        return ret_lambda"]))
+            lines = [
+                f"    def {method}({', '.join(['self', 'call', *outer])}):",
+                f"        def ret_lambda({', '.join(inner)}):",
+            ]
+            self.methods.append(
+                "\n".join(
+                    [
+                        *lines,
+                        *(map(self._statement, ops) if ops else ["            pass"]),
+                        "",
+                        "        return ret_lambda",
+                    ]
+                )
+            )
         return name
 
 

@@ -96,7 +96,9 @@ class Arithmetic(Writer):
             nan = 1 << bits_in(target) - 1 if "64" in source + target else 0
             return self.select(self.binary("fcmp uno", rounded, rounded), number(nan, integer), saturated)
         elif (target, options) in (("f64", []), ("f32", ["rn"])) and target != source:
-            return self._result(self.convert("fpext" if target == "f64" else "fptrunc", self._as_float(value), _FLOATS[target]))
+            return self._result(
+                self.convert("fpext" if target == "f64" else "fptrunc", self._as_float(value), _FLOATS[target])
+            )
         raise NotModelled
 
     def _integer(self, name: str, options: list[str], kind: str, read: Read) -> Operand:
@@ -110,7 +112,9 @@ class Arithmetic(Writer):
             case "neg", []:
                 return self.binary("sub", number(0, first.element), first)
             case "abs", []:
-                return self.select(self.binary("icmp slt", first, 0), self.binary("sub", number(0, first.element), first), first)
+                return self.select(
+                    self.binary("icmp slt", first, 0), self.binary("sub", number(0, first.element), first), first
+                )
             case "min" | "max", []:
                 return self._intrinsic(sign + name, first, read(1, kind))
             case "mul" | "mad", ["lo" | "hi" | "wide" as part]:
@@ -139,7 +143,11 @@ class Arithmetic(Writer):
         """The halves or bytes of the first operand, times bytes of the second, added to the third."""
 
         def part(position: int, kind: str, width: int, place: int) -> Operand:
-            return self.resize(self.resize(self.binary("lshr", read(position, kind), width * place), f"i{width}"), "i32", kind[0] == "s")
+            return self.resize(
+                self.resize(self.binary("lshr", read(position, kind), width * place), f"i{width}"),
+                "i32",
+                kind[0] == "s",
+            )
 
         total = read(2, "b32")
         for place in range(count):
@@ -157,7 +165,11 @@ class Arithmetic(Writer):
     def _shift(self, instruction: str, value: Operand, count: Operand) -> Operand:
         """Counts past the width are clamped to it."""
         width = int(value.element[1:])
-        shifted = self.binary(instruction, value, self.resize(self._intrinsic("umin", count, number(width - 1, "i32")), value.element, False))
+        shifted = self.binary(
+            instruction,
+            value,
+            self.resize(self._intrinsic("umin", count, number(width - 1, "i32")), value.element, False),
+        )
         if instruction == "ashr":
             return shifted
         return self.select(self.binary("icmp ult", count, width), shifted, number(0, value.element))
@@ -174,11 +186,15 @@ class Arithmetic(Writer):
         return self.binary("sub", self.binary("xor", found, top), top)
 
     def _permute(self, low: Operand, high: Operand, selectors: Operand) -> Operand:
-        pool = self.binary("or", self.resize(low, "i64", False), self.binary("shl", self.resize(high, "i64", False), 32))
+        pool = self.binary(
+            "or", self.resize(low, "i64", False), self.binary("shl", self.resize(high, "i64", False), 32)
+        )
         result = number(0, "i32")
         for place in range(4):
             selector = self.resize(self.binary("lshr", selectors, 4 * place), "i64", False)
             byte = self.resize(self.binary("lshr", pool, self.binary("mul", self.binary("and", selector, 7), 8)), "i8")
-            byte = self.select(self.binary("icmp ne", self.binary("and", selector, 8), 0), self.binary("ashr", byte, 7), byte)
+            byte = self.select(
+                self.binary("icmp ne", self.binary("and", selector, 8), 0), self.binary("ashr", byte, 7), byte
+            )
             result = self.binary("or", result, self.binary("shl", self.resize(byte, "i32", False), 8 * place))
         return result

@@ -27,7 +27,9 @@ class _Memory:
 @lru_cache(maxsize=4096)
 def _load(ptx: str) -> tuple[int, Frames]:
     module = parse(ptx)
-    return load_module(f"emulated kernel({ptx})", current_target(), Translator(module).render, optimize=False), Frames.of(module)
+    return load_module(
+        f"emulated kernel({ptx})", current_target(), Translator(module).render, optimize=False
+    ), Frames.of(module)
 
 
 class EmulatedDevice:
@@ -66,9 +68,16 @@ class EmulatedDevice:
                 layout.SHARED_BYTES: frames.shared_bytes,
                 layout.REGIONS: len(regions),
             }
-            machine = np.array([words.get(index, 0) for index in range(layout.TABLE)] + [x for region in regions for x in region], np.int64)
+            machine = np.array(
+                [words.get(index, 0) for index in range(layout.TABLE)] + [x for region in regions for x in region],
+                np.int64,
+            )
             if launch(machine.ctypes.data):
-                fault, block, thread, address = machine[[layout.FAULT, layout.BLOCK, layout.FAULT_THREAD, layout.FAULT_ADDRESS]]
-                raise EmulationError(f"A CUDA kernel has {layout.FAULTS[fault]} (block {block}, thread {thread}, address {address:#x}).")
+                fault, block, thread, address = machine[
+                    [layout.FAULT, layout.BLOCK, layout.FAULT_THREAD, layout.FAULT_ADDRESS]
+                ]
+                raise EmulationError(
+                    f"A CUDA kernel has {layout.FAULTS[fault]} (block {block}, thread {thread}, address {address:#x})."
+                )
 
         return run

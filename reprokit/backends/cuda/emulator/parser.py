@@ -37,7 +37,10 @@ class Module:
     """Instructions and labels."""
 
 
-_ENTRY = re.compile(r"(?P<before>.*?)\.visible \.entry \w+\((?P<parameters>[^)]*)\)\s*(?:\.maxntid [\d, ]+)?\s*\{(?P<body>.*)\}\s*", re.S)
+_ENTRY = re.compile(
+    r"(?P<before>.*?)\.visible \.entry \w+\((?P<parameters>[^)]*)\)\s*(?:\.maxntid [\d, ]+)?\s*\{(?P<body>.*)\}\s*",
+    re.S,
+)
 _HEADER = re.compile(r"^\s*\.(?:version|target|address_size 64).*$", re.M)
 _ARRAY = re.compile(r"\.(shared|local)\s+\.align \d+ \.b8\s+([\w$]+)\[(\d+)\]")
 _REGISTERS = re.compile(r"\.reg\s+\.(pred|[bfsu](\d+))\s+(.*)")
@@ -49,7 +52,10 @@ def parse(ptx: str) -> Module:
     entry = _ENTRY.fullmatch(_HEADER.sub("", re.sub(r"//.*", "", ptx)))
     if entry is None:
         raise EmulationError("The emulator takes PTX with exactly one kernel.")
-    parameters = [re.fullmatch(r"\s*\.param \.[ub]64 (?:\.ptr )?(?:\.align \d+ )?(\w+)\s*", p) for p in entry["parameters"].split(",")]
+    parameters = [
+        re.fullmatch(r"\s*\.param \.[ub]64 (?:\.ptr )?(?:\.align \d+ )?(\w+)\s*", p)
+        for p in entry["parameters"].split(",")
+    ]
     if not all(parameters):
         raise EmulationError(f"The emulator does not model the parameters {entry['parameters'].strip()!r}.")
     module = Module([parameter[1] for parameter in parameters if parameter])

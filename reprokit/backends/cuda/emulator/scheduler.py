@@ -41,7 +41,11 @@ def access(machine: int, thread: int, address: int, kind: int) -> int:
     shift = layout.GLOBAL_SHIFT if space == layout.GLOBAL_SPACE else layout.WINDOW_SHIFT
     region, offset = (address >> shift) - 1, address & (1 << shift) - 1
     entry = layout.TABLE + 4 * region
-    if not 0 <= region < load(machine, layout.REGIONS) or load(machine, entry + 3) != space or offset + size > load(machine, entry + 1):
+    if (
+        not 0 <= region < load(machine, layout.REGIONS)
+        or load(machine, entry + 3) != space
+        or offset + size > load(machine, entry + 1)
+    ):
         return _fail(machine, layout.OUT_OF_BOUNDS, thread, address)
     position = load(machine, entry) + offset
     if position % size:

@@ -34,7 +34,9 @@ class Frames(NamedTuple):
             regions.append((ends[space], size, _SPACES[space]))
             ends[space] += -(-size // 16) * 16
         words = (word for i in module.body if isinstance(i, Instruction) for word in re.findall(r"%?[\w$]+", i.text))
-        names = dict.fromkeys(["", *(word for word in words if word in module.registers or word.rstrip("0123456789") in module.registers)])
+        names = dict.fromkeys(
+            ["", *(word for word in words if word in module.registers or word.rstrip("0123456789") in module.registers)]
+        )
         registers = {name: ends["local"] + 8 * position for position, name in enumerate(names)}
         return cls(regions, registers, ends["local"] + -(-len(names) // 2) * 16, ends["shared"])
 
@@ -61,7 +63,10 @@ class Translator(Arithmetic):
         self.do("ret i64 0")
         self.label("resume")
         cases = " ".join(f"i64 {place}, label %{label}" for place, label in self._places.items())
-        return self.function(f"i64 @{symbol}(i64* %machine, i8* %frame, i64 %thread, i64 %place)", f"switch i64 %place, label %start [{cases}]")
+        return self.function(
+            f"i64 @{symbol}(i64* %machine, i8* %frame, i64 %thread, i64 %place)",
+            f"switch i64 %place, label %start [{cases}]",
+        )
 
     def _translate(self, instruction: Instruction) -> None:
         try:
@@ -77,10 +82,16 @@ class Translator(Arithmetic):
                 self._leave(f'br label %"{operands[0]}"')
             case "bar", ["sync"] if operands == ["0"]:
                 self._wait(layout.AT_BARRIER)
-            case "shfl", ["sync", "down" | "idx" as mode, "b32"] if [self._literal(x) for x in operands[3:]] == [31, -1]:
+            case "shfl", ["sync", "down" | "idx" as mode, "b32"] if [self._literal(x) for x in operands[3:]] == [
+                31,
+                -1,
+            ]:
                 self._shuffle(mode, operands)
             case "ld", ["param", "u64" | "b64"]:
-                self._set(operands[0], number(self._module.parameters.index(operands[1].strip("[]")) + 1 << layout.GLOBAL_SHIFT))
+                self._set(
+                    operands[0],
+                    number(self._module.parameters.index(operands[1].strip("[]")) + 1 << layout.GLOBAL_SHIFT),
+                )
             case "ld" | "st", _:
                 self._transfer(name == "st", modifiers, operands)
             case ("cvta", ["to", "global", "u64" as kind]) | ("mov", [kind]):
@@ -142,9 +153,16 @@ class Translator(Arithmetic):
         width, whole = bits_in(kind), number(0, f"i{bits_in(kind)}")
         for position, part in enumerate(sources):
             bits = self._read(part, kind if len(sources) == 1 else f"b{width // len(sources)}")
-            whole = self.binary("or", whole, self.binary("shl", self.resize(bits, whole.element, False), position * width // len(sources)))
+            whole = self.binary(
+                "or",
+                whole,
+                self.binary("shl", self.resize(bits, whole.element, False), position * width // len(sources)),
+            )
         for position, part in enumerate(targets):
-            self._set(part, self.resize(self.binary("lshr", whole, position * width // len(targets)), f"i{width // len(targets)}"))
+            self._set(
+                part,
+                self.resize(self.binary("lshr", whole, position * width // len(targets)), f"i{width // len(targets)}"),
+            )
 
     def _transfer(self, is_store: bool, modifiers: Sequence[str], operands: Sequence[str]) -> None:
         space, *options, kind = modifiers
@@ -168,12 +186,17 @@ class Translator(Arithmetic):
 
         def post(thread: Operand) -> Operand:
             parity = self.binary("and", self.read(self._register("")), 1)
-            return self.offset(self.convert("inttoptr", self._word(layout.EXCHANGE), "i32*"), self.scaled(thread, 2, parity))
+            return self.offset(
+                self.convert("inttoptr", self._word(layout.EXCHANGE), "i32*"), self.scaled(thread, 2, parity)
+            )
 
         self._set_word("", self.binary("add", self.read(self._register("")), 1))
         self.write(post(_THREAD), self._read(operands[1], "b32"))
         self._wait(layout.AT_SHUFFLE)
-        lane, given = self.binary("and", _THREAD, 31), self.resize(self.binary("and", self._read(operands[2], "b32"), 31), "i64")
+        lane, given = (
+            self.binary("and", _THREAD, 31),
+            self.resize(self.binary("and", self._read(operands[2], "b32"), 31), "i64"),
+        )
         wanted = self.binary("add", lane, given) if mode == "down" else given
         is_valid = self.binary("icmp ult", wanted, 32)
         source = self.binary("add", self.binary("sub", _THREAD, lane), self.select(is_valid, wanted, lane))

@@ -1,7 +1,31 @@
 """One lowering rule for each ONNX op, following its definition at the model's opset. Importing this registers them."""
 
 from reprokit.dialects.onnx.rules import (
-    control, elementwise, indexing, neural, quantization, recurrent, reductions, resizing, shapes, signal, training, vision,
+    control,
+    elementwise,
+    indexing,
+    neural,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    signal,
+    training,
+    vision,
 )
 
-__all__ = ["control", "elementwise", "indexing", "neural", "quantization", "recurrent", "reductions", "resizing", "shapes", "signal", "training", "vision"]
+__all__ = [
+    "control",
+    "elementwise",
+    "indexing",
+    "neural",
+    "quantization",
+    "recurrent",
+    "reductions",
+    "resizing",
+    "shapes",
+    "signal",
+    "training",
+    "vision",
+]

@@ -6,8 +6,7 @@ from typing import Any
 
 from reprokit.dialects.onnx.nodes import NEWEST_OPSET, OPSETS
 from reprokit.errors import UnsupportedError
-from reprokit.loops import Cast, Tensor
-from reprokit.loops.expressions import arithmetic_type
+from reprokit.loops import Tensor
 from reprokit.ops.lowering import current, integers
 from reprokit.ops.rules import Function, register_lowering
 
@@ -36,7 +35,13 @@ def onnx_op(*names: str, rounds: bool = True, ignored: Sequence[str] = ()) -> Ca
 
 def _is_unchanged() -> bool:
     """Ops that mean today what they did in the first opset. Tools still give models of just these that opset."""
-    return current().op.kind in ("onnx.Constant", "onnx.Identity", "onnx.Not", "onnx.GlobalAveragePool", "onnx.GlobalMaxPool")
+    return current().op.kind in (
+        "onnx.Constant",
+        "onnx.Identity",
+        "onnx.Not",
+        "onnx.GlobalAveragePool",
+        "onnx.GlobalMaxPool",
+    )
 
 
 def listed(operand: Tensor | None, attribute: Sequence[int] | None) -> tuple[int, ...] | None:

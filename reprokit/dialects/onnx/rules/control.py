@@ -5,7 +5,6 @@ from typing import Any
 
 from reprokit.dialects.onnx.nodes import Subgraph
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
-from reprokit.ops.rules import only
 from reprokit.errors import ExecutionError, ProgramError, UnsupportedError
 from reprokit.ir.graph import Region, Value
 from reprokit.ir.types import TensorType, boolean, int64
@@ -13,7 +12,7 @@ from reprokit.loops import Tensor
 from reprokit.ops import shapes
 from reprokit.ops.control import row_at
 from reprokit.ops.lowering import Lowered, as_flag, current, integers, scalar, value_of
-from reprokit.ops.rules import Ints, normalize_axis
+from reprokit.ops.rules import Ints, normalize_axis, only
 
 
 def _region(subgraph: Subgraph) -> Region:
@@ -23,7 +22,9 @@ def _region(subgraph: Subgraph) -> Region:
 @onnx_op("If", rounds=False)
 def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Lowered, ...]:
     lowering, then, otherwise = current(), _region(then_branch), _region(else_branch)
-    return tuple(lowering.branch(condition, lambda: lowering.call_region(then, []), lambda: lowering.call_region(otherwise, [])))
+    return tuple(
+        lowering.branch(condition, lambda: lowering.call_region(then, []), lambda: lowering.call_region(otherwise, []))
+    )
 
 
 def _no_rounds(results: Sequence[Value]) -> list[Tensor]:
@@ -43,7 +44,9 @@ def _passes_condition_on(body: Region) -> bool:
 
 
 @onnx_op("Loop", rounds=False)
-def loop(limit: Tensor | None = None, condition: Tensor | None = None, *initial: Lowered, body: Subgraph) -> tuple[Lowered, ...]:
+def loop(
+    limit: Tensor | None = None, condition: Tensor | None = None, *initial: Lowered, body: Subgraph
+) -> tuple[Lowered, ...]:
     lowering, region, count = current(), _region(body), len(initial)
     stacks = region.results[1 + count :]
     going = scalar(True, boolean) if condition is None else as_flag(condition)
@@ -77,15 +80,23 @@ def _scan(body: Region, state: Sequence[Tensor], inputs: Sequence[Tensor]) -> tu
     return carried, _no_rounds(body.results[len(state) :]) if stacked is None else stacked
 
 
-def _scan_batches(body: Region, lengths: Tensor | None, operands: Sequence[Tensor], count: int, directions: Ints) -> tuple[Tensor, ...]:
+def _scan_batches(
+    body: Region, lengths: Tensor | None, operands: Sequence[Tensor], count: int, directions: Ints
+) -> tuple[Tensor, ...]:
     """Opset 8 had a batch axis in front of everything."""
     batches, longest = operands[-1].shape[:2]
     outputs = []
     for batch, length in enumerate([longest] * batches if lengths is None else integers(lengths)):
         own = [row_at(x, scalar(batch, int64)) for x in operands]
-        inputs = [shapes.flip(shapes.slice_(x, axis=0, stop=length), [0] * d) for x, d in zip(own[-count:], directions or [0] * count, strict=True)]
+        inputs = [
+            shapes.flip(shapes.slice_(x, axis=0, stop=length), [0] * d)
+            for x, d in zip(own[-count:], directions or [0] * count, strict=True)
+        ]
         state, stacked = _scan(body, own[:-count], inputs)
-        outputs.append(state + [shapes.pad(y, before=(0,) * y.ndim, after=(longest - length, *(0,) * (y.ndim - 1))) for y in stacked])
+        outputs.append(
+            state
+            + [shapes.pad(y, before=(0,) * y.ndim, after=(longest - length, *(0,) * (y.ndim - 1))) for y in stacked]
+        )
     return tuple(shapes.stack(parts) for parts in zip(*outputs, strict=True))
 
 
@@ -170,7 +181,9 @@ def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int = 0, 
 @onnx_op("SequenceMap")
 def sequence_map(sequence: list[Tensor], *others: Lowered, body: Subgraph) -> tuple[list[Tensor], ...]:
     region = _region(body)
-    rows = zip(sequence, *(other if isinstance(other, list) else [other] * len(sequence) for other in others), strict=True)
+    rows = zip(
+        sequence, *(other if isinstance(other, list) else [other] * len(sequence) for other in others), strict=True
+    )
     results = [current().call_region(region, row) for row in rows]
     return tuple([row[position] for row in results] for position in range(len(region.results)))
 

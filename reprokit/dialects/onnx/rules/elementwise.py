@@ -9,7 +9,6 @@ from typing import Any, Literal
 from reprokit import loops
 from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
-from reprokit.ops.rules import only, wide
 from reprokit.ir.types import DType, boolean, float32, float64, int64, uint64
 from reprokit.loops import Cast, Select, Tensor
 from reprokit.loops.arithmetic import integer_power
@@ -20,7 +19,7 @@ from reprokit.ops.elementwise import random_uniform
 from reprokit.ops.lowering import value_of
 from reprokit.ops.ordering import count_leading, cumsum
 from reprokit.ops.reduction import softmax
-from reprokit.ops.rules import Ints, of_operands
+from reprokit.ops.rules import Ints, of_operands, only, wide
 from reprokit.ops.shapes import full
 
 _SCALAR_FUNCTIONS = {
@@ -80,7 +79,14 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
 
 
 @onnx_op("Clip")
-def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None, *, min: float | None = None, max: float | None = None) -> Tensor:
+def clip(
+    x: Tensor,
+    low: Tensor | None = None,
+    high: Tensor | None = None,
+    *,
+    min: float | None = None,
+    max: float | None = None,
+) -> Tensor:
     for function, operand, attribute in ((loops.maximum, low, min), (loops.minimum, high, max)):
         if operand is not None or attribute is not None:
             x = function(x, attribute if operand is None else only(operand))
@@ -174,13 +180,29 @@ def _uniform(shape: Ints, dtype: DType, seed: float | None) -> Tensor:
 
 
 @onnx_op("RandomUniform", "RandomUniformLike", rounds=False)
-def uniform(like: Tensor | None = None, *, shape: Ints = (), dtype: int = 0, low: float = 0.0, high: float = 1.0, seed: float | None = None) -> Tensor:
+def uniform(
+    like: Tensor | None = None,
+    *,
+    shape: Ints = (),
+    dtype: int = 0,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+) -> Tensor:
     result = element_type(dtype) if dtype else float32 if like is None else like.dtype
     return Cast(result, low + _uniform(shape if like is None else like.shape, result, seed) * (high - low))
 
 
 @onnx_op("RandomNormal", "RandomNormalLike", rounds=False)
-def normal(like: Tensor | None = None, *, shape: Ints = (), dtype: int = 0, mean: float = 0.0, scale: float = 1.0, seed: float | None = None) -> Tensor:
+def normal(
+    like: Tensor | None = None,
+    *,
+    shape: Ints = (),
+    dtype: int = 0,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+) -> Tensor:
     """By Box and Muller's method, in float64."""
     radius, angle = (_uniform(shape if like is None else like.shape, float64, seed) for _ in range(2))
     standard = loops.sqrt(-2 * loops.log(1 - radius)) * loops.cos(2 * math.pi * angle)
@@ -189,19 +211,30 @@ def normal(like: Tensor | None = None, *, shape: Ints = (), dtype: int = 0, mean
 
 @onnx_op("Bernoulli", rounds=False)
 def bernoulli(chance: Tensor, *, dtype: int = 0, seed: float | None = None) -> Tensor:
-    return Cast(element_type(dtype) if dtype else chance.dtype, _uniform(chance.shape, float64, seed) < Cast(float64, chance))
+    return Cast(
+        element_type(dtype) if dtype else chance.dtype, _uniform(chance.shape, float64, seed) < Cast(float64, chance)
+    )
 
 
 @onnx_op("Multinomial", rounds=False)
 def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Tensor:
     batch, classes = logits.shape
     running, draws = cumsum(softmax(Cast(float64, logits)), axis=1), _uniform((batch, sample_size), float64, seed)
-    chosen = loops.compute(draws.shape, lambda b, s: count_leading(lambda i: (i < classes - 1) & (running[b, i] <= draws[b, s]), classes))
+    chosen = loops.compute(
+        draws.shape, lambda b, s: count_leading(lambda i: (i < classes - 1) & (running[b, i] <= draws[b, s]), classes)
+    )
     return Cast(element_type(dtype), Cast(int64, chosen))
 
 
 @onnx_op("Dropout")
-def dropout(x: Tensor, rate: Tensor | None = None, training: Tensor | None = None, *, ratio: float = 0.5, seed: int | None = None) -> tuple[Tensor, Tensor]:
+def dropout(
+    x: Tensor,
+    rate: Tensor | None = None,
+    training: Tensor | None = None,
+    *,
+    ratio: float = 0.5,
+    seed: int | None = None,
+) -> tuple[Tensor, Tensor]:
     if training is None or not value_of(training).any():
         return x, full(x.shape, 1, boolean if opset() >= 10 else x.dtype)
     dropped = loops.constant(ratio, float64) if rate is None else Cast(float64, only(rate))

@@ -33,11 +33,15 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 @onnx_op("ai.onnx.ml.ArrayFeatureExtractor")
 def array_feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
-    return indexing.take(x if x.ndim > 1 else shapes.reshape(x, (1, -1)), shapes.reshape(indices, (-1,)), axis=-1, negative=False)
+    return indexing.take(
+        x if x.ndim > 1 else shapes.reshape(x, (1, -1)), shapes.reshape(indices, (-1,)), axis=-1, negative=False
+    )
 
 
 @onnx_op("Scatter", "ScatterElements")
-def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none") -> Tensor:
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
+) -> Tensor:
     return indexing.scatter_along_axis(x, indices, updates, axis, reduction)
 
 
@@ -47,11 +51,22 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduct
 
 
 @onnx_op("TensorScatter")
-def tensor_scatter(cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: Literal["linear", "circular"] = "linear") -> Tensor:
+def tensor_scatter(
+    cache: Tensor,
+    update: Tensor,
+    starts: Tensor | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
+) -> Tensor:
     axis = normalize_axis(axis, cache.ndim)
     capacity, length = cache.shape[axis], update.shape[axis]
     starts = shapes.full(cache.shape[:1], 0, int64) if starts is None else starts
-    if replaced(cache.shape, axis) != replaced(update.shape, axis) or length > capacity or starts.shape != cache.shape[:1]:
+    if (
+        replaced(cache.shape, axis) != replaced(update.shape, axis)
+        or length > capacity
+        or starts.shape != cache.shape[:1]
+    ):
         raise ProgramError(f"The update {update!r} at {starts!r} does not fit the cache {cache!r}.")
     if mode == "linear":
         check((starts < 0) | (starts > capacity - length), "the write index at position {position} is out of range.")
@@ -64,7 +79,9 @@ def tensor_scatter(cache: Tensor, update: Tensor, starts: Tensor | None = None, 
 
 
 @onnx_op("TopK", ignored=["sorted"])
-def top_k(x: Tensor, count: Tensor | None = None, *, k: int = 0, axis: int = -1, largest: int = 1) -> tuple[Tensor, Tensor]:
+def top_k(
+    x: Tensor, count: Tensor | None = None, *, k: int = 0, axis: int = -1, largest: int = 1
+) -> tuple[Tensor, Tensor]:
     return ordering.top_k(x, k if count is None else integers(count)[0], axis, bool(largest))
 
 
@@ -75,7 +92,9 @@ def non_zero(x: Tensor) -> Tensor:
 
 @onnx_op("Compress")
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    return indexing.take(x if axis is not None else shapes.reshape(x, (x.size,)), ordering.true_positions(condition), axis=axis or 0)
+    return indexing.take(
+        x if axis is not None else shapes.reshape(x, (x.size,)), ordering.true_positions(condition), axis=axis or 0
+    )
 
 
 def _at(x: Tensor, positions: Tensor) -> Tensor:
@@ -101,5 +120,9 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
     inverse = _at(ordering.cumsum(Cast(int64, is_new), axis=0) - 1, ordering.argsort(order))
     if not sorted:
         appearance = ordering.argsort(firsts)
-        firsts, counts, inverse = _at(firsts, appearance), _at(counts, appearance), _at(ordering.argsort(appearance), inverse)
+        firsts, counts, inverse = (
+            _at(firsts, appearance),
+            _at(counts, appearance),
+            _at(ordering.argsort(appearance), inverse),
+        )
     return shapes.move_axis(_at(items, firsts), 0, axis or 0), firsts, inverse, counts

@@ -7,7 +7,6 @@ from typing import Any, Literal
 from reprokit import loops
 from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import listed, onnx_op, opset
-from reprokit.ops.rules import wide
 from reprokit.errors import ProgramError
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.loops.reductions import coordinates
@@ -15,13 +14,15 @@ from reprokit.ops import contraction, indexing, pooling, reduction, shapes
 from reprokit.ops.lowering import current
 from reprokit.ops.pooling import Window
 from reprokit.ops.reduction import along_axis
-from reprokit.ops.rules import Ints, normalize_axis
+from reprokit.ops.rules import Ints, normalize_axis, wide
 
 AutoPad = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 EPSILON = 9.999999747378752e-06
 
 
-def window_of(x: Tensor, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints, ceil_mode: int = 0) -> Window:
+def window_of(
+    x: Tensor, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints, ceil_mode: int = 0
+) -> Window:
     space = x.shape[2:]
     if auto_pad.startswith("SAME"):
         before, after = pooling.same_padding(space, kernel, strides, dilations, extra_before=auto_pad == "SAME_LOWER")
@@ -55,7 +56,9 @@ def conv(
 ) -> Tensor:
     window = window_of(x, _kernel_of(weights, kernel_shape), auto_pad, pads, strides, dilations)
     sides = {"before": tuple(window.before), "after": tuple(window.after)}
-    return _with_bias(contraction.conv(wide(x), wide(weights), strides=strides, dilations=dilations, groups=group, **sides), bias)
+    return _with_bias(
+        contraction.conv(wide(x), wide(weights), strides=strides, dilations=dilations, groups=group, **sides), bias
+    )
 
 
 @onnx_op("ConvTranspose")
@@ -79,11 +82,19 @@ def conv_transpose(
     whole = contraction.transposed_extents(space, _kernel_of(weights, kernel_shape), strides, dilations, output_padding)
     if output_shape or auto_pad.startswith("SAME"):
         output = list(output_shape[-rank:]) or [extent * stride for extent, stride in zip(space, strides, strict=True)]
-        before = [(max(full - wanted, 0) + (auto_pad != "SAME_UPPER")) // 2 for full, wanted in zip(whole, output, strict=True)]
+        before = [
+            (max(full - wanted, 0) + (auto_pad != "SAME_UPPER")) // 2
+            for full, wanted in zip(whole, output, strict=True)
+        ]
     else:
         pads = pads if pads and auto_pad != "VALID" else (0,) * 2 * rank
-        before, output = list(pads[:rank]), [full - low - high for full, low, high in zip(whole, pads[:rank], pads[rank:], strict=True)]
-    return _with_bias(contraction.conv_transpose(wide(x), wide(weights), strides, before, output, dilations, group), bias)
+        before, output = (
+            list(pads[:rank]),
+            [full - low - high for full, low, high in zip(whole, pads[:rank], pads[rank:], strict=True)],
+        )
+    return _with_bias(
+        contraction.conv_transpose(wide(x), wide(weights), strides, before, output, dilations, group), bias
+    )
 
 
 @onnx_op("MaxPool")
@@ -127,14 +138,26 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    return pooling.average_pool(x, window_of(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), bool(count_include_pad))
+    return pooling.average_pool(
+        x, window_of(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), bool(count_include_pad)
+    )
 
 
 @onnx_op("LpPool")
 def lp_pool(
-    x: Tensor, *, kernel_shape: Ints, auto_pad: AutoPad = "NOTSET", ceil_mode: int = 0, dilations: Ints = (), p: int = 2, pads: Ints = (), strides: Ints = ()
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
 ) -> Tensor:
-    return pooling.pool(abs(x) ** p, window_of(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), loops.sum, 0) ** (1 / p)
+    return pooling.pool(
+        abs(x) ** p, window_of(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), loops.sum, 0
+    ) ** (1 / p)
 
 
 def _space(x: Tensor) -> Ints:
@@ -157,13 +180,26 @@ def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
 
 
 @onnx_op("MaxUnpool")
-def max_unpool(x: Tensor, indices: Tensor, output_shape: Tensor | None = None, *, kernel_shape: Ints, pads: Ints = (), strides: Ints = ()) -> Tensor:
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
     rank = x.ndim - 2
     whole = contraction.transposed_extents(x.shape[2:], kernel_shape, strides or (1,) * rank, (1,) * rank, ())
     pads = pads or (0,) * 2 * rank
-    shape = listed(output_shape, None) or (*x.shape[:2], *(full - pads[axis] - pads[rank + axis] for axis, full in enumerate(whole)))
+    shape = listed(output_shape, None) or (
+        *x.shape[:2],
+        *(full - pads[axis] - pads[rank + axis] for axis, full in enumerate(whole)),
+    )
     zeros = shapes.full((math.prod(shape),), 0, x.dtype)
-    return shapes.reshape(indexing.scatter_along_axis(zeros, shapes.reshape(indices, (-1,)), shapes.reshape(x, (-1,)), 0, "none"), shape)
+    return shapes.reshape(
+        indexing.scatter_along_axis(zeros, shapes.reshape(indices, (-1,)), shapes.reshape(x, (-1,)), 0, "none"), shape
+    )
 
 
 @onnx_op("BatchNormalization", rounds=False)
@@ -186,7 +222,10 @@ def batch_normalization(
         axes = (0, *_space(x)) if spatial else (0,)
         centred = data - reduction.mean(data, axes=axes, keepdims=True)
         measured = [reduction.mean(data, axes=axes), reduction.mean(centred * centred, axes=axes)]
-        statistics = [Cast(mean.dtype, old * momentum + new * (1 - momentum)) for old, new in zip(parameters[2:], measured, strict=True)]
+        statistics = [
+            Cast(mean.dtype, old * momentum + new * (1 - momentum))
+            for old, new in zip(parameters[2:], measured, strict=True)
+        ]
         parameters[2:] = measured
     factor, shift, centre, spread = (along_axis(p, 1, data) if spatial else p for p in parameters)
     return Cast(x.dtype, reduction.normalize(data, centre, spread, epsilon, factor, shift)), *statistics
@@ -201,13 +240,21 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
 def group_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = EPSILON) -> Tensor:
     # Until opset 21 there was one scale for each group, not for each channel.
     repeats = x.shape[1] // num_groups if opset() < 21 else 1
-    factor, shift = (along_axis(compute((p.size * repeats,), lambda c, p=p: p[c // repeats]), 1, x) for p in (scale, bias))
+    factor, shift = (
+        along_axis(compute((p.size * repeats,), lambda c, p=p: p[c // repeats]), 1, x) for p in (scale, bias)
+    )
     return reduction.standardize_groups(x, num_groups, epsilon) * factor + shift
 
 
 @onnx_op("LayerNormalization", rounds=False)
 def layer_normalization(
-    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = EPSILON,
+    stash_type: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     standard, centre, reciprocal = reduction.standardize(x, range(normalize_axis(axis, x.ndim), x.ndim), epsilon)
     y = standard * scale if bias is None else standard * scale + bias
@@ -227,7 +274,9 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tens
 
 
 @onnx_op("LRN")
-def local_response_normalization(x: Tensor, *, size: int, alpha: float = 9.999999747378752e-05, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 9.999999747378752e-05, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
     def energy(n: Any, c: Any, *at: Any) -> Any:
         k = loops.reduce_axis(size)
         channel = c + k - (size - 1) // 2

@@ -5,7 +5,6 @@ from typing import Any
 from reprokit import loops
 from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import onnx_op
-from reprokit.ops.rules import wide
 from reprokit.dialects.onnx.rules.elementwise import convert
 from reprokit.dialects.onnx.rules.neural import AutoPad, conv
 from reprokit.errors import ProgramError
@@ -13,7 +12,7 @@ from reprokit.ir.types import DType, float32, int32, uint8
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.loops.expressions import arithmetic_type
 from reprokit.ops import contraction, reduction, shapes
-from reprokit.ops.rules import Ints, normalize_axis, replaced
+from reprokit.ops.rules import Ints, normalize_axis, replaced, wide
 
 
 def _spread(parameter: Tensor, like: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -38,10 +37,24 @@ def _quantized(scaled: Tensor, zero: Any, dtype: DType, saturate: int = 1) -> Te
 
 @onnx_op("QuantizeLinear", rounds=False)
 def quantize_linear(
-    x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
 ) -> Tensor:
     dtype = element_type(output_dtype) if output_dtype else uint8 if zero is None else zero.dtype
-    working = element_type(precision) if precision else scale.dtype if scale.dtype.is_float and scale.dtype.bits > 8 else float32
+    working = (
+        element_type(precision)
+        if precision
+        else scale.dtype
+        if scale.dtype.is_float and scale.dtype.bits > 8
+        else float32
+    )
     scaled = wide(Cast(working, Cast(working, x) / Cast(working, _spread(scale, x, axis, block_size))))
     return _quantized(scaled, None if zero is None else _spread(zero, x, axis, block_size), dtype, saturate)
 
@@ -52,10 +65,14 @@ def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
 
 
 @onnx_op("DequantizeLinear", rounds=False)
-def dequantize_linear(x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0) -> Tensor:
+def dequantize_linear(
+    x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Tensor:
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     centred = _centred(x, None if zero is None else _spread(zero, x, axis, block_size))
-    return Cast(dtype, Cast(arithmetic_type(dtype), centred) * Cast(arithmetic_type(dtype), _spread(scale, x, axis, block_size)))
+    return Cast(
+        dtype, Cast(arithmetic_type(dtype), centred) * Cast(arithmetic_type(dtype), _spread(scale, x, axis, block_size))
+    )
 
 
 @onnx_op("DynamicQuantizeLinear", rounds=False)
@@ -67,7 +84,11 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _by_row(parameter: Tensor | None) -> Tensor | None:
-    return shapes.reshape(parameter, (-1, 1)) if parameter is not None and parameter.ndim == 1 and parameter.size > 1 else _single(parameter)
+    return (
+        shapes.reshape(parameter, (-1, 1))
+        if parameter is not None and parameter.ndim == 1 and parameter.size > 1
+        else _single(parameter)
+    )
 
 
 def _single(parameter: Any) -> Any:
@@ -80,7 +101,9 @@ def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: T
 
 
 @onnx_op("QLinearMatMul", rounds=False)
-def qlinear_matmul(a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+def qlinear_matmul(
+    a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor, scale: Tensor, zero: Tensor
+) -> Tensor:
     factor = _by_row(a_scale) * _single(b_scale) / _by_row(scale)
     return _quantized(Cast(float32, matmul_integer(a, b, a_zero, b_zero)) * factor, _by_row(zero), zero.dtype)
 
@@ -100,7 +123,16 @@ def conv_integer(
     strides: Ints = (),
 ) -> Tensor:
     filters = _centred(weights, None if weights_zero is None else _spread(weights_zero, weights, 0))
-    return conv(_centred(x, _single(x_zero)), filters, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides)
+    return conv(
+        _centred(x, _single(x_zero)),
+        filters,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
 
 
 @onnx_op("QLinearConv", rounds=False)
@@ -122,7 +154,18 @@ def qlinear_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    total = conv_integer(x, weights, x_zero, weights_zero, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides)
+    total = conv_integer(
+        x,
+        weights,
+        x_zero,
+        weights_zero,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
     total = total if bias is None else total + reduction.along_axis(bias, 1, total)
     factor = _single(x_scale) * _spread(weights_scale, total, 1) / _single(scale)
     return _quantized(Cast(float32, total) * factor, _single(zero), zero.dtype)

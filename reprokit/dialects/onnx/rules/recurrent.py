@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op
-from reprokit.ops.rules import wide
 from reprokit.dialects.onnx.rules.shapes import reverse_within
 from reprokit.errors import ProgramError
 from reprokit.ir.types import int64
@@ -16,7 +15,7 @@ from reprokit.ops import shapes
 from reprokit.ops.contraction import matmul, swap_last_axes
 from reprokit.ops.control import row_at
 from reprokit.ops.lowering import check, current, scalar
-from reprokit.ops.rules import Floats
+from reprokit.ops.rules import Floats, wide
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Names = tuple[str, ...]
@@ -69,7 +68,12 @@ Step = Callable[[Cell, Tensor, list[Tensor]], list[Tensor]]
 
 
 def _run(
-    step: Step, gates: int, operands: Sequence[Tensor | None], initial: Sequence[Tensor | None], defaults: Names, options: dict[str, Any]
+    step: Step,
+    gates: int,
+    operands: Sequence[Tensor | None],
+    initial: Sequence[Tensor | None],
+    defaults: Names,
+    options: dict[str, Any],
 ) -> tuple[Tensor, ...]:
     x, weights, recurrence, bias, lengths = operands
     assert x is not None and weights is not None and recurrence is not None
@@ -83,7 +87,11 @@ def _run(
     bias = shapes.full((directions, 2 * gates * hidden), 0, x.dtype) if bias is None else wide(bias)
     counts = shapes.full((batch,), steps, int64) if lengths is None else Cast(int64, lengths)
     check((counts < 0) | (counts > steps), "the sequence length at position {position} is out of range.")
-    chosen = list(_activations(options["activations"] or defaults * directions, options["activation_alpha"], options["activation_beta"]))
+    chosen = list(
+        _activations(
+            options["activations"] or defaults * directions, options["activation_alpha"], options["activation_beta"]
+        )
+    )
     outputs, finals = [], []
     for number in range(directions):
         which, is_reversed = scalar(number, int64), number == 1 or options["direction"] == "reverse"
@@ -95,20 +103,33 @@ def _run(
 
         input_bias, recurrence_bias = shapes.split(row_at(bias, which), 0, [gates * hidden] * 2)
         projected = in_order(matmul(x, swap_last_axes(wide(row_at(weights, which)))) + input_bias)
-        cell = Cell(swap_last_axes(wide(row_at(recurrence, which))), recurrence_bias, chosen[number * len(defaults) :], options["clip"], which)
+        cell = Cell(
+            swap_last_axes(wide(row_at(recurrence, which))),
+            recurrence_bias,
+            chosen[number * len(defaults) :],
+            options["clip"],
+            which,
+        )
 
         def round_(time: Tensor, states: list[Tensor], cell: Cell = cell, projected: Tensor = projected) -> Any:
             updated = step(cell, row_at(projected, time), states)
             if lengths is None:
                 return None, updated, updated[:1]
             is_live = time < shapes.reshape(counts, (batch, 1))
-            return None, [Select(is_live, new, old) for new, old in zip(updated, states, strict=True)], [Select(is_live, updated[0], 0)]
+            return (
+                None,
+                [Select(is_live, new, old) for new, old in zip(updated, states, strict=True)],
+                [Select(is_live, updated[0], 0)],
+            )
 
         starts = [shapes.full((batch, hidden), 0, x.dtype) if t is None else wide(row_at(t, which)) for t in initial]
         states, stacked = current().loop(None, starts, round_, steps)
         outputs.append(in_order(stacked[0] if stacked else shapes.full((0, batch, hidden), 0, x.dtype)))
         finals.append(states)
-    y, *last = shapes.stack(outputs, 1), *(shapes.stack(states, options["layout"]) for states in zip(*finals, strict=True))
+    y, *last = (
+        shapes.stack(outputs, 1),
+        *(shapes.stack(states, options["layout"]) for states in zip(*finals, strict=True)),
+    )
     return shapes.transpose(y, axes=(2, 0, 1, 3)) if options["layout"] else y, *last
 
 
@@ -133,7 +154,10 @@ def gru(
     def step(cell: Cell, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
         (state,), given = states, cell.gates(projected)
         count = (3 if linear_before_reset else 2) * state.shape[1]
-        own = cell.gates(matmul(state, shapes.strided(cell.recurrence, 1, 0, count)) + shapes.strided(cell.recurrence_bias, 0, 0, count))
+        own = cell.gates(
+            matmul(state, shapes.strided(cell.recurrence, 1, 0, count))
+            + shapes.strided(cell.recurrence_bias, 0, 0, count)
+        )
         update, reset = (cell.activate(0, a + b) for a, b in zip(given[:2], own[:2], strict=True))
         if linear_before_reset:
             recalled = reset * own[2]
@@ -164,4 +188,11 @@ def lstm(
         memory = (1 - admitted if input_forget else gate(2, memory)) * memory + admitted * cell.activate(1, sums[3])
         return [gate(1, memory) * cell.activations[2](memory), memory]
 
-    return _run(step, 4, (x, weights, recurrence, bias, lengths), [initial_hidden, initial_memory], ("Sigmoid", "Tanh", "Tanh"), locals())
+    return _run(
+        step,
+        4,
+        (x, weights, recurrence, bias, lengths),
+        [initial_hidden, initial_memory],
+        ("Sigmoid", "Tanh", "Tanh"),
+        locals(),
+    )

@@ -6,13 +6,12 @@ from typing import Any
 
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import listed, onnx_op, opset
-from reprokit.ops.rules import wide
 from reprokit.errors import ProgramError
 from reprokit.ir.types import float64, int64
 from reprokit.loops import Block, Buffer, Cast, For, If, Local, Select, Store, Tensor, compute
 from reprokit.ops import contraction, ordering, reduction, shapes
 from reprokit.ops.lowering import integers
-from reprokit.ops.rules import Ints, normalize_axis
+from reprokit.ops.rules import Ints, normalize_axis, wide
 
 
 def _through_floats(function: Callable[[Any], Any], x: Tensor) -> Tensor:
@@ -34,7 +33,14 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 
 
 def _reduce_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def rule(x: Tensor, given: Tensor | None = None, *, axes: Ints | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
+    def rule(
+        x: Tensor,
+        given: Tensor | None = None,
+        *,
+        axes: Ints | None = None,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Tensor:
         return function(x, axes=listed(given, axes) or (() if noop_with_empty_axes else None), keepdims=bool(keepdims))
 
     return rule
@@ -61,7 +67,9 @@ def _softmax_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             return function(x, axis=-1 if axis is None else axis)
         # Until then, all axes from `axis` on counted as one.
         first = normalize_axis(1 if axis is None else axis, x.ndim)
-        return shapes.reshape(function(shapes.reshape(x, (*x.shape[:first], math.prod(x.shape[first:]))), axis=-1), x.shape)
+        return shapes.reshape(
+            function(shapes.reshape(x, (*x.shape[:first], math.prod(x.shape[first:]))), axis=-1), x.shape
+        )
 
     return rule
 
@@ -88,11 +96,22 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 @onnx_op("Gemm")
-def gemm(a: Tensor, b: Tensor, c: Tensor | None = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0) -> Tensor:
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
     def scaled(x: Tensor, factor: float) -> Tensor:
         return x if factor == 1 else _through_floats(lambda y: y * factor, x)
 
-    left, right = (contraction.swap_last_axes(x) if flag and x.ndim > 1 else x for x, flag in ((a, transA), (b, transB)))
+    left, right = (
+        contraction.swap_last_axes(x) if flag and x.ndim > 1 else x for x, flag in ((a, transA), (b, transB))
+    )
     product = scaled(matmul(left, right), alpha)
     return product if c is None or beta == 0 else product + shapes.broadcast_to(scaled(c, beta), product.shape)
 
@@ -114,15 +133,29 @@ def determinant(x: Tensor) -> Tensor:
     def eliminate(m: Any, k: Any, pivot: Buffer, held: Buffer) -> Any:
         r = loops.reduce_axis(size)
         row, diagonal = pivot[()], matrix[m, k, k]
-        swap = For(size, lambda c: [Store(held, (), matrix[m, k, c]), Store(matrix, (m, k, c), matrix[m, row, c]), Store(matrix, (m, row, c), held[()])])
+        swap = For(
+            size,
+            lambda c: [
+                Store(held, (), matrix[m, k, c]),
+                Store(matrix, (m, k, c), matrix[m, row, c]),
+                Store(matrix, (m, row, c), held[()]),
+            ],
+        )
 
         def subtract(i: Any) -> Any:
             update = For(size, lambda c: Store(matrix, (m, i, c), matrix[m, i, c] - held[()] * matrix[m, k, c]))
             return If((i > k) & (diagonal != 0), [Store(held, (), matrix[m, i, k] / diagonal), update])
 
         choose = Store(pivot, (), loops.argmax(Select(r >= k, abs(matrix[m, r, k]), -1), r))
-        return Block(choose, swap, Store(result, m, result[m] * Select(row == k, diagonal, -diagonal)), For(size, subtract))
+        return Block(
+            choose, swap, Store(result, m, result[m] * Select(row == k, diagonal, -diagonal)), For(size, subtract)
+        )
 
-    body = For(count, lambda m: Local(int64, (), lambda pivot: Local(dtype, (), lambda held: For(size, lambda k: eliminate(m, k, pivot, held)))))
+    body = For(
+        count,
+        lambda m: Local(
+            int64, (), lambda pivot: Local(dtype, (), lambda held: For(size, lambda k: eliminate(m, k, pivot, held)))
+        ),
+    )
     initial = {matrix: shapes.reshape(wide(x), matrix.shape), result: compute((count,), lambda _: 1, dtype)}
     return shapes.reshape(loops.execute(body, result, matrix, initial=initial)[0], x.shape[:-2])

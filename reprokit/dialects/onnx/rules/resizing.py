@@ -7,16 +7,21 @@ import numpy as np
 
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
-from reprokit.ops.rules import wide
 from reprokit.errors import ProgramError
 from reprokit.loops import Cast, Constant, Select, Tensor
 from reprokit.ops import resampling
 from reprokit.ops.lowering import integers, value_of
 from reprokit.ops.reduction import along_axis
-from reprokit.ops.rules import Floats, Ints, normalize_axis
+from reprokit.ops.rules import Floats, Ints, normalize_axis, wide
 
 Transformation = Literal[
-    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
 ]
 _NEAREST = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -38,7 +43,11 @@ def _positions(mode: str, extent: int, count: int, scale: float, region: tuple[f
             return steps * (extent - 1) / (count - 1) if count > 1 else steps
         case "tf_crop_and_resize":
             start, end = region
-            along = steps * (end - start) * (extent - 1) / (count - 1) if count > 1 else steps + (end - start) * (extent - 1) / 2
+            along = (
+                steps * (end - start) * (extent - 1) / (count - 1)
+                if count > 1
+                else steps + (end - start) * (extent - 1) / 2
+            )
             return along + start * (extent - 1)
         case "pytorch_half_pixel" if count == 1:
             return steps
@@ -78,7 +87,10 @@ def resize(
     if bool(factors) == (sizes is not None and sizes.size > 0) or min(factors, default=1) <= 0:
         raise ProgramError("It needs either positive scales or sizes.")
     if factors:
-        counts = [int(np.float32(n * (end - start) * factor)) for n, (start, end), factor in zip(extents, regions, factors, strict=True)]
+        counts = [
+            int(np.float32(n * (end - start) * factor))
+            for n, (start, end), factor in zip(extents, regions, factors, strict=True)
+        ]
     else:
         counts = integers(sizes)  # type: ignore[arg-type]
         factors = [count / extent if extent else 1.0 for count, extent in zip(counts, extents, strict=True)]
@@ -92,10 +104,14 @@ def resize(
             continue
         if mode == "nearest":
             # Scales are float32, so a position that is whole or halfway is so only to that precision.
-            result = resampling.pick(result, axis, _NEAREST[nearest_mode](positions.astype(np.float32).astype(np.float64)))
+            result = resampling.pick(
+                result, axis, _NEAREST[nearest_mode](positions.astype(np.float32).astype(np.float64))
+            )
         else:
             stretch = 1 / factor if antialias and 0 < factor < 1 else 1
-            result = resampling.interpolate(result, axis, positions, cubic_coeff_a if mode == "cubic" else None, stretch, bool(exclude_outside))
+            result = resampling.interpolate(
+                result, axis, positions, cubic_coeff_a if mode == "cubic" else None, stretch, bool(exclude_outside)
+            )
         outside.append((axis, Constant((positions < 0) | (positions > extent - 1))))
     for axis, mask in outside if is_cropped else ():
         result = Select(along_axis(mask, axis, result), Cast(result.dtype, extrapolation_value), result)
@@ -103,7 +119,9 @@ def resize(
 
 
 @onnx_op("Upsample")
-def upsample(x: Tensor, given: Tensor | None = None, *, mode: Literal["nearest", "linear"] = "nearest", scales: Floats = ()) -> Tensor:
+def upsample(
+    x: Tensor, given: Tensor | None = None, *, mode: Literal["nearest", "linear"] = "nearest", scales: Floats = ()
+) -> Tensor:
     factors = Constant(np.array(scales, np.float32)) if given is None else given
     return resize(x, factors, factors, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
@@ -118,4 +136,9 @@ def grid_sample(
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
 ) -> Tensor:
     data: Any = wide(x) if x.dtype.is_float else Cast(wide(grid).dtype, x)
-    return Cast(x.dtype, resampling.grid_sample(data, Cast(data.dtype, grid), mode.removeprefix("bi"), padding_mode, bool(align_corners)))
+    return Cast(
+        x.dtype,
+        resampling.grid_sample(
+            data, Cast(data.dtype, grid), mode.removeprefix("bi"), padding_mode, bool(align_corners)
+        ),
+    )

@@ -8,14 +8,13 @@ import numpy as np
 from reprokit import loops
 from reprokit.dialects.onnx.nodes import SparseTensor, element_type
 from reprokit.dialects.onnx.rules.common import listed, onnx_op
-from reprokit.ops.rules import only, wide
 from reprokit.errors import ProgramError, UnsupportedError
 from reprokit.ir.types import as_dtype, int64
 from reprokit.loops import Cast, Constant, Select, Tensor, compute
 from reprokit.loops.tensors import broadcast_shapes
 from reprokit.ops import shapes
 from reprokit.ops.lowering import Lowered, check, current, integers, value_of
-from reprokit.ops.rules import Floats, Ints, normalize_axis, replaced
+from reprokit.ops.rules import Floats, Ints, normalize_axis, only, replaced, wide
 
 
 @onnx_op("Identity")
@@ -25,7 +24,9 @@ def identity(x: Lowered) -> tuple[Lowered]:
 
 def _dense(sparse: SparseTensor) -> np.ndarray:
     dense, indices = np.zeros(sparse.shape, sparse.values.dtype), sparse.indices
-    dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), sparse.shape)] = sparse.values
+    dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), sparse.shape)] = (
+        sparse.values
+    )
     return dense
 
 
@@ -104,7 +105,9 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
 
 
 @onnx_op("Split")
-def split(x: Tensor, given: Tensor | None = None, *, axis: int = 0, split: Ints | None = None, num_outputs: int = 0) -> tuple[Tensor, ...]:
+def split(
+    x: Tensor, given: Tensor | None = None, *, axis: int = 0, split: Ints | None = None, num_outputs: int = 0
+) -> tuple[Tensor, ...]:
     sizes, extent = listed(given, split), x.shape[normalize_axis(axis, x.ndim)]
     return tuple(shapes.split(x, axis, sizes or shapes.even_sizes(extent, num_outputs or len(current().op.results))))
 
@@ -122,7 +125,12 @@ def slice_(
     axes: Ints | None = None,
 ) -> Tensor:
     begins = listed(first, starts) or ()
-    parts = (listed(along, axes) or range(len(begins)), begins, listed(last, ends) or (), listed(steps, None) or [1] * len(begins))
+    parts = (
+        listed(along, axes) or range(len(begins)),
+        begins,
+        listed(last, ends) or (),
+        listed(steps, None) or [1] * len(begins),
+    )
     for axis, start, stop, step in zip(*parts, strict=True):
         # Unlike Python, ONNX clamps a start before the beginning to the first element when it steps backwards.
         x = shapes.slice_(x, axis=axis, start=max(start, -x.shape[axis]), stop=stop, step=step)
@@ -209,5 +217,7 @@ def reverse_within(x: Tensor, lengths: Tensor, batch_axis: int, time_axis: int) 
 
 
 @onnx_op("ReverseSequence")
-def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0) -> Tensor:
+def reverse_sequence(
+    x: Tensor, lengths: Tensor, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0
+) -> Tensor:
     return reverse_within(x, lengths, batch_axis, time_axis)

@@ -6,14 +6,13 @@ from typing import Any
 from reprokit import loops
 from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
-from reprokit.ops.rules import only
 from reprokit.errors import ProgramError
 from reprokit.ir.types import float64
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.ops import shapes
 from reprokit.ops.contraction import matmul
 from reprokit.ops.lowering import integers
-from reprokit.ops.rules import normalize_axis
+from reprokit.ops.rules import normalize_axis, only
 
 
 def _transform(signal: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
@@ -30,33 +29,63 @@ def _transform(signal: Tensor, length: int, inverse: bool, onesided: bool) -> Te
         root = n * k % length
         value = Select(part == wanted, cosines[root], Select(part == 0, sines[root], -sines[root]))
         # Each bin of a one-sided spectrum also stands for its conjugate, except those that are their own.
-        return value * Select((n == 0) | (2 * n == length), 1, loops.constant(2, float64)) if inverse and onesided else value
+        return (
+            value * Select((n == 0) | (2 * n == length), 1, loops.constant(2, float64))
+            if inverse and onesided
+            else value
+        )
 
     matrix = compute((used, parts, count, 1 if inverse and onesided else 2), factor)
     rows = shapes.reshape(Cast(float64, shapes.strided(signal, -2, 0, used)), (*signal.shape[:-2], used * parts))
-    result = shapes.reshape(matmul(rows, shapes.reshape(matrix, (used * parts, count * matrix.shape[3]))), (*rows.shape[:-1], *matrix.shape[2:]))
+    result = shapes.reshape(
+        matmul(rows, shapes.reshape(matrix, (used * parts, count * matrix.shape[3]))),
+        (*rows.shape[:-1], *matrix.shape[2:]),
+    )
     return Cast(signal.dtype, result / length if inverse else result)
 
 
 @onnx_op("DFT")
-def dft(x: Tensor, length: Tensor | None = None, along: Tensor | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0) -> Tensor:
+def dft(
+    x: Tensor,
+    length: Tensor | None = None,
+    along: Tensor | None = None,
+    *,
+    axis: int = 1,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Tensor:
     axis = normalize_axis(axis if opset() < 20 else -2 if along is None else integers(along)[0], x.ndim)
     usual = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
     moved = shapes.move_axis(x, axis, -2)
-    return shapes.move_axis(_transform(moved, usual if length is None else integers(length)[0], bool(inverse), bool(onesided)), -2, axis)
+    return shapes.move_axis(
+        _transform(moved, usual if length is None else integers(length)[0], bool(inverse), bool(onesided)), -2, axis
+    )
 
 
 @onnx_op("STFT")
-def stft(signal: Tensor, frame_step: Tensor, window: Tensor | None = None, frame_length: Tensor | None = None, *, onesided: int = 1) -> Tensor:
+def stft(
+    signal: Tensor,
+    frame_step: Tensor,
+    window: Tensor | None = None,
+    frame_length: Tensor | None = None,
+    *,
+    onesided: int = 1,
+) -> Tensor:
     signal = signal if signal.ndim == 3 else shapes.expand_dims(signal, axes=(-1,))
     (batch, samples, parts), (step,) = signal.shape, integers(frame_step)
     length = integers(frame_length)[0] if frame_length is not None else samples if window is None else window.size
-    frames = compute((batch, (samples - length) // step + 1, length, parts), lambda b, f, n, p: signal[b, f * step + n, p])
-    return _transform(frames if window is None else frames * shapes.reshape(window, (length, 1)), length, False, bool(onesided))
+    frames = compute(
+        (batch, (samples - length) // step + 1, length, parts), lambda b, f, n, p: signal[b, f * step + n, p]
+    )
+    return _transform(
+        frames if window is None else frames * shapes.reshape(window, (length, 1)), length, False, bool(onesided)
+    )
 
 
 @onnx_op("MelWeightMatrix", rounds=False)
-def mel_weight_matrix(bands: Tensor, dft_length: Tensor, rate: Tensor, lower: Tensor, upper: Tensor, *, output_datatype: int = 1) -> Tensor:
+def mel_weight_matrix(
+    bands: Tensor, dft_length: Tensor, rate: Tensor, lower: Tensor, upper: Tensor, *, output_datatype: int = 1
+) -> Tensor:
     (count,), (length,) = integers(bands), integers(dft_length)
     low, high = (2595 * loops.log10(1 + Cast(float64, only(edge)) / 700) for edge in (lower, upper))
     mels = Cast(float64, shapes.arange(count + 2)) * ((high - low) / (count + 2)) + low

@@ -5,23 +5,34 @@ from typing import Any, Literal
 
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op
-from reprokit.ops.rules import only
 from reprokit.loops import Cast, Select, Tensor
+from reprokit.ops.rules import only
 
 _DOMAIN = "ai.onnx.preview.training"
 _EPSILON = 9.999999974752427e-07
 
 
-def _each_tensor(step: Callable[..., Sequence[Tensor]], groups: int, rate: Tensor, count: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+def _each_tensor(
+    step: Callable[..., Sequence[Tensor]], groups: int, rate: Tensor, count: Tensor, tensors: Sequence[Tensor]
+) -> tuple[Tensor, ...]:
     """The inputs list all weights, then all gradients, then each kind of state. The outputs are grouped likewise."""
     total = len(tensors) // groups
-    results = [step(Cast(tensors[i].dtype, only(rate)), Cast(tensors[i].dtype, only(count)), *tensors[i::total]) for i in range(total)]
+    results = [
+        step(Cast(tensors[i].dtype, only(rate)), Cast(tensors[i].dtype, only(count)), *tensors[i::total])
+        for i in range(total)
+    ]
     return tuple(tensor for kind in zip(*results, strict=True) for tensor in kind)
 
 
 @onnx_op(f"{_DOMAIN}.Momentum")
 def momentum(
-    rate: Tensor, count: Tensor, *tensors: Tensor, alpha: float, beta: float, mode: Literal["standard", "nesterov"], norm_coefficient: float
+    rate: Tensor,
+    count: Tensor,
+    *tensors: Tensor,
+    alpha: float,
+    beta: float,
+    mode: Literal["standard", "nesterov"],
+    norm_coefficient: float,
 ) -> tuple[Tensor, ...]:
     def step(r: Any, t: Any, x: Tensor, gradient: Tensor, velocity: Tensor) -> Sequence[Tensor]:
         gradient = norm_coefficient * x + gradient
@@ -33,7 +44,12 @@ def momentum(
 
 @onnx_op(f"{_DOMAIN}.Adagrad")
 def adagrad(
-    rate: Tensor, count: Tensor, *tensors: Tensor, decay_factor: float = 0.0, epsilon: float = _EPSILON, norm_coefficient: float = 0.0
+    rate: Tensor,
+    count: Tensor,
+    *tensors: Tensor,
+    decay_factor: float = 0.0,
+    epsilon: float = _EPSILON,
+    norm_coefficient: float = 0.0,
 ) -> tuple[Tensor, ...]:
     def step(r: Any, t: Any, x: Tensor, gradient: Tensor, squares: Tensor) -> Sequence[Tensor]:
         gradient = norm_coefficient * x + gradient
@@ -58,6 +74,10 @@ def adam(
         gradient = norm_coefficient * x + gradient
         velocity, squares = alpha * velocity + (1 - alpha) * gradient, beta * squares + (1 - beta) * gradient * gradient
         corrected = Select(t > 0, r * loops.sqrt(1 - beta**t) / (1 - alpha**t), r)
-        return (1 - norm_coefficient_post) * (x - corrected * velocity / (loops.sqrt(squares) + epsilon)), velocity, squares
+        return (
+            (1 - norm_coefficient_post) * (x - corrected * velocity / (loops.sqrt(squares) + epsilon)),
+            velocity,
+            squares,
+        )
 
     return _each_tensor(step, 4, rate, count, tensors)

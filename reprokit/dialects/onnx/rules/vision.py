@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
-from reprokit.ops.rules import only, wide
 from reprokit.dialects.onnx.rules.neural import window_of
 from reprokit.errors import ProgramError
 from reprokit.ir.types import boolean, int64
@@ -14,11 +13,13 @@ from reprokit.loops.reductions import coordinates
 from reprokit.ops import contraction, indexing, ordering, reduction, resampling, shapes
 from reprokit.ops.lowering import integers
 from reprokit.ops.pooling import Window
-from reprokit.ops.rules import Ints
+from reprokit.ops.rules import Ints, only, wide
 
 
 @onnx_op("Col2Im")
-def col2im(x: Tensor, image_shape: Tensor, block_shape: Tensor, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()) -> Tensor:
+def col2im(
+    x: Tensor, image_shape: Tensor, block_shape: Tensor, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
+) -> Tensor:
     space, block = tuple(integers(image_shape)), tuple(integers(block_shape))
     window = Window.of(space, block, strides, pads[: len(space)], pads[len(space) :], dilations)
     columns = shapes.reshape(x, (x.shape[0], x.shape[1] // math.prod(block), *block, *window.output))
@@ -59,11 +60,17 @@ def deform_conv(
         own = [n, c // (channels // offset_group), tap]
         usual = window.index(at, coordinates(tap, window.kernel))
         position = [Cast(data.dtype, p) + moves[[*own, axis, *at]] for axis, p in enumerate(usual)]
-        value = resampling.sample(lambda index: Select(shapes.is_inside(index, window.space), data[[n, c, *index]], 0), position)
+        value = resampling.sample(
+            lambda index: Select(shapes.is_inside(index, window.space), data[[n, c, *index]], 0), position
+        )
         return value if gains is None else value * gains[[*own, *at]]
 
-    columns = shapes.reshape(compute((batch, channels, taps, *window.output), column), (batch, channels * taps, *window.output))
-    y = contraction.conv(columns, shapes.reshape(wide(weights), (weights.shape[0], -1, *[1] * len(window.space))), groups=group)
+    columns = shapes.reshape(
+        compute((batch, channels, taps, *window.output), column), (batch, channels * taps, *window.output)
+    )
+    y = contraction.conv(
+        columns, shapes.reshape(wide(weights), (weights.shape[0], -1, *[1] * len(window.space))), groups=group
+    )
     return y if bias is None else y + reduction.along_axis(bias, 1, y)
 
 
@@ -84,35 +91,58 @@ def roi_align(
     if regions.shape != (batches.size, 4):
         raise ProgramError(f"Its regions {regions!r} do not fit its batch indices {batches!r}.")
     is_centred = coordinate_transformation_mode == "half_pixel" and opset() >= 16
-    image, corners = indexing.checked_indices(batches, x.shape[:1], negative=False), regions * spatial_scale - 0.5 * is_centred
+    image, corners = (
+        indexing.checked_indices(batches, x.shape[:1], negative=False),
+        regions * spatial_scale - 0.5 * is_centred,
+    )
     starts = [compute(batches.shape, lambda r, a=axis: corners[r, 1 - a]) for axis in range(2)]
     sizes = [compute(batches.shape, lambda r, a=axis: corners[r, 3 - a] - corners[r, 1 - a]) for axis in range(2)]
     steps = [(size if is_centred else loops.maximum(size, 1)) / count for size, count in zip(sizes, bins, strict=True)]
-    counts = [shapes.full(batches.shape, sampling_ratio, data.dtype) if sampling_ratio > 0 else loops.ceil(step) for step in steps]
-    most = [sampling_ratio if sampling_ratio > 0 else max(integers(Cast(int64, reduction.max_(count)))[0], 1) for count in counts]
+    counts = [
+        shapes.full(batches.shape, sampling_ratio, data.dtype) if sampling_ratio > 0 else loops.ceil(step)
+        for step in steps
+    ]
+    most = [
+        sampling_ratio if sampling_ratio > 0 else max(integers(Cast(int64, reduction.max_(count)))[0], 1)
+        for count in counts
+    ]
 
     def element(r: Any, c: Any, *at: Any) -> Any:
         taps = [loops.reduce_axis(count) for count in most]
         is_used, position = loops.constant(True, boolean), []
         is_near = is_used
         for start, step, count, place, tap, extent in zip(starts, steps, counts, at, taps, space, strict=True):
-            coordinate = start[r] + Cast(data.dtype, place) * step[r] + (Cast(data.dtype, tap) + 0.5) * step[r] / count[r]
+            coordinate = (
+                start[r] + Cast(data.dtype, place) * step[r] + (Cast(data.dtype, tap) + 0.5) * step[r] / count[r]
+            )
             is_used &= Cast(data.dtype, tap) < count[r]
             is_near &= (coordinate >= -1) & (coordinate <= extent)
             position.append(loops.clip(coordinate, 0, extent - 1))
         # The standard's maximum is over the four weighted neighbours, not over interpolated values.
-        terms = resampling.sample_terms(lambda index: data[[image[r], c, *map(loops.clip, index, (0, 0), (n - 1 for n in space))]], position)
+        terms = resampling.sample_terms(
+            lambda index: data[[image[r], c, *map(loops.clip, index, (0, 0), (n - 1 for n in space))]], position
+        )
         if mode == "avg":
-            return loops.sum(Select(is_used & is_near, sum(terms[1:], terms[0]), 0), taps) / loops.maximum(counts[0][r] * counts[1][r], 1)
+            return loops.sum(Select(is_used & is_near, sum(terms[1:], terms[0]), 0), taps) / loops.maximum(
+                counts[0][r] * counts[1][r], 1
+            )
         best = loops.maximum(loops.maximum(*terms[:2]), loops.maximum(*terms[2:]))
-        return Select(counts[0][r] * counts[1][r] > 0, loops.max(Select(is_used, Select(is_near, best, 0), -math.inf), taps), 0)
+        return Select(
+            counts[0][r] * counts[1][r] > 0, loops.max(Select(is_used, Select(is_near, best, 0), -math.inf), taps), 0
+        )
 
     return compute((batches.size, x.shape[1], *bins), element)
 
 
 @onnx_op("NonMaxSuppression", rounds=False)
 def non_max_suppression(
-    boxes: Tensor, scores: Tensor, limit: Tensor | None = None, overlap: Tensor | None = None, least: Tensor | None = None, *, center_point_box: int = 0
+    boxes: Tensor,
+    scores: Tensor,
+    limit: Tensor | None = None,
+    overlap: Tensor | None = None,
+    least: Tensor | None = None,
+    *,
+    center_point_box: int = 0,
 ) -> Tensor:
     batches, classes, count = scores.shape
     if boxes.shape != (batches, count, 4):
@@ -121,7 +151,11 @@ def non_max_suppression(
 
     def edges(b: Any, box: Any, axis: int) -> tuple[Any, Any]:
         first, second = boxes[b, box, axis], boxes[b, box, axis + 2]
-        return (first - second / 2, first + second / 2) if center_point_box else (loops.minimum(first, second), loops.maximum(first, second))
+        return (
+            (first - second / 2, first + second / 2)
+            if center_point_box
+            else (loops.minimum(first, second), loops.maximum(first, second))
+        )
 
     def is_suppressed(b: Any, one: Any, other: Any) -> Any:
         sides = [(edges(b, one, axis), edges(b, other, axis)) for axis in range(2)]
@@ -131,13 +165,21 @@ def non_max_suppression(
 
     def consider(b: Any, c: Any, rank: Any, chosen: Buffer, total: Buffer) -> Any:
         box = order[b, c, rank]
-        is_wanted = (total[()] < (0 if limit is None else only(limit))) & (least is None or scores[b, c, box] > only(least))
+        is_wanted = (total[()] < (0 if limit is None else only(limit))) & (
+            least is None or scores[b, c, box] > only(least)
+        )
         test = For(total[()], lambda i: If(is_suppressed(b, box, chosen[i]), Store(kept, (b, c, rank), False)))
         admit = If(kept[b, c, rank], [Store(chosen, total[()], box), Store(total, (), total[()] + 1)])
         return If(is_wanted, [Store(kept, (b, c, rank), True), test, admit])
 
     def one_class(b: Any, c: Any) -> Any:
-        return Local(int64, (count,), lambda chosen: Local(int64, (), lambda total: For(count, lambda rank: consider(b, c, rank, chosen, total))))
+        return Local(
+            int64,
+            (count,),
+            lambda chosen: Local(int64, (), lambda total: For(count, lambda rank: consider(b, c, rank, chosen, total))),
+        )
 
     found = ordering.nonzero(loops.execute(loops.for_each((batches, classes), one_class), kept))
-    return compute((found.shape[1], 3), lambda i, j: Select(j < 2, found[j, i], order[found[0, i], found[1, i], found[2, i]]))
+    return compute(
+        (found.shape[1], 3), lambda i, j: Select(j < 2, found[j, i], order[found[0, i], found[1, i], found[2, i]])
+    )

@@ -7,7 +7,9 @@ from reprokit.ops.lowering import Lowered, current
 
 
 def _lower_group(op: Op, operands: list[Lowered]) -> list[Lowered]:
-    return [result for region in op.regions for result in current().call_region(region, operands[: len(region.arguments)])]
+    return [
+        result for region in op.regions for result in current().call_region(region, operands[: len(region.arguments)])
+    ]
 
 
 register_op("pd_op.while", {}, lower=lower_while)

@@ -28,7 +28,9 @@ def _promoted(function: Callable[..., Any]) -> Callable[..., Tensor]:
         common = declared_dtype()
         if common is boolean:
             floats = [t.dtype for t in (x, y) if t.dtype.is_float]
-            common = floats[0] if len(floats) == 1 else as_dtype(np.result_type(wide(x).dtype.numpy, wide(y).dtype.numpy))
+            common = (
+                floats[0] if len(floats) == 1 else as_dtype(np.result_type(wide(x).dtype.numpy, wide(y).dtype.numpy))
+            )
         return Cast(declared_dtype(), function(Cast(common, x), Cast(common, y)))
 
     return rule
@@ -48,11 +50,23 @@ def _power(x: Any, y: Any) -> Any:
 
 
 _BINARY: dict[str, Callable[..., Any]] = {
-    **{name: functools.partial(apply, name) for name in ("subtract", "floor_divide", "remainder", "maximum", "minimum", "copysign")},
-    **{name: functools.partial(apply, name) for name in ("equal", "not_equal", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor")},
+    **{
+        name: functools.partial(apply, name)
+        for name in ("subtract", "floor_divide", "remainder", "maximum", "minimum", "copysign")
+    },
+    **{
+        name: functools.partial(apply, name)
+        for name in ("equal", "not_equal", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor")
+    },
     "add": lambda x, y: x | y if x.dtype is boolean else x + y,
     "multiply": lambda x, y: x & y if x.dtype is boolean else x * y,
-    "divide": lambda x, y: x / y if x.dtype.is_float else loops.truncate_divide(x, y) if declared_dtype() is x.dtype else Cast(declared_dtype(), x) / Cast(declared_dtype(), y),
+    "divide": lambda x, y: (
+        x / y
+        if x.dtype.is_float
+        else loops.truncate_divide(x, y)
+        if declared_dtype() is x.dtype
+        else Cast(declared_dtype(), x) / Cast(declared_dtype(), y)
+    ),
     "less_than": lambda x, y: x < y,
     "greater_than": lambda x, y: x > y,
     "greater_equal": lambda x, y: x >= y,
@@ -62,7 +76,10 @@ _BINARY: dict[str, Callable[..., Any]] = {
     "fmin": lambda x, y: Select(loops.isnan(x), y, Select(loops.isnan(y), x, loops.minimum(x, y))),
 }
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(loops, name) for name in ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "erf", "sigmoid")},
+    **{
+        name: getattr(loops, name)
+        for name in ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "erf", "sigmoid")
+    },
     **{name: getattr(loops, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"a{name}": getattr(loops, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "rsqrt": lambda x: 1 / loops.sqrt(x),
@@ -96,7 +113,16 @@ for _name in ("and", "or", "xor", "not"):
     paddle_op(f"logical_{_name}")(_logical("invert" if _name == "not" else f"bitwise_{_name}"))
 
 
-@paddle_op("assign", "share_data", "shadow_feed", "memcpy", "memcpy_h2d", "memcpy_d2h", "cinn_op.yield_store", ignored=["dst_place_type"])
+@paddle_op(
+    "assign",
+    "share_data",
+    "shadow_feed",
+    "memcpy",
+    "memcpy_h2d",
+    "memcpy_d2h",
+    "cinn_op.yield_store",
+    ignored=["dst_place_type"],
+)
 def identity(x: Lowered) -> tuple[Lowered]:
     return (x,)
 
@@ -107,7 +133,9 @@ def cast(x: Tensor, *, dtype: DataType) -> Tensor:
 
 
 @paddle_op("scale", "cinn_op.scale")
-def scale(x: Tensor, factor: Tensor | None = None, *, scale: float = 1, bias: float = 0, bias_after_scale: bool = True) -> Tensor:
+def scale(
+    x: Tensor, factor: Tensor | None = None, *, scale: float = 1, bias: float = 0, bias_after_scale: bool = True
+) -> Tensor:
     """For an integer `x`, the factor and the bias are first cut to integers."""
     dtype = arithmetic_type(x.dtype)
     times, plus = number(scale, dtype) if factor is None else Cast(dtype, only(factor)), number(bias, dtype)
@@ -144,7 +172,13 @@ def round_(x: Tensor, *, decimals: int = 0) -> Tensor:
     if not x.dtype.is_float and decimals >= 0:
         return x
     factor = 10 ** abs(decimals)
-    return loops.rint(x) if decimals == 0 else loops.rint(x * factor) / factor if decimals > 0 else loops.rint(x / factor) * factor
+    return (
+        loops.rint(x)
+        if decimals == 0
+        else loops.rint(x * factor) / factor
+        if decimals > 0
+        else loops.rint(x / factor) * factor
+    )
 
 
 @paddle_op("leaky_relu")
@@ -153,9 +187,18 @@ def leaky_relu(x: Tensor, *, negative_slope: float = 0.02) -> Tensor:
 
 
 @paddle_op("prelu")
-def prelu(x: Tensor, slope: Tensor, *, data_format: str = "NCHW", mode: Literal["all", "channel", "element"] = "all") -> Tensor:
+def prelu(
+    x: Tensor, slope: Tensor, *, data_format: str = "NCHW", mode: Literal["all", "channel", "element"] = "all"
+) -> Tensor:
     axis = 1 if data_format.startswith("NC") else -1
-    return activations.leaky_relu(wide(x), along_axis(shapes.reshape(slope, (-1,)), axis, x) if mode == "channel" else only(slope) if mode == "all" else slope)
+    return activations.leaky_relu(
+        wide(x),
+        along_axis(shapes.reshape(slope, (-1,)), axis, x)
+        if mode == "channel"
+        else only(slope)
+        if mode == "all"
+        else slope,
+    )
 
 
 @paddle_op("gelu")
@@ -225,7 +268,15 @@ def lerp(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
 
 @paddle_op("dropout", ignored=["seed", "fix_seed"])
 def dropout(
-    x: Tensor, _seed: Tensor | None = None, rate: Tensor | None = None, *, is_test: Literal[True], mode: Literal["upscale_in_train", "downgrade_in_infer"], p: float = 0.5
+    x: Tensor,
+    _seed: Tensor | None = None,
+    rate: Tensor | None = None,
+    *,
+    is_test: Literal[True],
+    mode: Literal["upscale_in_train", "downgrade_in_infer"],
+    p: float = 0.5,
 ) -> Tensor:
     dtype = arithmetic_type(x.dtype)
-    return x if mode == "upscale_in_train" else x * (1 - (number(p, dtype) if rate is None else Cast(dtype, only(rate))))
+    return (
+        x if mode == "upscale_in_train" else x * (1 - (number(p, dtype) if rate is None else Cast(dtype, only(rate))))
+    )

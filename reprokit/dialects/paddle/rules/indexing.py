@@ -37,7 +37,9 @@ def embedding(ids: Tensor, table: Tensor, *, padding_idx: int = -1) -> Tensor:
     if padding_idx == -1:
         return indexing.take(table, ids, negative=False)
     is_padding = loops.equal(Cast(int64, ids), padding_idx)
-    return Select(shapes.expand_dims(is_padding, axes=(-1,)), 0, indexing.take(table, Select(is_padding, 0, ids), negative=False))
+    return Select(
+        shapes.expand_dims(is_padding, axes=(-1,)), 0, indexing.take(table, Select(is_padding, 0, ids), negative=False)
+    )
 
 
 @paddle_op("one_hot", rounds=False)
@@ -53,7 +55,9 @@ def scatter(x: Tensor, indices: Tensor, updates: Tensor, *, overwrite: bool = Tr
     updates = shapes.strided(updates, 0, 0, rows.size) if indices.ndim else shapes.expand_dims(updates, axes=(0,))
     if overwrite:
         return indexing.scatter_nd(x, rows, updates, "none")
-    return indexing.scatter_nd(indexing.scatter_nd(x, rows, shapes.full(updates.shape, 0, x.dtype), "none"), rows, updates, "add")
+    return indexing.scatter_nd(
+        indexing.scatter_nd(x, rows, shapes.full(updates.shape, 0, x.dtype), "none"), rows, updates, "add"
+    )
 
 
 @paddle_op("scatter_nd_add")
@@ -63,10 +67,18 @@ def scatter_nd_add(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
 
 @paddle_op("put_along_axis")
 def put_along_axis(
-    x: Tensor, indices: Tensor, values: Tensor, *, axis: int, reduce: Literal["assign", "add", "mul", "multiply", "amax", "amin"] = "assign", include_self: Literal[True] = True
+    x: Tensor,
+    indices: Tensor,
+    values: Tensor,
+    *,
+    axis: int,
+    reduce: Literal["assign", "add", "mul", "multiply", "amax", "amin"] = "assign",
+    include_self: Literal[True] = True,
 ) -> Tensor:
     reduction = {"assign": "none", "multiply": "mul", "amax": "max", "amin": "min"}.get(reduce, reduce)
-    return indexing.scatter_along_axis(x, indices, sliced(values, tuple(range(x.ndim)), (0,) * x.ndim, indices.shape, ()), axis, reduction)
+    return indexing.scatter_along_axis(
+        x, indices, sliced(values, tuple(range(x.ndim)), (0,) * x.ndim, indices.shape, ()), axis, reduction
+    )
 
 
 def _assigned(x: Tensor, value: Tensor, bounds: tuple[Integers, ...], axes: Ints, dropped: Ints) -> Tensor:
@@ -77,7 +89,9 @@ def _assigned(x: Tensor, value: Tensor, bounds: tuple[Integers, ...], axes: Ints
 
 
 @paddle_op("set_value", ignored=["none_axes"])
-def set_value(x: Tensor, *bounds: Integers, axes: Ints, shape: Ints, values: Floats | tuple[bool, ...], decrease_axes: Ints = ()) -> Tensor:
+def set_value(
+    x: Tensor, *bounds: Integers, axes: Ints, shape: Ints, values: Floats | tuple[bool, ...], decrease_axes: Ints = ()
+) -> Tensor:
     value = shapes.stack([compute((), lambda v=v: number(v, x.dtype)) for v in values])
     return _assigned(x, shapes.reshape(value, shape), bounds, axes, decrease_axes)
 
@@ -95,7 +109,9 @@ def masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
 @paddle_op("masked_select")
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     shape: Any = broadcast_shapes(x.shape, mask.shape)
-    return indexing.take(shapes.reshape(shapes.broadcast_to(x, shape), (-1,)), ordering.true_positions(shapes.broadcast_to(mask, shape)))
+    return indexing.take(
+        shapes.reshape(shapes.broadcast_to(x, shape), (-1,)), ordering.true_positions(shapes.broadcast_to(mask, shape))
+    )
 
 
 @paddle_op("nonzero", rounds=False)

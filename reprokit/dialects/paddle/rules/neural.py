@@ -34,12 +34,22 @@ def _padding(space: Ints, kernel: Sequence[int], strides: Ints, paddings: Ints, 
 
 @paddle_op("conv2d", "conv3d", "depthwise_conv2d")
 def conv(
-    x: Tensor, weights: Tensor, *, strides: Ints, paddings: Ints, dilations: Ints, groups: int = 1, padding_algorithm: Algorithm = "EXPLICIT", data_format: str = "NCHW"
+    x: Tensor,
+    weights: Tensor,
+    *,
+    strides: Ints,
+    paddings: Ints,
+    dilations: Ints,
+    groups: int = 1,
+    padding_algorithm: Algorithm = "EXPLICIT",
+    data_format: str = "NCHW",
 ) -> Tensor:
     x = shapes.move_axis(wide(x), _channel_axis(data_format), 1)
     before, after = _padding(x.shape[2:], weights.shape[2:], strides, paddings, padding_algorithm)
     dilations = () if padding_algorithm == "SAME" else dilations
-    y = contraction.conv(x, wide(weights), strides=strides, before=before, after=after, dilations=dilations, groups=groups)
+    y = contraction.conv(
+        x, wide(weights), strides=strides, before=before, after=after, dilations=dilations, groups=groups
+    )
     return shapes.move_axis(y, 1, _channel_axis(data_format))
 
 
@@ -63,20 +73,31 @@ def conv_transpose(
     before, after = _padding(space, kernel, strides, paddings, padding_algorithm)
     dilations = (1,) * len(space) if padding_algorithm == "SAME" else dilations
     whole = contraction.transposed_extents(space, kernel, strides, dilations, output_padding)
-    output = integer_list(size, output_size) or [full - low - high for full, low, high in zip(whole, before, after, strict=True)]
+    output = integer_list(size, output_size) or [
+        full - low - high for full, low, high in zip(whole, before, after, strict=True)
+    ]
     y = contraction.conv_transpose(x, wide(weights), strides, before, output, dilations, groups)
     return shapes.move_axis(y, 1, _channel_axis(data_format))
 
 
 def _adaptive_pool(x: Tensor, output: Ints, is_max: bool) -> Tensor:
     space = x.shape[2:]
-    widest = [max(-(-(i + 1) * n // count) - i * n // count for i in range(count)) for n, count in zip(space, output, strict=True)]
+    widest = [
+        max(-(-(i + 1) * n // count) - i * n // count for i in range(count))
+        for n, count in zip(space, output, strict=True)
+    ]
 
     def element(n: Any, c: Any, *at: Any) -> Any:
         starts = [i * extent // count for i, extent, count in zip(at, space, output, strict=True)]
-        sizes = [((i + 1) * extent + count - 1) // count - start for i, extent, count, start in zip(at, space, output, starts, strict=True)]
+        sizes = [
+            ((i + 1) * extent + count - 1) // count - start
+            for i, extent, count, start in zip(at, space, output, starts, strict=True)
+        ]
         offsets = [loops.reduce_axis(size) for size in widest]
-        value, is_inside = x[[n, c, *(a + b for a, b in zip(starts, offsets, strict=True))]], shapes.is_inside(offsets, tuple(sizes))
+        value, is_inside = (
+            x[[n, c, *(a + b for a, b in zip(starts, offsets, strict=True))]],
+            shapes.is_inside(offsets, tuple(sizes)),
+        )
         if is_max:
             return loops.max(Select(is_inside, value, -math.inf), offsets)
         return loops.sum(Select(is_inside, value, 0), offsets) / Cast(x.dtype, math.prod(sizes))
@@ -134,21 +155,35 @@ def batch_norm(
     data_layout: str = "NCHW",
 ) -> Tensor:
     data, axis = wide(x), min(_channel_axis(data_format), _channel_axis(data_layout))
-    centre, spread, factor, shift = (None if p is None else along_axis(Cast(data.dtype, p), axis, x) for p in (mean, variance, scale, bias))
+    centre, spread, factor, shift = (
+        None if p is None else along_axis(Cast(data.dtype, p), axis, x) for p in (mean, variance, scale, bias)
+    )
     if use_global_stats or (is_test and not trainable_statistics):
-        return reduction.normalize(data, centre, spread, epsilon, 1 if factor is None else factor, 0 if shift is None else shift)  # type: ignore[arg-type]
+        return reduction.normalize(
+            data, centre, spread, epsilon, 1 if factor is None else factor, 0 if shift is None else shift
+        )  # type: ignore[arg-type]
     others = [other for other in range(x.ndim) if other != axis % x.ndim]
     return _scaled(reduction.standardize(data, others, epsilon)[0], factor, shift, lambda p: p)
 
 
 @paddle_op("layer_norm")
-def layer_norm(x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, *, epsilon: float, begin_norm_axis: int) -> Tensor:
+def layer_norm(
+    x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, *, epsilon: float, begin_norm_axis: int
+) -> Tensor:
     standard = reduction.standardize(x, range(begin_norm_axis, x.ndim), epsilon)[0]
     return _scaled(standard, scale, bias, lambda p: shapes.reshape(p, x.shape[begin_norm_axis:]))
 
 
 @paddle_op("group_norm")
-def group_norm(x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, *, epsilon: float, groups: int, data_format: str = "NCHW") -> Tensor:
+def group_norm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float,
+    groups: int,
+    data_format: str = "NCHW",
+) -> Tensor:
     axis = _channel_axis(data_format)
     standard = shapes.move_axis(reduction.standardize_groups(shapes.move_axis(x, axis, 1), groups, epsilon), 1, axis)
     return _scaled(standard, scale, bias, lambda p: along_axis(p, axis, x))
@@ -159,10 +194,20 @@ def instance_norm(x: Tensor, scale: Tensor | None = None, bias: Tensor | None = 
     return _scaled(reduction.standardize(x, range(2, x.ndim), epsilon)[0], scale, bias, lambda p: along_axis(p, 1, x))
 
 
-def _source_positions(method: str, extent: int, count: int, factor: float, align_corners: bool, align_mode: int) -> np.ndarray:
+def _source_positions(
+    method: str, extent: int, count: int, factor: float, align_corners: bool, align_mode: int
+) -> np.ndarray:
     """In float32, as Paddle's kernels work them out: a position near a whole number decides which element is nearest."""
     steps = np.arange(count, dtype=np.float32)
-    ratio = np.float32(0 if count == 1 else (extent - 1) / (count - 1) if align_corners else 1 / factor if factor > 0 else extent / count)
+    ratio = np.float32(
+        0
+        if count == 1
+        else (extent - 1) / (count - 1)
+        if align_corners
+        else 1 / factor
+        if factor > 0
+        else extent / count
+    )
     if method == "nearest":
         return np.floor((ratio * steps).astype(np.float64) + 0.5 * align_corners)
     is_centred = not align_corners and (method == "bicubic" or align_mode == 0)
@@ -188,7 +233,9 @@ def interpolate(
 ) -> Tensor:
     channels, rank = min(_channel_axis(data_format), _channel_axis(data_layout)), x.ndim - 2
     x = shapes.move_axis(x, channels, 1)
-    given = [] if sizes is not None else [float(f) for f in (scale if factors is None else value_of(factors).reshape(-1))]
+    given = (
+        [] if sizes is not None else [float(f) for f in (scale if factors is None else value_of(factors).reshape(-1))]
+    )
     given = given * rank if len(given) == 1 else given or [0.0] * rank
     scaled = [int(np.float32(extent * factor)) for extent, factor in zip(x.shape[2:], given, strict=True)]
     counts = integer_list(sizes) or integer_list(size) or (scaled if min(given) > 0 else (out_d, out_h, out_w)[-rank:])
@@ -206,6 +253,11 @@ def interpolate(
 
 @paddle_op("grid_sample")
 def grid_sample(
-    x: Tensor, grid: Tensor, *, align_corners: bool = True, mode: Literal["bilinear", "nearest"] = "bilinear", padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: bool = True,
+    mode: Literal["bilinear", "nearest"] = "bilinear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
 ) -> Tensor:
     return resampling.grid_sample(wide(x), wide(grid), mode.removeprefix("bi"), padding_mode, align_corners)

@@ -13,7 +13,14 @@ from reprokit.ops.rules import Ints, wide
 
 def _reduce_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def rule(
-        x: Tensor, given: Integers = None, *, axis: Ints = (), dim: Ints = (), keepdim: bool = False, keep_dim: bool = False, reduce_all: bool = False
+        x: Tensor,
+        given: Integers = None,
+        *,
+        axis: Ints = (),
+        dim: Ints = (),
+        keepdim: bool = False,
+        keep_dim: bool = False,
+        reduce_all: bool = False,
     ) -> Tensor:
         axes = None if reduce_all or not x.ndim else integer_list(given, axis or dim) or None
         return Cast(declared_dtype(), function(Cast(declared_dtype(), x), axes=axes, keepdims=keepdim or keep_dim))
@@ -23,7 +30,10 @@ def _reduce_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _position_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def rule(x: Tensor, axis: Tensor, *, keepdims: bool = False, flatten: bool = False) -> Tensor:
-        return Cast(declared_dtype(), function(x, axes=None if flatten or not x.ndim else tuple(integers(axis)), keepdims=keepdims))
+        return Cast(
+            declared_dtype(),
+            function(x, axes=None if flatten or not x.ndim else tuple(integers(axis)), keepdims=keepdims),
+        )
 
     return rule
 
@@ -52,7 +62,9 @@ def p_norm(x: Tensor, *, porder: float = 2, axis: int = -1, keepdim: bool = Fals
     axes, size = None if asvector else (axis,), abs(x)
     if math.isinf(porder):
         return (reduction.max_ if porder > 0 else reduction.min_)(size, axes=axes, keepdims=keepdim)
-    total = reduction.sum_(size**porder if porder else Cast(size.dtype, loops.not_equal(size, 0)), axes=axes, keepdims=keepdim)
+    total = reduction.sum_(
+        size**porder if porder else Cast(size.dtype, loops.not_equal(size, 0)), axes=axes, keepdims=keepdim
+    )
     return total ** (1 / porder) if porder else total
 
 
@@ -70,7 +82,9 @@ def cumprod(x: Tensor, *, dim: int, exclusive: bool = False, reverse: bool = Fal
 
 @paddle_op("matmul", "bmm", "mv")
 def matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
-    left, right = (contraction.swap_last_axes(t) if flag and t.ndim > 1 else t for t, flag in ((x, transpose_x), (y, transpose_y)))
+    left, right = (
+        contraction.swap_last_axes(t) if flag and t.ndim > 1 else t for t, flag in ((x, transpose_x), (y, transpose_y))
+    )
     return contraction.matmul(wide(left), wide(right))
 
 

@@ -18,7 +18,10 @@ from reprokit.ops.rules import Floats, Ints, normalize_axis, only, replaced, wid
 
 register_op(
     PARAMETER,
-    {"parameter_name": str, "value": field(kind=np.ndarray, doc="Give the weights with --weights FILE (.npz or .pdiparams).")},
+    {
+        "parameter_name": str,
+        "value": field(kind=np.ndarray, doc="Give the weights with --weights FILE (.npz or .pdiparams)."),
+    },
     lower=lambda op, _: [Constant(op.attributes["value"])],
 )
 
@@ -58,7 +61,13 @@ def arange(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
 def linspace(start: Tensor, stop: Tensor, count: Tensor) -> Tensor:
     (length,), first, last = integers(count), Cast(float64, only(start)), Cast(float64, only(stop))
     step = (last - first) / max(length - 1, 1)
-    return compute((length,), lambda i: Select(i < max(length // 2, 1), first + step * Cast(float64, i), last - step * Cast(float64, length - 1 - i)), declared_dtype())
+    return compute(
+        (length,),
+        lambda i: Select(
+            i < max(length // 2, 1), first + step * Cast(float64, i), last - step * Cast(float64, length - 1 - i)
+        ),
+        declared_dtype(),
+    )
 
 
 @paddle_op("eye", rounds=False, ignored=["dtype"])
@@ -126,7 +135,9 @@ def transpose(x: Tensor, *, perm: Ints) -> Tensor:
 @paddle_op("expand")
 def expand(x: Tensor, shape: Integers) -> Tensor:
     wanted = integer_list(shape)
-    return shapes.broadcast_to(x, [x.shape[axis - len(wanted)] if extent == -1 else extent for axis, extent in enumerate(wanted)])
+    return shapes.broadcast_to(
+        x, [x.shape[axis - len(wanted)] if extent == -1 else extent for axis, extent in enumerate(wanted)]
+    )
 
 
 @paddle_op("expand_as")
@@ -144,13 +155,18 @@ def broadcast(x: Tensor, *, broadcast_axes: Ints, out_shape: Ints) -> Tensor:
 @paddle_op("tile")
 def tile(x: Tensor, repeats: Integers) -> Tensor:
     counts = integer_list(repeats)
-    return shapes.tile(shapes.reshape(x, (1,) * (len(counts) - x.ndim) + x.shape), (1,) * (x.ndim - len(counts)) + counts)
+    return shapes.tile(
+        shapes.reshape(x, (1,) * (len(counts) - x.ndim) + x.shape), (1,) * (x.ndim - len(counts)) + counts
+    )
 
 
 @paddle_op("repeat_interleave", ignored=["output_size"])
 def repeat_interleave(x: Tensor, *, repeats: int, axis: int) -> Tensor:
     axis = normalize_axis(axis, x.ndim)
-    return compute(replaced(x.shape, axis, x.shape[axis] * repeats), lambda *index: x[replaced(index, axis, index[axis] // repeats)])
+    return compute(
+        replaced(x.shape, axis, x.shape[axis] * repeats),
+        lambda *index: x[replaced(index, axis, index[axis] // repeats)],
+    )
 
 
 @paddle_op("concat")
@@ -186,7 +202,10 @@ def unbind(x: Tensor, *, axis: int = 0) -> list[Tensor]:
 @paddle_op("meshgrid")
 def meshgrid(parts: list[Tensor]) -> list[Lowered]:
     vectors = [shapes.reshape(part, (-1,)) for part in parts]
-    return [compute([v.size for v in vectors], lambda *index, axis=axis: vectors[axis][index[axis]]) for axis in range(len(parts))]
+    return [
+        compute([v.size for v in vectors], lambda *index, axis=axis: vectors[axis][index[axis]])
+        for axis in range(len(parts))
+    ]
 
 
 def sliced(x: Tensor, axes: Ints, starts: Ints, ends: Ints, steps: Ints) -> Tensor:
@@ -196,10 +215,22 @@ def sliced(x: Tensor, axes: Ints, starts: Ints, ends: Ints, steps: Ints) -> Tens
 
 
 @paddle_op("slice", "cinn_op.slice", ignored=["infer_flags"])
-def slice_(x: Tensor, first: Integers = None, last: Integers = None, *, axes: Ints, decrease_axis: Ints = (), starts: Ints = (), ends: Ints = ()) -> Tensor:
+def slice_(
+    x: Tensor,
+    first: Integers = None,
+    last: Integers = None,
+    *,
+    axes: Ints,
+    decrease_axis: Ints = (),
+    starts: Ints = (),
+    ends: Ints = (),
+) -> Tensor:
     begins = integer_list(first, starts)
     # Indexing with -1 is lowered to the slice from -1 to 0, which then means the last element.
-    stops = [x.shape[a] if (b, e) == (-1, 0) and a in decrease_axis else e for a, b, e in zip(axes, begins, integer_list(last, ends), strict=True)]
+    stops = [
+        x.shape[a] if (b, e) == (-1, 0) and a in decrease_axis else e
+        for a, b, e in zip(axes, begins, integer_list(last, ends), strict=True)
+    ]
     return shapes.squeeze(sliced(x, axes, begins, tuple(stops), ()), axes=decrease_axis)
 
 
@@ -240,12 +271,19 @@ def pad(x: Tensor, value: Tensor | None = None, *, paddings: Ints, pad_value: fl
 
 @paddle_op("pad3d")
 def pad3d(
-    x: Tensor, paddings: Integers, *, mode: Literal["constant", "reflect", "replicate", "circular"], pad_value: float = 0, data_format: Literal["NCDHW", "NDHWC"] = "NCDHW"
+    x: Tensor,
+    paddings: Integers,
+    *,
+    mode: Literal["constant", "reflect", "replicate", "circular"],
+    pad_value: float = 0,
+    data_format: Literal["NCDHW", "NDHWC"] = "NCDHW",
 ) -> Tensor:
     amounts = integer_list(paddings)
     if len(amounts) != 6:
         raise ProgramError(f"It needs 6 amounts of padding, not {len(amounts)}.")
-    before, after = ((0, 0, *side) if data_format == "NCDHW" else (0, *side, 0) for side in (amounts[-2::-2], amounts[::-2]))
+    before, after = (
+        (0, 0, *side) if data_format == "NCDHW" else (0, *side, 0) for side in (amounts[-2::-2], amounts[::-2])
+    )
     core_mode: Any = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
     return shapes.pad(x, compute((), lambda: number(pad_value, x.dtype)), before=before, after=after, mode=core_mode)
 

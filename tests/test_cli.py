@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+
+import reprokit as rk
+from tests.support import FIXTURES, arrays_in, normal
+
+MODEL, INPUTS = FIXTURES / "onnx" / "resnet" / "model.onnx", FIXTURES / "onnx" / "resnet" / "inputs.npz"
+
+
+def assert_one_error(done, message):
+    assert done.stderr.count("error: ") == 1 and message in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("suffix", [".json", ".msgpack", ".onnx", ".repro.zip", ".py"])
+def test_a_truncated_file_is_one_error_and_nothing_is_written(cli, tmp_path, suffix):
+    path = tmp_path / f"model{suffix}"
+    rk.record(MODEL, INPUTS, path) if suffix == ".repro.zip" else rk.save(rk.load(MODEL), path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    before = set(tmp_path.iterdir())
+    assert_one_error(cli("record", path.name, "--inputs", INPUTS, "-o", "out.repro.zip", status=2), f"{path.name}: ")
+    assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("show missing.onnx", "missing.onnx: cannot be read"), ("convert notes.txt out.json", "format is not known"), ("convert MODEL out.xyz", "suffix must be"),
+        ("run MODEL --inputs name.npz -o out.npz", "no input 'xs'. Did you mean 'x'"), ("run MODEL --inputs dtype.npz -o out.npz", "float64[1, 3, 32, 32], but the program takes float32"),
+        ("record MODEL --inputs shape.npz -o out.repro.zip", "is float32[3, 32, 32], but"), ("run MODEL --inputs pickled.npz -o out.npz", "plain arrays"),
+        ("run MODEL --inputs notes.txt -o out.npz", "notes.txt: it is truncated, or is not an .npz"), ("run MODEL -b cup -o out.npz", "Did you mean 'cpu'"),
+        ("record MODEL -o nowhere/out.repro.zip", "cannot be written"), ("record MODEL --import nothing -o out.repro.zip", "'nothing' cannot be imported"),
+    ],
+)  # fmt: skip
+def test_bad_input_is_one_error_with_status_2(cli, tmp_path, arguments, message):
+    (tmp_path / "notes.txt").write_text("hello")
+    x = normal(1, 3, 32, 32)
+    for name, arrays in {
+        "name": {"xs": x},
+        "dtype": {"x": x.astype(float)},
+        "shape": {"x": x[0]},
+        "pickled": {"x": np.array([{}])},
+    }.items():
+        np.savez(tmp_path / f"{name}.npz", **arrays)
+    assert_one_error(cli(*(MODEL if word == "MODEL" else word for word in arguments.split()), status=2), message)
+    assert not list(tmp_path.glob("out*")) + list(tmp_path.glob(".*partial"))
+
+
+def test_run_writes_outputs_in_order_under_any_name(cli, tmp_path):
+    rk.save(rk.trace(normal(2))(lambda x: {"z/z": x, "file": -x, "allow_pickle": x}), tmp_path / "p.msgpack")
+    cli("run", "p.msgpack", "-o", "out.npz")
+    assert list(arrays_in(tmp_path / "out.npz")) == ["z/z", "file", "allow_pickle"]
+
+
+def test_diff_aligns_an_insertion_and_marks_a_rewiring(cli, tmp_path):
+    forms = {
+        "a": lambda x: np.cos(np.exp(x)) - x,
+        "b": lambda x: np.cos(abs(np.exp(x))) - x,
+        "c": lambda x: x - np.cos(np.exp(x)),
+    }
+    for name, function in forms.items():
+        rk.save(rk.trace(normal(2))(function), tmp_path / f"{name}.json")
+    cli("convert", "a.json", "a.msgpack")
+    assert "Structurally equal" in cli("diff", "a.json", "a.msgpack").stdout
+    for other, changed in (("b", ["+core.absolute"]), ("c", ["-core.subtract", "+core.subtract"])):
+        lines = cli("diff", "a.json", f"{other}.json", status=1).stdout.splitlines()
+        assert (
+            "<root>.ops[" in lines[0]
+            and [line[0] + line.split(" = ")[1].partition("(")[0] for line in lines[3:] if line[0] in "+-"] == changed
+        )
+    assert "\x1b[32m+" in cli("diff", "a.json", "b.json", status=1, FORCE_COLOR="1", NO_COLOR="").stdout
+
+
+def test_text_from_a_file_never_drives_the_terminal_or_escapes_its_block(cli, tmp_path):
+    hostile = "\x1b[2J\x07```\n<script>"
+    rk.record(rk.trace(normal(2))(lambda x: {hostile: x}), None, tmp_path / "a.repro.zip", title=hostile)
+    for options in ([], ["--program"], ["--markdown"]):
+        printed = cli("show", "a.repro.zip", *options).stdout
+        assert "\\x1b[2J" in printed and "\x1b" not in printed and "\x07" not in printed
+    assert "````text" in printed
+
+
+def test_doctor_reports_and_clears_the_cache(cli, tmp_path):
+    cache = {"REPROKIT_CACHE_DIR": str(tmp_path / "cache")}
+    assert "Preparing cpu kernels" in cli("run", MODEL, "--inputs", INPUTS, "-o", "out.npz", **cache).stderr
+    printed = cli("doctor", **cache).stdout
+    assert (
+        all(word in printed for word in ("numba", "-bit vectors", "gpu", str(tmp_path))) and "(0 kernels" not in printed
+    )
+    assert "(0 kernels" in cli("doctor", "--clear-cache", **cache).stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["record", "replay", "run", "convert", "diff", "show", "locate", "reduce", "fuzz", "doctor", "archive add"],
+)
+def test_help_shows_an_example(cli, command):
+    assert f"Example: reprokit {command}" in cli(*command.split(), "--help").stdout

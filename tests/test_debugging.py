@@ -1,0 +1,177 @@
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import reprokit as rk
+from reprokit.debug.candidates import complexity
+from reprokit.dialects.onnx.reader import from_model
+from tests.support import FIXTURES, ONNX_MODELS, model_of, node_program, normal
+
+
+def bundle_of(name):
+    if name != "loop":
+        return rk.record(FIXTURES / "onnx" / name / "model.onnx", FIXTURES / "onnx" / name / "inputs.npz").bundle
+
+    def graph(nodes, inputs, outputs):
+        return helper.make_graph(
+            nodes, "inner", *([helper.make_tensor_value_info(*entry) for entry in side] for side in (inputs, outputs))
+        )
+
+    def node(op_type, inputs, output, **attributes):
+        return helper.make_node(op_type, inputs, [output], output, **attributes)
+
+    branches = {
+        f"{side}_branch": graph([node(op, ["scaled"], side)], [], [(side, 1, [4, 6])])
+        for side, op in (("then", "Cos"), ("else", "Sin"))
+    }
+    steps = [
+        node("Mul", ["state", "x"], "scaled"),
+        node("Greater", ["i", "one"], "is_late"),
+        node("If", ["is_late"], "chosen", **branches),
+        node("Tanh", ["chosen"], "next"),
+    ]
+    body = graph(steps, [("i", 7, []), ("going", 9, []), ("state", 1, [4, 6])], [("going", 9, []), ("next", 1, [4, 6])])
+    nodes = [
+        node("Exp", ["x"], "start"),
+        node("Loop", ["four", "", "start"], "end", body=body),
+        node("Neg", ["end"], "y"),
+    ]
+    return rk.record(
+        from_model(model_of(nodes, {"x": normal(4, 6)}, ["y"], initializers={"one": 1, "four": 4})), {"x": normal(4, 6)}
+    ).bundle
+
+
+def label_of(program, which):
+    """`Add:3` is the fourth Add. `>` is the op that uses the result of the one before."""
+    kind, _, number = which.partition(":")
+    return [op.label for op in program.ops if op.kind == f"onnx.{kind}"][int(number)] if number else which
+
+
+def labels_of(program, *ops):
+    labels = [label_of(program, ops[0])]
+    for which in ops[1:]:
+        (first,) = (op for op in program.walk() if op.label == labels[0])
+        labels.append(
+            next(op.label for op in program.ops if first.results[0] in op.operands)
+            if which == ">"
+            else label_of(program, which)
+        )
+    return labels
+
+
+FAULTS = [
+    ("bert", "op", "Softmax:1"), ("bert", "op", "MatMul:7"), ("bert", "op", "LayerNormalization:2"), ("gpt2", "op", "Tanh:0"), ("gpt2", "op", "Gemm:5"),
+    ("resnet", "op", "Conv:4"), ("resnet", "op", "MaxPool:0"), ("vit", "op", "Gelu:1"), ("vit", "op", "Conv:0"), ("lstm", "op", "LSTM:0"),
+    ("bert", "fused", "MatMul:0", ">"), ("resnet", "fused", "Conv:1", ">"), ("gpt2", "fused", "Pow:1", ">"),
+    ("bert", "shape", "LayerNormalization:3"), ("vit", "shape", "MatMul:1"), ("loop", "op", "then"), ("loop", "op", "next"), ("loop", "nested", "scaled"),
+    ("resnet", "distant", "Relu:0", "Relu:6"), ("bert", "distant", "Softmax:0", "Gelu:1"), ("gpt2", "crash", "Softmax:1"), ("resnet", "hang", "Add:2"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids="-".join)
+def test_a_planted_fault_is_located_exactly_and_reduced_to_its_ops(fault, tmp_path):
+    model, kind, *ops = fault
+    bundle = bundle_of(model)
+    labels = labels_of(bundle.program, *ops)
+    runtime, timeout = f"tests.runtimes:{'|'.join([kind, *labels])}", 2 if kind == "hang" else 60
+    location = rk.locate(bundle, runtime, timeout=timeout)
+    assert [blame.name for blame in location.ops] == labels
+    assert {blame.verdict for blame in location.ops} == {{"crash": "crash", "hang": "timeout"}.get(kind, "wrong")}
+    assert bool(location.ops[0].inside) == (model == "loop")
+    reduction = rk.reduce(bundle, runtime, path := tmp_path / "small.repro.zip", timeout=timeout)
+    small = rk.read_bundle(path)
+    assert reduction.ops[1] == len(labels) + (kind == "nested")
+    assert kind == "shape" or sum(x.size for x in small.feeds[0].inputs.values()) <= 4
+    assert all(complexity(x) < 5 for x in small.program.columns.table.tensors)
+    report = rk.replay(path, ["cpu", "onnxruntime", runtime], timeout=timeout + 2)
+    assert [result.status for result in report.results] == [
+        "passed",
+        "passed",
+        {"crash": "crash", "hang": "timeout"}.get(kind, "differs"),
+    ]
+
+
+@pytest.mark.parametrize("name", [*ONNX_MODELS, "loop"])
+def test_nothing_is_blamed_on_a_healthy_runtime(name):
+    location = rk.locate(bundle_of(name), "onnxruntime")
+    assert (location.ops, location.exit_status) == ([], 0)
+
+
+def test_rounding_is_told_from_a_wrong_answer():
+    cancelling = np.concatenate([x := normal(3000) * 1e4, -x[::-1]])
+    location = rk.locate(
+        rk.record(*node_program("ReduceSum", np.stack([cancelling, np.roll(cancelling, 7)]), [1])).bundle, "onnxruntime"
+    )
+    assert location.failure and not location.ops and location.rounding[0].closer
+    (blame,) = rk.locate(rk.record(*node_program("Exp", normal(9))).bundle, "tests.runtimes:wrong").ops
+    assert (blame.verdict, blame.closer) == ("wrong", "reprokit")
+
+
+def test_undefined_behaviour_and_the_first_nan_are_named(cli, tmp_path):
+    nodes = [
+        helper.make_node("Neg", ["x"], ["a"]),
+        helper.make_node("Sqrt", ["a"], ["b"], "root"),
+        helper.make_node("Cast", ["b"], ["y"], "cast", to=6),
+    ]
+    rk.record(
+        from_model(model_of(nodes, {"x": np.ones(2, np.float32)}, ["y"])),
+        {"x": np.ones(2, np.float32)},
+        tmp_path / "a.repro.zip",
+    )
+    runtime = "tests.runtimes:wrong"
+    printed = json.loads(cli("locate", "a.repro.zip", "-b", runtime, "--json", "--html", "page.html", status=1).stdout)
+    assert [(op["name"], op["op"], op["verdict"]) for op in printed["ops"]][-1] == ("cast", "onnx.Cast", "undefined")
+    assert "undefined in ONNX" in printed["ops"][-1]["message"] and "NaN arises in root" in printed["first_non_finite"]
+    assert "<rect" in (tmp_path / "page.html").read_text()
+    assert json.loads(cli("locate", "a.repro.zip", "-b", "cuda-emulated", "--json").stdout)["ops"] == []
+
+
+def test_locate_works_between_our_own_backends(monkeypatch):
+    from reprokit.backends.cuda import backend, compiler
+
+    monkeypatch.setattr(backend, "ptx_for", lambda kernel: compiler.ptx_for(kernel).replace("sub.rn", "add.rn"))
+    program = rk.trace(normal(40))(lambda x: abs(x * 3 - x) + 1)
+    assert [blame.op for blame in rk.locate(rk.record(program).bundle, "cuda-emulated").ops] == ["core.subtract"]
+
+
+def test_a_check_command_judges_candidates_and_a_broken_one_is_noticed(cli, tmp_path):
+    rk.write_bundle(bundle_of("resnet"), tmp_path / "a.repro.zip")
+    check = "test -f {}/inputs.npz || exit 125; ! grep -q MaxPool {}/model.onnx"
+    assert "ops to 1," in cli("reduce", "a.repro.zip", "--check", check, "-j", 2, "-o", "small.repro.zip").stdout
+    assert list(rk.load(tmp_path / "small.repro.zip").op_counts()) == ["onnx.MaxPool"]
+    printed = cli(
+        "reduce", "a.repro.zip", "--check", f"{sys.executable} -c 'imprt os' {{}}", "-o", "other.repro.zip", status=2
+    ).stderr
+    assert "The check is broken" in printed and "SyntaxError" in printed and not (tmp_path / "other.repro.zip").exists()
+    assert (
+        "nothing to reduce"
+        in cli("reduce", "a.repro.zip", "-b", "onnxruntime", "-o", "other.repro.zip", status=2).stderr
+    )
+
+
+def test_a_spent_budget_leaves_a_failing_bundle(tmp_path):
+    reduction = rk.reduce(bundle_of("bert"), "tests.runtimes:wrong", tmp_path / "a.repro.zip", budget=0.001)
+    assert reduction.is_out_of_time and rk.replay(tmp_path, "tests.runtimes:wrong").counts == {"differs": 1}
+
+
+def test_fuzz_leaves_one_reduced_bundle_for_each_distinct_failure(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from tests.runtimes import healthy\ndef run(model, inputs):\n    assert 'Transpose' not in str(model), 'no such kernel'\n    return healthy(model, inputs)\n"
+    )
+    assert "onnx.Transpose: error" in cli("fuzz", "-b", "mine:run", "--count", 25, "-o", "found", status=1).stdout
+    (path,) = (tmp_path / "found").glob("*Transpose*")
+    assert list(rk.load(path).op_counts()) in (["onnx.Transpose"], ["core.constant", "onnx.Transpose"])
+    assert "KNOWN FAILURE" in cli("replay", path, "-b", "mine:run").stdout
+    assert "0 distinct failures" in cli("fuzz", "--count", 5, "-o", "none").stdout
+
+
+def test_generated_programs_pass_the_standards_checker():
+    from reprokit.debug.generator import generate
+    from reprokit.dialects.onnx.writer import to_model
+
+    for seed in range(150):
+        onnx.checker.check_model(to_model(generate(seed, portable=True).program), full_check=True)
