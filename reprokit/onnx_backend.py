@@ -1,4 +1,4 @@
-"""reprokit as an `onnx.backend`, so that the standard's own test runner can drive it. Pass this module to the runner."""
+"""reprokit as an `onnx.backend`, so that the standard's own test runner can drive it. Pass it this module."""
 
 from collections.abc import Mapping
 from typing import Any

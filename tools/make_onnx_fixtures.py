@@ -1,5 +1,6 @@
-"""Export small, seeded models into fixtures/onnx/ with both of PyTorch's exporters. Needs torch, transformers, onnxscript.
+"""Export small, seeded models into fixtures/onnx/ with both of PyTorch's exporters.
 
+Needs torch, transformers and onnxscript.
 The expected outputs are PyTorch's. Those of the quantized models are ONNX Runtime's, whose tool quantizes them.
 """
 

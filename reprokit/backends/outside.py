@@ -1,5 +1,6 @@
 """Runtimes under test. Their results are compared within a tolerance."""
 
+import copy
 import os
 import sys
 import tempfile
@@ -74,10 +75,8 @@ def _onnxruntime(program: Program, options: Mapping[str, Any]) -> Callable[[], S
         raise InputError(
             f"The optimization level {options['optimization']!r} is not one of: {', '.join(OPTIMIZATIONS)}."
         )
-    if options["provider"] not in runtime.get_available_providers():
-        raise SetupError(
-            f"ONNX Runtime has no provider {options['provider']!r} here. It has: {', '.join(runtime.get_available_providers())}."
-        )
+    if options["provider"] not in (providers := runtime.get_available_providers()):
+        raise SetupError(f"ONNX Runtime has no provider {options['provider']!r} here. It has: {', '.join(providers)}.")
     settings = runtime.SessionOptions()
     settings.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, OPTIMIZATIONS[options["optimization"]])
     settings.intra_op_num_threads, settings.log_severity_level = min(max(int(options["threads"]), 0), 1024), 4
@@ -102,8 +101,15 @@ def _run_onnxruntime(runtime: Any, session: Any, feed: dict[str, Any]) -> list[A
     from reprokit.dialects.onnx.nodes import ELEMENT_CODES
 
     def given(value: Any) -> Any:
-        if not isinstance(value, np.ndarray) or value.dtype.isbuiltin == 1:
-            return np.vectorize(bytes.decode, [object])(value) if getattr(value, "dtype", None) == object else value
+        if isinstance(value, list):
+            return list(map(given, value))
+        if value.dtype.hasobject:
+            try:
+                return np.array([item.decode() for item in value.flat], object).reshape(value.shape)
+            except UnicodeDecodeError:
+                raise SetupError("ONNX Runtime's Python API cannot pass a string that is not UTF-8.") from None
+        if value.dtype.isbuiltin == 1:
+            return value
         return runtime.OrtValue.ortvalue_from_numpy_with_onnx_type(
             value.view(f"u{value.itemsize}"), ELEMENT_CODES[as_dtype(value.dtype)]
         )
@@ -144,7 +150,7 @@ def compile_outside(name: str, program: Program, options: Mapping[str, Any]) -> 
     def run(inputs: Feed) -> dict[str, Any]:
         bound = zip(program.input_names, bind_inputs(program, inputs), strict=True)
         # Copies, so that a runtime which writes to its inputs cannot change what the next run gets.
-        feed = {key: value.copy() for key, value in bound if key in inputs and value is not None}
+        feed = {key: copy.deepcopy(value) for key, value in bound if key in inputs and value is not None}
         try:
             sessions[:] = sessions or [start()]
             results = sessions[0](feed)
@@ -162,14 +168,10 @@ def compile_outside(name: str, program: Program, options: Mapping[str, Any]) -> 
 
 
 def _as_output(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_output, value))
     try:
-        return (
-            value
-            if value is None
-            else list(map(_as_output, value))
-            if isinstance(value, list)
-            else plain_array(np.array(value))
-        )
+        return None if value is None else plain_array(np.array(value))
     except (ReprokitError, ValueError) as error:
         raise RuntimeFailure(f"it returned something that is not a tensor: {error}") from None
 

@@ -39,17 +39,9 @@ LIST_FIELDS = {f"{name}S": (f"{name.lower()}s", kind) for name, (_, kind) in ATT
 _NODE_FIELDS = {"input", "output", "name", "op_type", "domain", "overload", "attribute"}
 _GRAPH_FIELDS = {"node", "initializer", "sparse_initializer", "input", "output", "value_info"}
 _FUNCTION_FIELDS = {
-    "name",
-    "input",
-    "output",
-    "attribute",
-    "attribute_proto",
-    "node",
-    "opset_import",
-    "domain",
-    "overload",
+    "name", "input", "output", "attribute", "attribute_proto", "node", "opset_import", "domain", "overload",
     "value_info",
-}
+}  # fmt: skip
 Scope = ChainMap[Any, Value]
 
 
@@ -110,7 +102,7 @@ class _Reader:
         self._types = inferred_types(model.graph, model)
 
     def program(self) -> Program:
-        graph, defaults = self._model.graph, {}
+        graph, defaults = self._model.graph, dict[str, np.ndarray]()
         body = self._graph(graph, ChainMap(), defaults)
         attributes: dict[str, Any] = {nodes.OPSETS: self._opsets}
         if defaults:

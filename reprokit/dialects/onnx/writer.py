@@ -61,6 +61,11 @@ def write_model(program: Program, path: PathLike, largest_inline: int = LARGEST_
 
 def to_model(program: Program, store: StoreTensor = write_tensor) -> Any:
     program = as_onnx_program(program)
+    for name, result in zip(program.output_names, program.body.results, strict=True):
+        if any(argument.name == name and argument is not result for argument in program.body.arguments):
+            raise UnsupportedError(
+                f"ONNX cannot have an input and another value both named {name!r}. Rename the output."
+            )
     model, writer = onnx.ModelProto(), _Writer(store)
     _write_opsets(model, program)
     write_notes(model, program.body.notes.get("model", EMPTY))
@@ -180,11 +185,11 @@ class _Writer:
     def _node(self, message: Any, op: Op) -> Any:
         domain, op_type = nodes.split_kind("onnx.Constant" if op.kind == "core.constant" else op.kind)
         texts = {"op_type": op_type, "domain": domain, "name": op.label, "overload": op.attributes.get(nodes.OVERLOAD)}
-        for field, text in [
-            *(item for item in texts.items() if item[1]),
-            *(("input", self._names[x]) for x in op.operands),
-        ]:
-            write_text(message, field, text)
+        for field, text in texts.items():
+            if text:
+                write_text(message, field, text)
+        for operand in op.operands:
+            write_text(message, "input", self._names[operand])
         write_notes(message, op.notes)
         for name, value in op.attributes.items():
             if name not in (DEFINITION, nodes.OVERLOAD):

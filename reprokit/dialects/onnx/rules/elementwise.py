@@ -24,7 +24,8 @@ from reprokit.ops.shapes import full
 
 _SCALAR_FUNCTIONS = {
     "Add": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative", "Abs": "absolute", "Round": "rint",
-    "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal", "IsNaN": "isnan", "Not": "invert", "BitwiseNot": "invert",
+    "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal", "IsNaN": "isnan",
+    "Not": "invert", "BitwiseNot": "invert",
     **{name: name.lower() for name in ("Sign", "Sqrt", "Floor", "Ceil", "Exp", "Expm1", "Log", "Log1p", "Sigmoid")},
     **{name.title(): name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"A{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},

@@ -135,7 +135,8 @@ def _run(
 
 @onnx_op("RNN")
 def rnn(
-    x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None, initial: Tensor | None = None, *,
+    x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None,
+    initial: Tensor | None = None, *,
     activation_alpha: Floats = (), activation_beta: Floats = (), activations: Names = (), clip: float | None = None,
     direction: Direction = "forward", hidden_size: int | None = None, layout: Literal[0, 1] = 0,
 ) -> tuple[Tensor, ...]:  # fmt: skip
@@ -147,9 +148,11 @@ def rnn(
 
 @onnx_op("GRU")
 def gru(
-    x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None, initial: Tensor | None = None, *,
+    x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None,
+    initial: Tensor | None = None, *,
     activation_alpha: Floats = (), activation_beta: Floats = (), activations: Names = (), clip: float | None = None,
-    direction: Direction = "forward", hidden_size: int | None = None, layout: Literal[0, 1] = 0, linear_before_reset: int = 0,
+    direction: Direction = "forward", hidden_size: int | None = None, layout: Literal[0, 1] = 0,
+    linear_before_reset: int = 0,
 ) -> tuple[Tensor, ...]:  # fmt: skip
     def step(cell: Cell, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
         (state,), given = states, cell.gates(projected)
