@@ -62,6 +62,7 @@ def locate(
         location = api.locate(
             bundle,
             backend,
+            always_measure=html is not None,
             imports=options.imported(imports),
             policy=policy,
             jobs=jobs,

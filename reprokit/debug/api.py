@@ -29,6 +29,7 @@ def locate(
     bundle: Bundle | PathLike,
     backend: str,
     *,
+    always_measure: bool = False,
     policy: Policy | None = None,
     jobs: int = 1,
     threads: int | None = None,
@@ -36,10 +37,13 @@ def locate(
     timeout: float | None = DEBUG_TIMEOUT,
     imports: Sequence[str] = (),
 ) -> Location:
-    """Name the ops that `backend` gets wrong in a bundle. The result's `ops` is empty for a healthy one."""
+    """Name the ops that `backend` gets wrong in a bundle. The result's `ops` is empty for a healthy one.
+
+    With `always_measure`, its `errors` are filled in even when the bundle holds, which costs a run of each op.
+    """
     loaded, runtime = bundle if isinstance(bundle, Bundle) else read_bundle(bundle), _runtime(backend, threads, options)
     with Workers(jobs, timeout, imports) as workers:
-        return locate_in_bundle(loaded, Oracle.for_bundle(loaded, runtime, workers, policy))
+        return locate_in_bundle(loaded, Oracle.for_bundle(loaded, runtime, workers, policy), always_measure)
 
 
 def reduce(

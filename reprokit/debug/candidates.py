@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +17,11 @@ from reprokit.ir.types import as_dtype, type_of_array
 
 T = TypeVar("T")
 Candidates = Iterator[Example | None]
+Selection = Callable[[int], Sequence[int]]
+"""From the extent of an axis to the positions that are kept."""
 _LONGEST_SHAPE_VECTOR = 8
+_MOST_GAPS = 14
+"""Halves, quarters and eighths."""
 # Attributes that restate the shape of an operand, which shrinking that operand would contradict.
 _RESTATED = {
     "onnx.Conv": "kernel_shape",
@@ -112,54 +118,66 @@ def _is_shape(x: np.ndarray) -> bool:
     return x.dtype.kind == "i" and x.ndim == 1 and x.size <= _LONGEST_SHAPE_VECTOR
 
 
-def _cut(x: np.ndarray, new_extent: Callable[[int, int], int], from_end: bool) -> np.ndarray:
-    sizes = [min(new_extent(axis, extent), extent) for axis, extent in enumerate(x.shape)]
-    return x[
-        (
-            *(
-                slice(extent - size, None) if from_end else slice(size)
-                for extent, size in zip(x.shape, sizes, strict=True)
-            ),
-            ...,
-        )
-    ]
+def _everywhere(example: Example, select: Selection) -> Candidates:
+    """Along every axis of every tensor. Short integer vectors may be shapes or indices, or may be plain data."""
+
+    def as_data(_: int, x: np.ndarray) -> np.ndarray:
+        for axis in range(x.ndim):
+            x = np.take(x, np.array(select(x.shape[axis]), np.intp), axis)
+        return x
+
+    def as_shapes(position: int, x: np.ndarray) -> np.ndarray:
+        if not _is_shape(x):
+            return as_data(position, x)
+        return np.array([len(select(n)) if n > 1 else n for n in x.tolist()], x.dtype)
+
+    yield with_tensors(example, as_shapes)
+    if any(map(_is_shape, tensors_of(example))):
+        yield with_tensors(example, as_data)
+
+
+def _at_most(most: int, extent: int) -> range:
+    return range(min(extent, most))
+
+
+def _divided(divisor: int, extent: int) -> range:
+    return range(extent if extent % divisor else extent // divisor)
+
+
+def _where_extent_is(wanted: int, kept: Sequence[int], extent: int) -> Sequence[int]:
+    return kept if extent == wanted else range(extent)
+
+
+def _parts(extent: int) -> list[tuple[int, ...]]:
+    """The positions to keep along an axis: the first alone, and then all but a half, a quarter and so on."""
+    every = range(extent)
+    gaps = itertools.islice(chunks(every), _MOST_GAPS)
+    return list(dict.fromkeys([(0,), *((*every[: gap[0]], *every[gap[-1] + 1 :]) for gap in gaps)]))
 
 
 def smaller_shapes(example: Example, _: Values) -> Candidates:
-    """Equal extents usually have to stay equal, so they shrink together, as do integers that may be shapes or indices."""
+    """Equal extents usually have to stay equal, and multiples stay multiples, so they first shrink together."""
     tensors = tensors_of(example)
-
-    def shrunk(new_extent: Callable[[int], int], from_end: bool = False, spare_shapes: bool = True) -> Example:
-        def change(_: int, x: np.ndarray) -> np.ndarray:
-            if spare_shapes and _is_shape(x):
-                return np.array([new_extent(n) if n > 1 else n for n in x.tolist()], x.dtype)
-            return _cut(x, lambda _, extent: new_extent(extent), from_end)
-
-        return with_tensors(example, change)
-
-    for spare_shapes in (True, False):
-        yield from (shrunk(lambda n, most=most: min(n, most), False, spare_shapes) for most in (1, 2))  # type: ignore[misc]
-    for extent in sorted({n for x in tensors for n in x.shape if n > 1}, reverse=True):
-        for size, from_end in dict.fromkeys(
-            [(1, False), (-(-extent // 2), False), (extent // 2, True), (extent - 1, False), (extent - 1, True)]
-        ):
-            for spare_shapes in (True, False):
-                yield shrunk(lambda n, old=extent, new=size: new if n == old else n, from_end, spare_shapes)  # type: ignore[misc]
+    extents = sorted({n for x in tensors for n in x.shape if n > 1}, reverse=True)
+    for most in (1, 2):
+        yield from _everywhere(example, partial(_at_most, most))
+    for extent in extents:
+        yield from _everywhere(example, partial(_divided, extent))
+    for extent in extents:
+        for kept in _parts(extent):
+            yield from _everywhere(example, partial(_where_extent_is, extent, kept))
     for position, tensor in enumerate(tensors):
         for axis, extent in enumerate(tensor.shape):
-            for size, from_end in (
-                dict.fromkeys([(1, False), (-(-extent // 2), False), (extent // 2, True)]) if extent > 1 else ()
-            ):
-                yield with_tensors(
-                    example,
-                    _only(
-                        position, lambda x, a=axis, n=size, end=from_end: _cut(x, lambda b, m: n if a == b else m, end)
-                    ),
-                )
+            for kept in _parts(extent)[:3] if extent > 1 else ():
+                yield with_tensors(example, _only(position, partial(np.take, indices=kept, axis=axis)))
 
 
-def _only(position: int, change: Callable[..., np.ndarray]) -> Callable[[int, np.ndarray], np.ndarray]:
+def _only(position: int, change: Callable[[np.ndarray], np.ndarray]) -> Callable[[int, np.ndarray], np.ndarray]:
     return lambda own, x: change(x) if own == position else x
+
+
+def _all_data(change: Callable[[np.ndarray], np.ndarray]) -> Callable[[int, np.ndarray], np.ndarray]:
+    return lambda _, x: x if _is_shape(x) or x.dtype == object else change(x)
 
 
 def _pattern(x: np.ndarray) -> np.ndarray:
@@ -201,7 +219,7 @@ def complexity(x: np.ndarray) -> int:
 def simpler_values(example: Example, _: Values) -> Candidates:
     tensors = tensors_of(example)
     for form in _SIMPLE_FORMS if len(tensors) > 1 else ():
-        yield with_tensors(example, lambda _, x, form=form: x if _is_shape(x) or x.dtype == object else form(x))  # type: ignore[misc]
+        yield with_tensors(example, _all_data(form))
     for position, tensor in sorted(enumerate(tensors), key=lambda pair: -pair[1].size):
         yield from (with_tensors(example, _only(position, form)) for form in _SIMPLE_FORMS[: complexity(tensor)])
 

@@ -17,11 +17,11 @@ from reprokit.bundles.storage import SUFFIX, write_bundle
 from reprokit.bundles.workers import Workers
 from reprokit.debug import surgery
 from reprokit.debug.generator import generate
-from reprokit.debug.location import Blame, locate_failure
+from reprokit.debug.location import UNDEFINED, WRONG, Blame, locate_failure
 from reprokit.debug.oracle import Oracle, Trial, failure_kind
 from reprokit.debug.reduction import bundle_of
 from reprokit.debug.shrinking import Shrinker
-from reprokit.debug.surgery import POSITION, Example
+from reprokit.debug.surgery import Example
 from reprokit.errors import SetupError
 from reprokit.ir.equality import structural_digest
 from reprokit.runtime import report_progress
@@ -40,9 +40,11 @@ class Hunt:
 
 def _describe(blame: Blame, trial: Trial, ops: Sequence[str]) -> str:
     """Failures with the same description count as one."""
-    cause = re.match(r"undefined in [^;]*", blame.message)
-    kind = blame.verdict if blame.verdict in ("wrong", "undefined") else str(failure_kind(trial.finding))
-    return f"{' + '.join(sorted(set(ops)))}: {cause[0] if cause and kind == 'undefined' else kind}"
+    if cause := re.match(r"undefined in [^;]*", blame.message):
+        how = cause[0] if blame.verdict == UNDEFINED else f"{blame.verdict}, {cause[0]}"
+    else:
+        how = WRONG if blame.verdict == WRONG else str(failure_kind(trial.finding))
+    return f"{' + '.join(sorted(set(ops)))}: {how}"
 
 
 def _examine(
@@ -53,11 +55,7 @@ def _examine(
         hunt.dismissed["only rounding"] += 1
     for blame in location.ops:
         group = {other.position for other in location.ops if other is blame or other.name in blame.together_with}
-        ops = [
-            op
-            for op in program.ops
-            if not group.isdisjoint(x.notes[POSITION] for x in (op, *(i for r in op.regions for i in r.walk())))
-        ]
+        ops = [op for op in program.ops if not group.isdisjoint(surgery.positions_in(op))]
         cut = surgery.subset(program, ops, oracle.observe(trial.example))
         start = cut and oracle.trials([cut])[0]
         start = start if start and start.finding else trial

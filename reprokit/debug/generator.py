@@ -36,8 +36,9 @@ _SMALL_EXTENTS = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 12, 16, 17)
 _EDGE_EXTENTS = (31, 32, 33, 63, 64, 65, 255, 256, 257, 513, 1023, 1024, 1025, 2049)
 _MOST_ELEMENTS = 40_000
 _UNARY = {
-    "f": "Exp Log Sqrt Tanh Sigmoid Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Floor Ceil Round Reciprocal Neg Abs "
-    "Sign Relu Relu LeakyRelu Elu Selu Softplus Softsign HardSigmoid HardSwish Gelu Mish IsNaN IsInf",
+    "f": "Exp Log Sqrt Tanh Sigmoid Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Floor Ceil Round "
+    "Reciprocal Neg Abs Sign Relu Relu LeakyRelu Elu Selu Softplus Softsign HardSigmoid HardSwish Gelu Mish "
+    "IsNaN IsInf",
     "i": "Abs Sign BitwiseNot",
     "b": "Not",
 }
@@ -281,12 +282,10 @@ class _Generator:
             if self._flip(0.2) or not x.shape
             else np.unique([self._axis(x) % len(x.shape) for _ in range(self._random.randint(1, 2))])
         )
-        self._op(
-            f"Reduce{self._name_for(_REDUCTIONS, x)}",
-            x,
-            *([] if axes is None else [axes]),
-            keepdims=int(self._flip(0.7)),
-        )
+        name = self._name_for(_REDUCTIONS, x)
+        # Our backends sum and multiply narrow integers too, but the standard does not.
+        _require(not self._is_portable or name in ("Max", "Min") or x.dtype.is_float or x.dtype.bits >= 32)
+        self._op(f"Reduce{name}", x, *([] if axes is None else [axes]), keepdims=int(self._flip(0.7)))
 
     def _normalize(self, x: _Item) -> None:
         _require(x.dtype.is_float and math.prod(x.shape))

@@ -10,7 +10,7 @@ import numpy as np
 
 from reprokit.bundles.bundle import Bundle, Outcome
 from reprokit.bundles.compare import beyond_tolerance, compare_outputs
-from reprokit.bundles.verdict import DIFFERS, Finding
+from reprokit.bundles.verdict import DIFFERS
 from reprokit.debug import surgery
 from reprokit.debug.oracle import Oracle, Trial
 from reprokit.debug.reduction import examples_of, first_failure
@@ -56,7 +56,8 @@ class Location:
 
     @property
     def exit_status(self) -> int:
-        return int(bool(self.failure))
+        """A difference that rounding accounts for is no fault. One that nothing accounts for is."""
+        return int(bool(self.ops or (self.failure and not self.rounding)))
 
 
 def name_of(op: Op) -> str:
@@ -100,45 +101,44 @@ class _Search:
                 if isinstance(outcome, Outcome):
                     yield op, self._oracle.judged(single, expected if results else None, outcome)
 
-    def search(self, example: Example, inside: Sequence[str] = (), original: Trial | None = None) -> None:
-        values, program = self._oracle.observe(example), example.program
-        ops = [op for op in surgery.working_ops(program.ops) if op.notes[POSITION] not in self._named]
+    def _measure(self, op: Op, trial: Trial) -> None:
+        self._location.errors.append((f"{name_of(op)} ({op.kind})", self._largest_error(trial)))
+
+    def measure_errors(self, example: Example) -> None:
+        for op, trial in self._singles(
+            example, self._oracle.observe(example), surgery.working_ops(example.program.ops)
+        ):
+            self._measure(op, trial)
+
+    def search(self, failing: Trial, inside: Sequence[str] = ()) -> None:
+        example = failing.example
+        values, ops = self._oracle.observe(example), surgery.working_ops(example.program.ops)
         innocent = []
-        for op, trial in self._singles(example, values, ops):
+        for op, trial in self._singles(example, values, [op for op in ops if op.notes[POSITION] not in self._named]):
             if not inside:
-                self._location.errors.append((f"{name_of(op)} ({op.kind})", self._largest_error(trial)))
+                self._measure(op, trial)
             if trial.finding is None:
                 innocent.append(op)
             elif op.regions:
                 self._search_inside(op, example, values, trial, inside)
             else:
                 self._add(self._blame(op, trial, [values.get(x) for x in op.operands if x], inside))
-        while len(innocent) > 1:
-            rest = (
-                original
-                if original and len(innocent) == len(ops)
-                else self._trial(surgery.subset(program, innocent, values))
-            )
+        while innocent:
+            is_whole = len(innocent) == len(ops)
+            rest = failing if is_whole else self._trial(surgery.subset(example.program, innocent, values))
             if rest is None or rest.finding is None:
                 break
             guilty = self._blame_together(rest, inside)
-            innocent = [
-                op
-                for op in innocent
-                if guilty.isdisjoint(
-                    inner.notes[POSITION] for inner in (op, *(i for r in op.regions for i in r.walk()))
-                )
-            ]
+            innocent = [op for op in innocent if guilty.isdisjoint(surgery.positions_in(op))]
 
     def _trial(self, example: Example | None) -> Trial | None:
         return example and self._oracle.trials([example])[0]
 
     def _search_inside(self, op: Op, example: Example, values: Values, trial: Trial, inside: Sequence[str]) -> None:
-        before = len(self._named)
         for body in self._oracle.region_examples(example.program, op, values):
             if (inner := self._trial(body)) and inner.finding:
-                self.search(body, [*inside, name_of(op)], inner)
-        if len(self._named) == before:
+                self.search(inner, [*inside, name_of(op)])
+        if self._named.isdisjoint(surgery.positions_in(op)):
             self._blame_together(trial, inside)
 
     def _blame_together(self, trial: Trial, inside: Sequence[str]) -> set[int]:
@@ -158,7 +158,7 @@ class _Search:
         return {op.notes[POSITION] for op in ops}
 
     def _is_amplified(self, trial: Trial) -> bool:
-        """Whether each op is right on the runtime's own values, so that an allowed difference has only grown, as in Floor."""
+        """Whether each op is right on the runtime's own values: an allowed difference has only grown, as in Floor."""
         program, values = trial.example.program, self._oracle.observe(trial.example)
         ops = surgery.working_ops(program.ops)
         exposed = surgery.subset(program, ops, values, expose=True)
@@ -201,7 +201,8 @@ class _Search:
         return found
 
     def _blame(self, op: Op, trial: Trial, operands: Sequence[Any] | None, inside: Sequence[str]) -> Blame:
-        finding: Finding = trial.finding  # type: ignore[assignment]
+        finding = trial.finding
+        assert finding is not None
         message = finding.differences[0].message if finding.differences else finding.message
         blame = Blame(
             name_of(op),
@@ -252,7 +253,7 @@ class _Search:
         return max(shares[1:]) if max(shares[1:], default=0) > 0 else shares[0]
 
     def first_non_finite(self, example: Example) -> str:
-        """The first op that makes a NaN out of none in our run, or else the first that makes an infinity out of none."""
+        """The first op that makes a NaN out of none in our run, or else the first that so makes an infinity."""
         values = self._oracle.observe(example)
         for word, test in (("NaN", np.isnan), ("infinity", lambda x: ~np.isfinite(x))):
             for op in surgery.working_ops(example.program.ops):
@@ -275,14 +276,16 @@ class _Search:
 def locate_failure(trial: Trial, oracle: Oracle) -> Location:
     assert trial.finding is not None
     location = Location(oracle.runtime.name, trial.finding.signature)
-    _Search(oracle, location).search(trial.example, original=trial)
+    _Search(oracle, location).search(trial)
     location.ops.sort(key=lambda blame: blame.position)
     return location
 
 
-def locate_in_bundle(bundle: Bundle, oracle: Oracle) -> Location:
+def locate_in_bundle(bundle: Bundle, oracle: Oracle, always_measure: bool = False) -> Location:
     trial = first_failure(bundle, oracle, oracle.trials)
     location = Location(oracle.runtime.name) if trial is None else locate_failure(trial, oracle)
-    for example in [trial.example] if trial else examples_of(bundle):
-        location.first_non_finite = location.first_non_finite or _Search(oracle, location).first_non_finite(example)
+    search, examples = _Search(oracle, location), [trial.example] if trial else examples_of(bundle)
+    location.first_non_finite = next(filter(None, map(search.first_non_finite, examples)), "")
+    if always_measure and trial is None:
+        search.measure_errors(examples[0])
     return location

@@ -32,6 +32,8 @@ class Reduction:
 
 
 def examples_of(bundle: Bundle) -> list[Example]:
+    if not bundle.feeds:
+        raise InputError("The bundle has no inputs to run its program on. Record it again with --inputs.")
     program = surgery.with_positions(bundle.program)
     return [surgery.with_defaults_fixed(Example(program, feed.inputs)) for feed in bundle.feeds]
 

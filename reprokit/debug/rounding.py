@@ -62,7 +62,7 @@ class Errors(NamedTuple):
 
 
 def errors_against(exact: np.ndarray, ours: np.ndarray, theirs: np.ndarray, is_different: np.ndarray) -> Errors:
-    """Theirs is taken where the two differ. Ours is taken over elements no larger than those, whose errors are comparable."""
+    """Theirs is taken where the two differ, and ours over elements of about that size or less, to be comparable."""
     with np.errstate(all="ignore"):
         rounded = exact.astype(ours.dtype).astype(np.float64)
 

@@ -81,7 +81,7 @@ def retyped(region: Region, retype: Callable[[Value], AnyType]) -> Region:
 def assemble(
     like: Program, ops: Sequence[Op], results: Sequence[Value], values: Values, constants: Collection[Value] = ()
 ) -> Example:
-    """The ops that `results` need. What they use and do not make becomes an input, or a constant if it is one of `constants`."""
+    """The ops that `results` need. What they use and do not make becomes an input, unless it is in `constants`."""
     region = without_dead_ops(Region((), tuple(ops), tuple(dict.fromkeys(results))))
     free = Op("", (), (), regions=(region,)).captures()
     taken: set[str] = set()
@@ -150,7 +150,8 @@ def bypass_choices(program: Program, values: Values) -> dict[int, dict[Value, Va
         declared = type_of_value(values[value], value.type) if value in values else value.type
         return declared if isinstance(declared, TensorType) else None
 
-    choices, regions = {}, [program.body, *(region for op in program.walk() for region in op.regions)]
+    choices: dict[int, dict[Value, Value]] = {}
+    regions = [program.body, *(region for op in program.walk() for region in op.regions)]
     constants = {result for op in program.walk() if is_constant(op) for result in op.results}
     for region in regions:
         for op in working_ops(region.ops):
@@ -163,10 +164,11 @@ def bypass_choices(program: Program, values: Values) -> dict[int, dict[Value, Va
                 fitting = [
                     source for source in sources if kind(source) == kind(result) or None in (kind(source), kind(result))
                 ]
-                found[result] = fitting[0] if fitting else None
-            if all(found.values()):
+                if fitting:
+                    found[result] = fitting[0]
+            if len(found) == len(op.results):
                 choices[id(op)] = found
-    return choices  # type: ignore[return-value]
+    return choices
 
 
 def bypassed(example: Example, choices: Mapping[int, Mapping[Value, Value]]) -> Example | None:
@@ -218,3 +220,9 @@ def with_positions(program: Program) -> Program:
     """Each op notes its position in the walk, by which it is still known after a cut."""
     positions = {id(op): position for position, op in enumerate(program.walk())}
     return program.map_ops(lambda op, original: op._replace(notes={**op.notes, POSITION: positions[id(original)]}))
+
+
+def positions_in(op: Op) -> set[int]:
+    """Of the op itself and of all inside it. A constant that a cut made has none."""
+    ops = [op, *(inner for region in op.regions for inner in region.walk())]
+    return {own.notes[POSITION] for own in ops if POSITION in own.notes}
