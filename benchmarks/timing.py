@@ -5,7 +5,7 @@ import time
 
 
 def side_by_side(functions, seconds=1.5, turns=5):
-    """The median time of each. Each gets its turns in blocks, after a pause in which the other's threads go to sleep."""
+    """The median time of each. Each runs in blocks, after a pause in which the other's threads go to sleep."""
     samples = [[] for _ in functions]
     for function in functions:
         function()

@@ -4,6 +4,7 @@ Every name here is imported on first use, so that `import reprokit` costs next t
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from reprokit.version import VERSION as __version__
@@ -17,6 +18,9 @@ __all__ = ["__version__"]
 def __getattr__(name: str) -> Any:
     if name.startswith("__") and name != "__all__":
         raise AttributeError(name)
+    # `from reprokit import loops` comes here too, also from the layers that `public` imports.
+    if name.isidentifier() and find_spec(f"reprokit.{name}"):
+        return import_module(f"reprokit.{name}")
     public = import_module("reprokit.public")
     globals().update({key: getattr(public, key) for key in public.__all__})
     if name not in public.__all__:

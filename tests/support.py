@@ -12,8 +12,8 @@ from reprokit.dialects.onnx.reader import from_model
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
-ONNX_MODELS = sorted(path.name for path in (FIXTURES / "onnx").iterdir())
-PADDLE_CASES = sorted(path.name for path in (FIXTURES / "paddle").iterdir())
+ONNX_MODELS = sorted(path.name for path in (FIXTURES / "onnx").iterdir() if path.is_dir())
+PADDLE_CASES = sorted(path.name for path in (FIXTURES / "paddle").iterdir() if path.is_dir())
 
 
 def arrays_in(path):

@@ -116,7 +116,8 @@ def test_a_warm_replay_imports_no_compiler_and_no_extra_and_no_cache_is_no_obsta
     rk.record(
         FIXTURES / "onnx" / "gpt2" / "model.onnx", FIXTURES / "onnx" / "gpt2" / "inputs.npz", tmp_path / "a.repro.zip"
     )
-    code = "import sys, reprokit as rk; assert 'numpy' not in sys.modules; assert rk.replay('a.repro.zip', 'cpu').ok; print(*sys.modules)"
+    code = "import sys, reprokit as rk; assert 'numpy' not in sys.modules"
+    code += "; assert rk.replay('a.repro.zip', 'cpu').ok; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout.split()

@@ -24,7 +24,7 @@ def python_examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") or blocks(page, "console")])
 def test_the_examples_of_a_page_run(page, tmp_path):
-    """In a `console` block, `$` starts a command, and each line after it must appear in its output. `...` is any text."""
+    """In a `console` block, `$` starts a command, and each line after it must be in its output. `...` is any text."""
     (tmp_path / "fixtures").symlink_to(FIXTURES)
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",

@@ -45,7 +45,8 @@ def test_a_fingerprint_follows_what_the_code_does_and_not_its_layout(tmp_path):
 
     original = of("K = 2\ndef g(x):\n    return x * K\ndef f(x, y=1):\n    return g(x) + y\n")
     assert original == of(
-        '\n\ndef f(\n    x: int,\n    y = 1,\n):\n    """Doc."""\n    # Why.\n    return (g(x)\n        + y)\nK = 0x2\ndef g(x): return x*K\n'
+        '\n\ndef f(\n    x: int,\n    y = 1,\n):\n    """Doc."""\n    # Why.\n'
+        "    return (g(x)\n        + y)\nK = 0x2\ndef g(x): return x*K\n"
     )
     changes = [("K = 2", "K = 3"), ("x * K", "x - K"), ("y=1", "y=1.0"), ("+ y", "- y")]
     assert (

@@ -194,7 +194,8 @@ def test_tvm_files_load():
     typed = rk.load(FIXTURES / "tvm" / "typed_attrs_argmax.json")
     assert (typed.axis, typed.keepdims) == (1, False)
     assert rk.structural_equal(rk.load_msgpack(rk.save_msgpack([attrs, typed])), [attrs, typed])
-    inline = '{"root_index":2,"nodes":[{"type":"float","data":NaN},{"type":"relax.attrs.SoftmaxAttrs","data":{"axis":0}},{"type":"ffi.Array","data":[0,1]}]}'
+    inline = '{"root_index":2,"nodes":[{"type":"float","data":NaN},'
+    inline += '{"type":"relax.attrs.SoftmaxAttrs","data":{"axis":0}},{"type":"ffi.Array","data":[0,1]}]}'
     assert np.isnan(rk.load_json(inline)[0]) and rk.load_json(inline)[1].axis == 0
     with pytest.raises(rk.FormatError, match=r"relax\.expr\.Call"):
         rk.load_json(inline.replace("attrs.SoftmaxAttrs", "expr.Call"))

@@ -186,7 +186,7 @@ def test_integer_arithmetic_wraps_and_never_traps(backend, dtype):
         ),
     ]
     for got, (_, rule) in zip(
-        call(lambda x, y: [traced(x, y) for traced, _ in rules], a, b, backend=backend), rules, strict=True
+        call(lambda x, y: [pair[0](x, y) for pair in rules], a, b, backend=backend), rules, strict=True
     ):
         assert got.tolist() == [
             (rule(x, y) - info.min) % 2**info.bits + info.min for x, y in zip(a.tolist(), b.tolist(), strict=True)

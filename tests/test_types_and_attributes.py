@@ -101,7 +101,8 @@ def test_things_of_an_unregistered_dialect_load_compare_and_save_unchanged():
     x = builder.input("x", Quantized(np.int8, 0.25))
     (y,) = builder.op("test.pad", [x], {"amount": 1, "extra": ExampleAttrs("n")}, [Token()]).results
     saved = [builder.finish({"y": y}), Quantized(np.int8, 3)]
-    code = "x = rk.load_json(sys.stdin.read()); assert isinstance(x[1], rk.Opaque); x[0].ops; print(rk.structural_hash(x), rk.save_json(x), end='')"
+    code = "x = rk.load_json(sys.stdin.read()); assert isinstance(x[1], rk.Opaque)"
+    code += "; x[0].ops; print(rk.structural_hash(x), rk.save_json(x), end='')"
     assert in_new_process(code, input=rk.save_json(saved)) == f"{rk.structural_hash(saved)} {rk.save_json(saved)}"
 
 
@@ -116,10 +117,14 @@ def test_a_dialect_loads_through_its_entry_point(tmp_path):
 @pytest.mark.parametrize(
     ("value", "kind"),
     [
-        (True, "bool"), (2**200, "int"), (np.int32(3), "int"), (0.5, "float64"), (np.float32(0.5), "float32"), (np.float16(1), "float16"),
-        ("text", "string"), (b"\xff", "bytes"), (np.zeros((2, 0)), "tensor"), (Token(), "type"), ({"a": [1]}, "dictionary"),
-        (increment, "function"), (rk.Builder().finish({}), "program"), ([[1], [2, 3]], "list[list[int]]"), (["a"], "list[string]"),
-        ([1, 2.5], "list[float64]"), ([np.float32(0.5), 0.1], "list[float64]"), (["a", b"\xff"], "list[bytes]"), ([increment], "list[function]"),
+        (True, "bool"), (2**200, "int"), (np.int32(3), "int"), (0.5, "float64"),
+        (np.float32(0.5), "float32"), (np.float16(1), "float16"),
+        ("text", "string"), (b"\xff", "bytes"), (np.zeros((2, 0)), "tensor"),
+        (Token(), "type"), ({"a": [1]}, "dictionary"),
+        (increment, "function"), (rk.Builder().finish({}), "program"),
+        ([[1], [2, 3]], "list[list[int]]"), (["a"], "list[string]"),
+        ([1, 2.5], "list[float64]"), ([np.float32(0.5), 0.1], "list[float64]"),
+        (["a", b"\xff"], "list[bytes]"), ([increment], "list[function]"),
     ],
 )  # fmt: skip
 def test_make_attribute_infers_the_kind(value, kind):

@@ -107,8 +107,8 @@ class Renderer(Writer):
             pointer, size = (
                 (self.pointers[node.value], node.value.size)
                 if op == "load"
-                else (self.known[args[0]], args[0].args[0].extent)
-            )  # type: ignore[attr-defined]
+                else (self.known[args[0]], args[0].args[0].extent)  # type: ignore[attr-defined]
+            )
             return self.resize(self.load(pointer, args[-1], size), scalar_type(node.dtype))
         width = max(self.known[argument].width for argument in args)
         if op == "affine":

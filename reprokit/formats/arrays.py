@@ -21,9 +21,10 @@ from reprokit.ir.types import as_dtype
 Arrays = dict[str, Any]
 UNNAMED = "arr_0"
 _SAFETENSORS_TYPES = {
-    "BOOL": "bool", "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu",
+    "BOOL": "bool", "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0fnu",
     "C64": "complex64",
-    **{f"{letter}{bits}": f"{kind}{bits}" for letter, kind in (("I", "int"), ("U", "uint"), ("F", "float")) for bits in (8, 16, 32, 64)},
+    **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)},
 }  # fmt: skip
 ZIP_ERRORS = (
     zipfile.BadZipFile,

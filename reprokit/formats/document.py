@@ -163,7 +163,7 @@ class _Reader:
 
     def add_program(self, record: Any) -> None:
         read = self._columns(record, "a program", _PROGRAM_STRINGS, _PROGRAM_COLUMNS, ("table", "notes"))
-        tables = {name: self.table(record[name], frozen=True) for name in ("table", "notes")}
+        tables: dict[str, Any] = {name: self.table(record[name], frozen=True) for name in ("table", "notes")}
         program = Program.from_columns(Columns(**read, **tables))
         inner = (self._depths[id(other)] for table in tables.values() for other in table.programs)
         self._depths[id(program)] = 1 + max(inner, default=0)

@@ -12,7 +12,7 @@ from reprokit.ir.program import Program
 
 
 def codec_that_changes(program: Program) -> str | None:
-    """The data of tensors is passed by reference. Their own digests guard it, and copying weights would double a replay."""
+    """Tensor data is passed by reference: its digests guard it, and copying weights would double a replay."""
     arrays: list[np.ndarray] = []
 
     def keep(array: np.ndarray) -> int:

@@ -93,7 +93,8 @@ def _read(kind: str, data: Any, node: Callable[[Any], Any]) -> Any:
     if kind.endswith("Attrs") and KEY_PATTERN.fullmatch(kind):
         return _read_attrs(kind, expect(data, dict, kind), node)
     raise FormatError(
-        f"it holds a TVM node of type {brief(kind)}. Only TVM's containers, scalars, attrs and env functions can be read."
+        f"it holds a TVM node of type {brief(kind)}. "
+        "Only TVM's containers, scalars, attrs and env functions can be read."
     )
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from types import MappingProxyType
 from typing import Any
 
@@ -194,7 +195,7 @@ class Columns:
 
 def _runs(items: tuple[Any, ...], counts: np.ndarray) -> list[tuple[Any, ...]]:
     starts = offsets(counts).tolist()
-    return [items[start:end] for start, end in zip(starts, starts[1:], strict=False)]
+    return [items[start:end] for start, end in pairwise(starts)]
 
 
 def _nest(rows: Iterator[Op]) -> Region:

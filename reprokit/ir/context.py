@@ -195,7 +195,7 @@ def convert_foreign(value: Any) -> Any:
     )
 
 
-def _key(value: Any, exact: bool) -> Hashable:
+def _key(value: Any, exact: bool) -> object:
     """Python's `==` merges 0.0, -0.0 and False, so the key holds the kind and the bits."""
     kind = type(value)
     if kind is float:

@@ -96,7 +96,7 @@ def _find_definition(function: FunctionType) -> _Definition | None:
     found = None
     for node in _definitions("".join(linecache.getlines(code.co_filename, function.__globals__))):
         if isinstance(node, ast.FunctionDef):
-            first_line = min(part.lineno for part in (node, *node.decorator_list))
+            first_line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             if (node.name, first_line) == (code.co_name, code.co_firstlineno):
                 return node
         elif code.co_name == "<lambda>" and node.lineno == code.co_firstlineno:

@@ -9,7 +9,7 @@ import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self
 
 from reprokit.errors import ProgramError, RegistryError, suggestion
 from reprokit.ir.plugins import load_plugins
@@ -111,7 +111,6 @@ def _declared_fields(node_class: type[Node]) -> dict[str, Field]:
     return {name: replace(declared, kind=hints[name]) for name, declared in node_class._fields.items()}
 
 
-@dataclass_transform(eq_default=False, field_specifiers=(field,))
 class Node:
     """A saveable record. Subclass it with `key="dialect.Name"` and annotate its fields."""
 
@@ -141,7 +140,7 @@ class Node:
 
     @classmethod
     def declared_fields(cls) -> Mapping[str, Field]:
-        return _declared_fields(cls)
+        return _declared_fields(cls)  # type: ignore[arg-type]
 
     @classmethod
     def _bind(cls, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:

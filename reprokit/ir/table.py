@@ -63,7 +63,7 @@ class Table:
         """For each entry its payload column and its position there, and where each run of children starts."""
         payloads = np.array([entries.payload_of(tag) for tag in self.tags], np.int8)[self.tag]
         positions = np.zeros(len(payloads), np.int32)
-        columns = (self.integers, self.floats, self.strings, self.tensors, self.programs, self.sizes)
+        columns: tuple[Any, ...] = (self.integers, self.floats, self.strings, self.tensors, self.programs, self.sizes)
         for payload, column in zip(list(Payload)[1:], columns, strict=True):
             where = np.flatnonzero(payloads == payload)
             if len(where) != len(column):
@@ -169,7 +169,10 @@ class Table:
         summaries = np.zeros(len(self.tag), np.uint64)
         summaries[payloads == Payload.INTEGERS] = self.integers.view(np.uint64)
         summaries[payloads == Payload.FLOATS] = self.floats.view(np.uint64)
-        digests = (list(map(tensor_digest, self.tensors)), [p.digest(structural=False) for p in self.programs])
+        digests: tuple[Any, Any] = (
+            list(map(tensor_digest, self.tensors)),
+            [p.digest(structural=False) for p in self.programs],
+        )
         for payload, items in zip(list(Payload)[3:6], (self.strings, *digests), strict=True):
             summaries[payloads == payload] = np.fromiter(map(hash, items), np.int64, len(items)).view(np.uint64)
         places = np.arange(len(self.children)) - np.repeat(starts[:-1], self.sizes)
@@ -182,7 +185,8 @@ class Table:
 
 
 def _unpickle_table(columns: dict[str, Any]) -> Table:
-    return Table(**columns | {"tensors": list(map(adopt_array, columns["tensors"]))})
+    columns["tensors"] = list(map(adopt_array, columns["tensors"]))
+    return Table(**columns)
 
 
 def _scramble(values: np.ndarray) -> np.ndarray:

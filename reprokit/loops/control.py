@@ -1,13 +1,15 @@
 """Control flow between whole tensors, with shapes that do not depend on the path taken."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from reprokit.ir.types import DType
 from reprokit.loops.tensors import Placeholder, Producer, Shape, Step, Tensor, ancestors
 
 
-class MadeBefore(NamedTuple):
+@dataclass(frozen=True)
+class MadeBefore:
     """The steps that are older than a serial number."""
 
     serial: int

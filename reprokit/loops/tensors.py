@@ -107,7 +107,7 @@ class Placeholder(Tensor, key="loops.Placeholder"):
     has_identity = True
     name: str
     dtype: DType  # type: ignore[misc]
-    shape: tuple[int | Expr, ...]  # type: ignore[misc]
+    shape: Shape  # type: ignore[misc]
 
     def __init__(self, dtype: Any, shape: Iterable[Any], name: str = "x") -> None:
         self._describe(dtype, shape)
@@ -163,7 +163,7 @@ def loaded_tensors(expressions: Iterable[Expr]) -> list[Tensor]:
 
 
 def ancestors(outputs: Iterable[Step], given: Container[Step] = ()) -> list[Step]:
-    """The steps that `outputs` need, in the order they were made. Those in `given` are left out with all behind them."""
+    """The steps that `outputs` need, oldest first. Those in `given` are left out with all behind them."""
     found: set[Step] = set()
     pending = list(outputs)
     while pending:

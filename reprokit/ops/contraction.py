@@ -84,7 +84,10 @@ def conv_transpose(
     dilations: Ints,
     groups: int,
 ) -> Tensor:
-    """A convolution of `x`, spread out with zeros, with the flipped kernel. `weights` is [channels, filters / groups, *kernel]."""
+    """A convolution of `x`, spread out with zeros, with the flipped kernel.
+
+    `weights` is [channels, filters / groups, *kernel].
+    """
     channels, filters, *kernel = weights.shape
     reach = [(size - 1) * dilation for size, dilation in zip(kernel, dilations, strict=True)]
 

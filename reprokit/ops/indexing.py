@@ -25,7 +25,7 @@ _UPDATES: dict[str, Combine] = {
 
 
 def checked_indices(indices: Tensor, extents: Sequence[Any], negative: bool = True) -> Tensor:
-    """`indices` as int64 from 0, each within its extent, or else the run fails. Several extents go along the last axis."""
+    """`indices` as int64 from 0, each within its extent, or the run fails. Several extents go along the last axis."""
 
     def extent_at(index: Sequence[Var]) -> Any:
         extent = extents[-1]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from reprokit import loops
 from reprokit.errors import ProgramError
@@ -14,7 +15,8 @@ from reprokit.loops.tensors import Shape
 from reprokit.ops.shapes import is_inside
 
 
-class Window(NamedTuple):
+@dataclass(frozen=True)
+class Window:
     """A kernel that slides over the spatial axes of a tensor."""
 
     space: Shape

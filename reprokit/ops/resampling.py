@@ -1,4 +1,4 @@
-"""Interpolation. Positions that follow from shapes are worked out in float64 while planning, with basic operations only."""
+"""Interpolation. Positions that follow from shapes are found while planning, with basic float64 operations."""
 
 import functools
 import math

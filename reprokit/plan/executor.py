@@ -381,7 +381,8 @@ class _Eager(Lowering):
     def loop(
         self, going: Tensor | None, carried: Sequence[Lowered], body: LoopBody, length: int | None = None
     ) -> tuple[list[Lowered], list[Tensor] | None]:
-        current, rounds, outer = list(carried), [], dict(self._arrays)
+        rounds: list[list[Any]] = []
+        current, outer = list(carried), dict(self._arrays)
         while len(rounds) < length if length is not None else self.value_of(as_flag(going)):  # type: ignore[arg-type]
             going, updated, stacked = body(self._wrap(np.asarray(len(rounds), np.int64)), current)
             held = self._realize([going, list(updated), list(stacked)])

@@ -116,7 +116,7 @@ class Fusion:
         """The elements of constants, given or folded."""
 
     def groups(self, roots: Sequence[Tensor], outer: Container[Step]) -> list[Group | Step]:
-        """What has to run, in order: a group for each stored tensor that is computed, and all other steps as they are."""
+        """What has to run, in order: a group for each stored, computed tensor, and other steps as they are."""
         uses: dict[Step, list[tuple[Group, Expr]]] = defaultdict(list)
         stored: set[Step] = set(roots)
         queue: list[tuple[tuple[int, int], int, Step]] = []

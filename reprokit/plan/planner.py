@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from reprokit import loops
@@ -207,7 +208,8 @@ class _Planner:
         self._actions.append(Choose(self._locations[branch.condition].buffer, *sides))
 
 
-class _Outside(NamedTuple):
+@dataclass(frozen=True)
+class _Outside:
     """The steps that a body takes as they are."""
 
     body: Body

@@ -15,7 +15,7 @@ _MOST_LOCAL_ELEMENTS = 1 << 26
 
 
 def _is_independent(loop: For, shared: tuple[Buffer, ...]) -> bool:
-    """Whether each round touches its own part of every shared buffer: one index of each is always the round's number."""
+    """Whether each round touches its own part of every shared buffer: one index is always the round's number."""
     accesses = [(node.value, node.args) for node in postorder(loop.expressions()) if node.op == "load"]
     accesses += [(part.buffer, part.indices) for part in loop.walk() if isinstance(part, Store)]
     for buffer in shared:
@@ -30,10 +30,11 @@ def sequential_kernel(procedure: Procedure, locate: Callable[[Any], Location]) -
     body, points = procedure.body, 1
     local_size = sum(part.buffer.size for part in body.walk() if isinstance(part, Local))
     while isinstance(body, For) and _is_independent(body, procedure.buffers):
-        if body.variable.size == 0 or points * body.variable.size * local_size > _MOST_LOCAL_ELEMENTS:
+        axis = body.variable
+        if axis.size == 0 or points * axis.size * local_size > _MOST_LOCAL_ELEMENTS:
             break
-        axes.append(body.variable)
-        body, points = body.body, points * body.variable.size
+        axes.append(axis)
+        body, points = body.body, points * axis.size
     # Each point of the axes has its own copy of every local buffer.
     private = {
         part.buffer: Location.dense(

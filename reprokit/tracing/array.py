@@ -52,14 +52,19 @@ def as_array(value: Any, dtype: Any = None) -> Array:
     return Array(builder().call("core.constant", value=array))
 
 
+def is_number(value: Any) -> bool:
+    """Whether NumPy would see a Python number here, which takes the dtype of the array that it meets."""
+    return value.is_number if isinstance(value, Array) else type(value) in (bool, int, float)
+
+
+def number_like(value: Any) -> Any:
+    return value.dtype.type(0).item() if isinstance(value, Array) else value
+
+
 def promote(operands: Sequence[Any], kinds: str = "bif") -> list[Array]:
     """The operands in one dtype, by NumPy's rules. If that is not among `kinds`, the next kind up is taken."""
-    weak = [operand for operand in operands if type(operand) in (bool, int, float)]
-    strong = [
-        np.result_type(getattr(x, "dtype", None) or np.asarray(x))
-        for x in operands
-        if type(x) not in (bool, int, float)
-    ]
+    weak = [number_like(operand) for operand in operands if is_number(operand)]
+    strong = [np.result_type(getattr(x, "dtype", None) or np.asarray(x)) for x in operands if not is_number(x)]
     # NumPy does not know that bfloat16 and its kin are floats, and would widen them for a Python float.
     is_one_float = len(set(strong)) == 1 and as_dtype(strong[0]).is_float
     try:
@@ -103,10 +108,11 @@ def call_numpy(name: str, arguments: Sequence[Any], keywords: dict[str, Any]) ->
 class Array(Operators, Traced):
     """A tensor whose elements are not known yet. NumPy's functions and operators on it are recorded."""
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: Value, is_number: bool = False) -> None:
         if not isinstance(value.type, TensorType) or value.type.shape is None:
             raise ProgramError(f"Only tensors of known rank can be traced, not {value.type}.")
         self.value, self.type, self.dimensions = value, value.type, value.type.shape
+        self.is_number = is_number
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -118,9 +124,10 @@ class Array(Operators, Traced):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """Fixed extents are ints, and dynamic ones are traced int64 scalars."""
+        """Fixed extents are ints, and dynamic ones are traced scalars that promote as ints do."""
         return tuple(
-            n if isinstance(n, int) else emit("dimension", self, axis=a) for a, n in enumerate(self.dimensions)
+            n if isinstance(n, int) else Array(emit("dimension", self, axis=a).value, is_number=True)
+            for a, n in enumerate(self.dimensions)
         )
 
     @property
@@ -146,7 +153,7 @@ class Array(Operators, Traced):
         return lambda *arguments, **keywords: call_numpy(name, (self, *arguments), keywords)
 
     def _operate(self, name: str, *operands: Any) -> Array:
-        return scalar_function(name, *operands)
+        return Array(scalar_function(name, *operands).value, all(map(is_number, operands)))
 
     def __eq__(self, other: object) -> Any:
         return scalar_function("equal", self, other)

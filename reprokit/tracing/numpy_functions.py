@@ -221,7 +221,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Array:
     array, positions = as_array(arr), as_array(indices)
     axis = normalize_axis(axis, array.ndim)
     pairs = enumerate(zip(positions.dimensions, array.dimensions, strict=True))
-    if any(own == 1 != other and place != axis for place, (own, other) in pairs):
+    if any(place != axis and (own is None or own != other) for place, (own, other) in pairs):
         positions = positions + _full_like(array.sum(axis, keepdims=True), 0, positions.dtype)
     return emit("take_along_axis", array, positions, axis=axis)
 

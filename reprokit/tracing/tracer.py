@@ -20,7 +20,7 @@ from reprokit.loops.expressions import arithmetic_type
 from reprokit.ops.control import common_type
 from reprokit.ops.lowering import DEFINITION, activated
 from reprokit.ops.rules import placeholders, round_like, type_of
-from reprokit.tracing.array import Array, active_builder, as_array, builder
+from reprokit.tracing.array import Array, active_builder, as_array, builder, is_number, number_like
 
 
 def _as_list(returned: Any) -> list[Any]:
@@ -88,27 +88,28 @@ def _region(types: Sequence[AnyType], body: Callable[..., Sequence[Array]]) -> R
     return builder().end_region([result.value for result in body(*map(Array, arguments))])
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (bool, int, float)
-
-
 def while_loop(condition: Callable[..., Any], body: Callable[..., Any], initial: Any) -> Any:
-    """`while condition(*values): values = body(*values)`, for one value or a tuple. Shapes may change; dtypes may not."""
+    """`while condition(*values): values = body(*values)`, for one value or a tuple. Shapes may change, dtypes not."""
     values = _as_list(initial)
     if active_builder.get() is None:
         while condition(*values):
             values = _as_list(body(*values))
         return _like(initial, values)
 
+    updated: list[Any] = []
+
+    def as_carried(arrays: Sequence[Array]) -> list[Array]:
+        return [Array(array.value, is_number(value)) for array, value in zip(arrays, values, strict=True)]
+
     def round_(*carried: Array) -> list[Array]:
-        updated = _as_list(body(*carried))
+        updated[:] = _as_list(body(*as_carried(carried)))
         if len(updated) != len(carried):
             raise ProgramError(f"The loop carries {len(carried)} values, but its body returns {len(updated)}.")
         arrays = [
-            as_array(new, old.dtype if _is_number(new) and old.dtype.kind == "f" else None)
+            as_array(new, old.dtype if is_number(new) and old.dtype.kind == "f" else None)
             for new, old in zip(updated, carried, strict=True)
         ]
-        return [as_array(condition(*arrays), bool), *arrays]
+        return [as_array(condition(*as_carried(arrays)), bool), *arrays]
 
     starts = [as_array(value) for value in values]
     types: list[AnyType] = [start.type for start in starts]
@@ -117,9 +118,14 @@ def while_loop(condition: Callable[..., Any], body: Callable[..., Any], initial:
         given = [result.type for result in region.results[1:]]
         for position, (value, new) in enumerate(zip(values, given, strict=True)):
             # A Python number has no dtype of its own: a total that starts as 0.0 takes that of what is added to it.
-            if _is_number(value) and isinstance(new, TensorType) and new.dtype != starts[position].type.dtype:
-                starts[position], values[position] = as_array(value, new.dtype), None
-                types[position] = given[position] = starts[position].type
+            stays = is_number(updated[position])
+            if (
+                is_number(value)
+                and isinstance(new, TensorType)
+                and not (stays and new.dtype == starts[position].type.dtype)
+            ):
+                starts[position], values[position] = as_array(value, new.dtype), value if stays else None
+                types[position] = starts[position].type
                 given = []
                 break
         if given or not types:
@@ -127,8 +133,10 @@ def while_loop(condition: Callable[..., Any], body: Callable[..., Any], initial:
             if joined == types:
                 break
             types = joined
-    operands = [as_array(condition(*starts), bool), *starts]
-    return _like(initial, _results(builder().op("core.while", [x.value for x in operands], regions=[region])))
+    operands = [as_array(condition(*as_carried(starts)), bool), *starts]
+    return _like(
+        initial, as_carried(_results(builder().op("core.while", [x.value for x in operands], regions=[region])))
+    )
 
 
 def cond(condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
@@ -178,7 +186,7 @@ def call_env_function(function: EnvFunc, arguments: Sequence[Any], keywords: dic
     if any(isinstance(value, Array) for value in keywords.values()):
         raise ProgramError(f"Pass traced arrays to the env function {function.name!r} by position.")
     lead = next(argument for argument in arguments if isinstance(argument, Array))
-    operands = [as_array(x, np.result_type(lead.dtype, x) if _is_number(x) else None) for x in arguments]
+    operands = [as_array(x, np.result_type(lead.dtype, number_like(x)) if is_number(x) else None) for x in arguments]
     if get_registration(function.name).host:
         types, returned = _probe_host_function(function, operands, keywords)
     else:

@@ -72,7 +72,7 @@ def _words(values: Sequence[int]) -> Any:
 
 
 def _address_of(array: np.ndarray) -> int:
-    """The data pointer is the first field of NumPy's array object. Its `ctypes.data` takes longer than a small kernel."""
+    """The data pointer is the first field of NumPy's array object. `ctypes.data` takes longer than a small kernel."""
     return _read_pointer(id(array) + object.__basicsize__).value or 0
 
 

@@ -1,4 +1,4 @@
-"""Host memory for temporaries and outputs. A fresh page costs far more than the kernel that fills it, so both are reused."""
+"""Host memory for temporaries and outputs. Both are reused: a fresh page costs more than filling it."""
 
 import math
 import threading

@@ -28,7 +28,7 @@ class Pool:
         self.state = np.zeros(protocol.TICKETS + threads * protocol.LINE, np.int64)
         self.address = self.state.ctypes.data
         give_way = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-        self.state[[protocol.THREADS, protocol.YIELD]] = threads, ctypes.cast(give_way, ctypes.c_void_p).value
+        self.state[[protocol.THREADS, protocol.YIELD]] = threads, ctypes.cast(give_way, ctypes.c_void_p).value or 0
         self._alarms = [threading.Lock() for _ in range(1, threads)]
         for number, alarm in enumerate(self._alarms, start=1):
             threading.Thread(

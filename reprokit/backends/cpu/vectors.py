@@ -99,7 +99,7 @@ class VectorRenderer(Renderer):
             else (start, self.smaller(self.binary("add", start, _ELEMENTS_PER_TASK), axis.size))
         )
         with (
-            self.loop(*bounds, width) as first,
+            self.loop(bounds[0], bounds[1], width) as first,
             self.lanes(axis, self.smaller(first, axis.size - width) if axis.size % width else first, width),
         ):
             yield

@@ -247,8 +247,8 @@ class CudaRenderer(Renderer):
             self.allocate(memory_type(contraction.dtype), len(totals)),
             Var("sum", None, contraction.dtype),
         )
-        for position, total in enumerate(totals):
-            self.write(self.offset(results, position), total.get())
+        for place, total in enumerate(totals):
+            self.write(self.offset(results, place), total.get())
         index, value = (self.expanded(rewrite(part, {contraction: result})) for part in store.parts(Expr))
         with self.loop(0, len(totals), element=corner[0].element) as position:
             at = [self.binary("add", a, b) for a, b in zip(corner, self.unravel(position, (side, side)), strict=True)]

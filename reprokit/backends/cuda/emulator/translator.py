@@ -182,7 +182,7 @@ class Translator(Arithmetic):
                 self._set(value, self.read(self.offset(host, position)), kind[0] == "s")
 
     def _shuffle(self, mode: str, operands: Sequence[str]) -> None:
-        """Each thread posts its value and waits. Two sets of posts alternate, as a thread may reach its next shuffle first."""
+        """Each thread posts its value and waits. Two sets of posts alternate, as one may run a shuffle ahead."""
 
         def post(thread: Operand) -> Operand:
             parity = self.binary("and", self.read(self._register("")), 1)

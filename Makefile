@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test test-gpu lint
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[onnx,cuda,cluster,dev]'
+	touch $@
+
+demo: setup
+	mkdir -p build
+	$(BIN)/reprokit record fixtures/onnx/bert/model.onnx --inputs fixtures/onnx/bert/inputs.npz \
+		--expect fixtures/onnx/bert/expected.npz -o build/bert.repro.zip
+	$(BIN)/reprokit replay build/bert.repro.zip -b cpu -b reference -b cuda-emulated -b onnxruntime
+
+test: setup
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet
+
+test-gpu: setup
+	$(BIN)/python -c 'from reprokit.backends.cuda.gpu import find_gpu; gpu = find_gpu(); exit(gpu if isinstance(gpu, str) else 0)'
+	$(BIN)/python -m pytest -m gpu --quiet
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
