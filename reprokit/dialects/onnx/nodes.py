@@ -18,6 +18,8 @@ from reprokit.ops.lowering import DEFINITION, Lowered, current
 
 NEWEST_OPSET = 29
 OPSETS, FUNCTIONS, OVERLOAD = "opsets", "functions", "@overload"
+TENSOR_NOTES = "tensors"
+"""The note with what ONNX says about each tensor attribute of an op, or each default of a program."""
 ELEMENT_TYPES = dict(
     enumerate(
         (
@@ -85,6 +87,12 @@ class SparseTensor(Interned, key="onnx.SparseTensor"):
     indices: np.ndarray
     shape: tuple[int, ...]
 
+    def dense(self) -> np.ndarray:
+        result, indices = np.zeros(self.shape, self.values.dtype), self.indices
+        positions = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), self.shape)
+        result.reshape(-1)[positions] = self.values
+        return result
+
 
 class AttributeReference(Interned, key="onnx.AttributeReference"):
     """In a function's body, the value of one of the calling node's attributes."""
@@ -102,7 +110,7 @@ class Function(Interned, key="onnx.Function"):
     defaults: Mapping[str, Any]
     body: Program
     made_for: Mapping[str, Any] | None = None
-    """For a body from the standard, which is made for one node: that node's attributes."""
+    """For a body that is made for one node: that node's attributes."""
 
     def lower(self, op: Op, operands: Sequence[Lowered]) -> list[Lowered]:
         given = {name: value for name, value in op.attributes.items() if name not in (DEFINITION, OVERLOAD)}

@@ -97,6 +97,12 @@ def write_notes(message: Any, notes: Mapping[str, Any]) -> None:
         write_text(entry, "value", value)
 
 
+def value_info(name: str | bytes, declared: Any) -> Any:
+    message = onnx.ValueInfoProto(type=declared)
+    write_text(message, "name", read_text(name))
+    return message
+
+
 def _read_element(code: int) -> AnyType:
     return DTYPES[nodes.ELEMENT_TYPES[code]] if code in nodes.ELEMENT_TYPES else nodes.UnknownElementType(code)
 
@@ -158,7 +164,8 @@ def write_type(message: Any, declared: AnyType) -> None:
         message.map_type.key_type = _write_element(declared.key)
         write_type(message.map_type.value_type, declared.value)
     elif isinstance(declared, nodes.OpaqueType):
-        message.opaque_type.domain, message.opaque_type.name = declared.domain, declared.name
+        write_text(message.opaque_type, "domain", declared.domain)
+        write_text(message.opaque_type, "name", declared.name)
     elif not isinstance(declared, UnknownType):
         raise UnsupportedError(f"ONNX has no type {declared}.")
 

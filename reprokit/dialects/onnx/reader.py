@@ -21,7 +21,15 @@ from reprokit.dialects.onnx.protos import (
     read_type,
     write_type,
 )
-from reprokit.dialects.onnx.standard import Types, function_types, inferred_types, standard_body, subgraphs
+from reprokit.dialects.onnx.standard import (
+    Types,
+    body_for_call,
+    function_types,
+    has_standard_body,
+    inferred_types,
+    standard_body,
+    subgraphs,
+)
 from reprokit.errors import FormatError, ProgramError
 from reprokit.ir.context import EmptyList, freeze
 from reprokit.ir.graph import ATTRIBUTE_DOCS, EMPTY, Op, Region, Value
@@ -98,6 +106,7 @@ class _Reader:
         self._model, self._path = model, path
         self._local = {(nodes.op_kind(read_text(f.domain), read_text(f.name)), f.overload): f for f in model.functions}
         self._functions: dict[Any, nodes.Function] = {}
+        self._needs_call: dict[Any, bool] = {}
         self._opsets = _opsets(model) or {"": 1}
         self._types = inferred_types(model.graph, model)
 
@@ -110,23 +119,30 @@ class _Reader:
         if self._local:
             attributes[nodes.FUNCTIONS] = [self._local_function(key) for key in self._local]
         notes = {**body.notes, "model": read_notes(self._model, {"graph", "opset_import", "functions"})}
+        described = {read_text(x.name): read_notes(x, TENSOR_FIELDS) for x in graph.initializer}
+        if kept := {name: described[name] for name in defaults if described.get(name)}:
+            notes[nodes.TENSOR_NOTES] = kept
         return Program(body._replace(notes=notes), [read_text(output.name) for output in graph.output], attributes)
 
     def _graph(self, graph: Any, outer: Scope, defaults: dict[str, np.ndarray] | None = None) -> Region:
         stored = {tensor.name: tensor for tensor in graph.initializer}
+        sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         # Only the main graph's inputs can be overridden. Old subgraphs list their constants as inputs too.
-        inputs = [info for info in graph.input if defaults is not None or info.name not in stored]
+        inputs = [
+            info for info in graph.input if defaults is not None or not (info.name in stored or info.name in sparse)
+        ]
         scope = outer.new_child({info.name: Value(read_type(info.type), read_text(info.name)) for info in inputs})
         declared = {info.name: info for info in (*graph.value_info, *graph.output) if info.HasField("type")}
         arguments, ordered, ops = tuple(scope.maps[0].values()), _in_order(graph.node), []
         if len(arguments) < len(inputs):
             raise FormatError(f"the graph {graph.name!r} has two inputs of one name.")
-        sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         # In order of first use, so that the order in the file, which means nothing, is not structure.
         for name in dict.fromkeys([*(name for _, used in ordered for name in used), *stored, *sparse]):
-            if name in stored and name in scope.maps[0]:
-                assert defaults is not None
-                defaults[read_text(name)] = read_tensor(stored[name], self._path)
+            if defaults is not None and name in scope.maps[0]:
+                if name in stored:
+                    defaults[read_text(name)] = read_tensor(stored[name], self._path)
+                elif name in sparse:
+                    defaults[read_text(name)] = self._default_from(self._sparse(sparse[name]), name)
             elif name in stored:
                 array = read_tensor(stored[name], self._path)
                 scope[name] = Value(type_of_array(array), read_text(name))
@@ -146,6 +162,12 @@ class _Reader:
         ops += [self._node(node, scope, declared) for node, _ in ordered]
         results = tuple(_find(scope, info.name, f"the graph {graph.name!r}") for info in graph.output)
         return Region(arguments, tuple(ops), results, read_notes(graph, _GRAPH_FIELDS) | _value_notes(graph, scope))
+
+    def _default_from(self, tensor: nodes.SparseTensor, name: Any) -> np.ndarray:
+        try:
+            return tensor.dense()
+        except (IndexError, ValueError, TypeError, MemoryError) as error:
+            raise FormatError(f"the sparse tensor {name!r} is malformed: {error}") from None
 
     def _sparse(self, message: Any) -> nodes.SparseTensor:
         return nodes.SparseTensor(
@@ -198,8 +220,11 @@ class _Reader:
             read_text(attribute.name): read_text(attribute.doc_string) for attribute in listed if attribute.doc_string
         }:
             notes[ATTRIBUTE_DOCS] = docs
+        tensors = {read_text(x.name): read_notes(x.t, TENSOR_FIELDS - {"name"}) for x in listed if x.HasField("t")}
+        if any(tensors.values()):
+            notes[nodes.TENSOR_NOTES] = tensors
         if (kind, node.overload) in self._local:
-            attributes[DEFINITION] = self._local_function((kind, node.overload))
+            attributes[DEFINITION] = self._called_function(node, kind, attributes)
         elif find_op(kind) is None and (standard := self._standard_function(node, kind, attributes)):
             attributes[DEFINITION] = standard
         if node.overload:
@@ -258,6 +283,28 @@ class _Reader:
             )
         return self._functions[key]
 
+    def _lacks_standard_body(self, program: Program) -> bool:
+        for op in program.walk():
+            if isinstance(function := op.attributes.get(DEFINITION), nodes.Function):
+                if self._lacks_standard_body(function.body):
+                    return True
+            elif op.kind.startswith("onnx.") and find_op(op.kind) is None:
+                domain, op_type = nodes.split_kind(op.kind)
+                if has_standard_body(op_type, domain, program.attributes[nodes.OPSETS].get(domain, 1)):
+                    return True
+        return False
+
+    def _called_function(self, node: Any, kind: str, attributes: dict[str, Any]) -> nodes.Function:
+        """The standard's body for an op inside a function can depend on types and attributes that only a call gives."""
+        key = kind, node.overload
+        shared = self._local_function(key)
+        if key not in self._needs_call:
+            self._needs_call[key] = self._lacks_standard_body(shared.body)
+        if not self._needs_call[key] or any(x.ref_attr_name or x.HasField("g") for x in node.attribute):
+            return shared
+        body = self._function_body(*body_for_call(self._local[key], node, self._types, self._model))
+        return nodes.Function(kind, shared.overload, (), {}, body, freeze(attributes))
+
     def _standard_function(self, node: Any, kind: str, attributes: dict[str, Any]) -> nodes.Function | None:
         """The standard's own definition of an op that has no rule, attached now so that running it needs no onnx."""
         domain = nodes.split_kind(kind)[0]
@@ -281,6 +328,8 @@ def _find(scope: Scope, name: Any, user: str) -> Value:
 def _value_notes(graph: Any, scope: Scope) -> dict[str, Any]:
     """What each input, output and value_info says beyond the type of its value. That includes a differing type."""
     found: dict[str, dict[str, Any]] = {}
+    # The writer gives a value_info only to what a node makes and no output names, unless a note asks for one.
+    undescribed = {x.name for x in (*graph.input, *graph.output, *graph.initializer)}
     for role in ("input", "output", "value_info"):
         for info in getattr(graph, role):
             plain = onnx.TypeProto()
@@ -289,6 +338,7 @@ def _value_notes(graph: Any, scope: Scope) -> dict[str, Any]:
             is_usual = (
                 info.name in scope and plain == info.type and (role != "value_info" or info.name in scope.maps[0])
             )
-            if notes := read_notes(info, {"name", "type"} if is_usual else {"name"}):
+            notes = read_notes(info, {"name", "type"} if is_usual else {"name"})
+            if notes or (role == "value_info" and info.name in undescribed):
                 found.setdefault(role, {})[read_text(info.name)] = notes | ({} if is_usual else {"has_type": True})
     return found

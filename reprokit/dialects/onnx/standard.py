@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from reprokit.dialects.onnx.protos import onnx
+from reprokit.dialects.onnx.protos import onnx, value_info
 
 Types = Callable[[], Mapping[Any, Any]]
 """Gives the type of each value by its name. Inference is slow, so it waits until a body needs it."""
@@ -31,7 +31,7 @@ def inferred_types(graph: Any, model: Any, opsets: Sequence[Any] = ()) -> Types:
             tensor for tensor in graph.initializer if tensor.ByteSize() < _SMALL_TENSOR and not tensor.external_data
         ]
         typed = [
-            onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            value_info(tensor.name, onnx.helper.make_tensor_type_proto(tensor.data_type, tensor.dims))
             for tensor in graph.initializer
         ]
         inputs = {info.name: info for info in (*typed, *graph.input)}
@@ -56,9 +56,7 @@ def inferred_types(graph: Any, model: Any, opsets: Sequence[Any] = ()) -> Types:
 
 
 def function_types(function: Any, inputs: Sequence[Any], model: Any) -> Types:
-    typed = [
-        onnx.ValueInfoProto(name=name, type=declared) for name, declared in zip(function.input, inputs, strict=False)
-    ]
+    typed = [value_info(name, declared) for name, declared in zip(function.input, inputs, strict=False)]
     typed += [info for info in function.value_info if info.name in function.input]
     return inferred_types(
         onnx.GraphProto(node=function.node, input=typed, value_info=function.value_info), model, function.opset_import
@@ -78,13 +76,28 @@ def _resolve_references(listed: Sequence[Any], given: Mapping[str, Any]) -> None
             _resolve_references(graph.node, given)
 
 
+def has_standard_body(op_type: str | bytes, domain: str, version: int) -> bool:
+    try:
+        schema = onnx.defs.get_schema(op_type, version, domain)
+    except _REFUSALS:
+        return False
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+def body_for_call(function: Any, node: Any, types: Types, model: Any) -> tuple[Any, Types]:
+    """A model's own function with the attributes of the node that calls it filled in, and the types within it."""
+    body = onnx.FunctionProto.FromString(function.SerializeToString())
+    _resolve_references(body.node, {x.name: x for x in (*function.attribute_proto, *node.attribute)})
+    return body, function_types(body, [types().get(name, onnx.TypeProto()) for name in node.input], model)
+
+
 def standard_body(node: Any, domain: str, version: int, types: Types, model: Any) -> tuple[Any, Types] | None:
     """The body for this node with its attributes filled in, and the types within it. None if the standard has none."""
+    if not has_standard_body(node.op_type, domain, version) or any(x.ref_attr_name for x in node.attribute):
+        return None
+    schema = onnx.defs.get_schema(node.op_type, version, domain)
+    is_generated = schema.has_context_dependent_function
     try:
-        schema = onnx.defs.get_schema(node.op_type, version, domain)
-        is_generated = schema.has_context_dependent_function
-        if not (is_generated or schema.has_function) or any(attribute.ref_attr_name for attribute in node.attribute):
-            return None
         versions = schema.context_dependent_function_opset_versions if is_generated else schema.function_opset_versions
         chosen = max((v for v in versions if v <= version), default=min(versions))
         inputs = [types().get(name, onnx.TypeProto()) for name in node.input]

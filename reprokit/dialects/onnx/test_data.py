@@ -9,6 +9,8 @@ from reprokit.errors import FormatError
 from reprokit.files import reading
 from reprokit.ir.types import AnyType, OptionalType, SequenceType
 
+_MESSAGES: dict[type, Any] = {SequenceType: onnx.SequenceProto, OptionalType: onnx.OptionalProto}
+
 
 def _numbered(folder: Path, prefix: str, suffix: str = "") -> list[Path]:
     found = {path.name.removeprefix(prefix).removesuffix(suffix): path for path in folder.glob(f"{prefix}*{suffix}")}
@@ -31,13 +33,7 @@ def _read_set(folder: Path, role: str, declared: Mapping[str, AnyType]) -> dict[
             f"{folder}: it has {len(files)} files named {role}_N.pb, and the program has {len(declared)} {role}s."
         )
     for path, (name, kind) in zip(files, declared.items(), strict=False):
-        message = (
-            onnx.SequenceProto
-            if isinstance(kind, SequenceType)
-            else onnx.OptionalProto
-            if isinstance(kind, OptionalType)
-            else onnx.TensorProto
-        )()
+        message = _MESSAGES.get(type(kind), onnx.TensorProto)()
         with reading(path) as stream:
             parse(message, stream)
             values[read_text(message.name) if read_text(message.name) in declared else name] = _value(message, path)

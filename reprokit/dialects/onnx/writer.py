@@ -74,7 +74,7 @@ def to_model(program: Program, store: StoreTensor = write_tensor) -> Any:
         model.producer_name = "reprokit"
     writer.graph(model.graph, program.body, program.output_names)
     for name, array in program.defaults.items():
-        writer.initializer(model.graph, name, array, EMPTY)
+        writer.initializer(model.graph, name, array, program.body.notes.get(nodes.TENSOR_NOTES, EMPTY).get(name, EMPTY))
     for function in program.attributes.get(nodes.FUNCTIONS, ()):
         _Writer(store).function(model.functions.add(), function)
     return model
@@ -90,12 +90,14 @@ class _Writer:
         self._store = store
         self._names: dict[Value | None, str] = {None: ""}
         self._taken: set[str] = set()
+        self._reserved: set[str] = set()
+        """The names of outputs. Until one is defined, a subgraph may use it."""
 
     def _define(self, value: Value, wanted: str = "") -> str:
         if isinstance(value.type, nodes.OmittedType):
             return ""
         name = wanted or value.name
-        while not wanted and (not name or name in self._taken):
+        while not wanted and (not name or name in self._taken or name in self._reserved):
             name = f"{name or 'value'}_{len(self._names)}"
         self._taken.add(name)
         return self._names.setdefault(value, name)
@@ -123,7 +125,7 @@ class _Writer:
             for result, name in reversed(list(zip(region.results, output_names, strict=False)))
             if result in own
         }
-        self._taken.update(output_names)
+        self._reserved = set(output_names)
         described = dict(region.notes.get("value_info", EMPTY))
         for op in region.ops:
             is_stored = is_graph and (op.kind == "core.constant" or op.notes.get("initializer"))
@@ -142,18 +144,23 @@ class _Writer:
                     write_text(message.sparse_initializer[-1].values, "name", name)
         by_name = {self._names.get(value): value for value in (*region.arguments, *own)}
         for name, notes in described.items():
-            self._info(message.value_info, name, by_name.get(name), notes)
+            if name in by_name or notes.get("has_type"):
+                self._info(message.value_info, name, by_name.get(name), notes)
         names = [self._names[result] for result in region.results]
         for position, name in enumerate(output_names):
             if names[position] != name:
-                message.node.add(op_type="Identity", input=[names[position]], output=[name])
+                node = message.node.add(op_type="Identity")
+                write_text(node, "input", names[position])
+                write_text(node, "output", name)
                 names[position] = name
         return names
 
     def graph(self, message: Any, region: Region, output_names: Sequence[str] = ()) -> None:
-        outer = set(self._taken) if not output_names else None
+        outer = set(self._taken), self._reserved
+        self._reserved = set()
         write_notes(message, region.notes)
-        message.name = message.name or "graph"
+        if not message.name:
+            message.name = "graph"
         names = self._body(message, region, output_names, is_graph=True)
         for role, values, listed in (
             ("input", region.arguments, [self._names[a] for a in region.arguments]),
@@ -161,8 +168,7 @@ class _Writer:
         ):
             for value, name in zip(values, listed, strict=True):
                 self._info(getattr(message, role), name, value, region.notes.get(role, EMPTY).get(name, EMPTY))
-        if outer is not None:
-            self._taken = outer
+        self._taken, self._reserved = outer
 
     def function(self, message: Any, function: nodes.Function) -> None:
         body = function.body.body
@@ -173,11 +179,13 @@ class _Writer:
                 write_text(message, field, text)
         write_notes(message, body.notes)
         _write_opsets(message, function.body)
-        message.attribute.extend(function.attribute_names)
         for name, value in function.defaults.items():
             self._attribute(message.attribute_proto.add(), name, value, ())
-        message.output.extend(self._body(message, body, function.body.output_names, is_graph=False))
-        message.input.extend(self._names[argument] for argument in body.arguments)
+        outputs = self._body(message, body, function.body.output_names, is_graph=False)
+        inputs = [self._names[argument] for argument in body.arguments]
+        for field, names in (("attribute", function.attribute_names), ("input", inputs), ("output", outputs)):
+            for name in names:
+                write_text(message, field, name)
         for value in dict.fromkeys((*body.arguments, *body.results)):
             if not isinstance(value.type, UnknownType):
                 self._info(message.value_info, self._names[value], value, EMPTY)
@@ -194,6 +202,8 @@ class _Writer:
         for name, value in op.attributes.items():
             if name not in (DEFINITION, nodes.OVERLOAD):
                 self._attribute(message.attribute.add(), name, value, op.regions)
+                if isinstance(value, np.ndarray):
+                    write_notes(message.attribute[-1].t, op.notes.get(nodes.TENSOR_NOTES, EMPTY).get(name, EMPTY))
                 if doc := op.notes.get(ATTRIBUTE_DOCS, EMPTY).get(name):
                     write_text(message.attribute[-1], "doc_string", doc)
         return message
@@ -206,7 +216,8 @@ class _Writer:
     def _attribute(self, message: Any, name: str, value: Any, regions: Sequence[Region]) -> None:
         write_text(message, "name", name)
         if isinstance(value, nodes.AttributeReference):
-            message.ref_attr_name, message.type = value.name, value.type
+            write_text(message, "ref_attr_name", value.name)
+            message.type = value.type
             return
         is_list = isinstance(value, tuple)
         items = value if is_list else (value,)

@@ -105,9 +105,10 @@ def resize(
             continue
         if mode == "nearest":
             # Scales are float32, so a position that is whole or halfway is so only to that precision.
-            result = resampling.pick(
-                result, axis, _NEAREST[nearest_mode](positions.astype(np.float32).astype(np.float64))
-            )
+            rounded = positions.astype(np.float32).astype(np.float64)
+            # Opset 10 names no rounding. Its own test case, and ONNX Runtime, round up when shrinking.
+            rounding = "ceil" if opset() == 10 and factor < 1 else nearest_mode
+            result = resampling.pick(result, axis, _NEAREST[rounding](rounded))
         else:
             stretch = 1 / factor if antialias and 0 < factor < 1 else 1
             result = resampling.interpolate(

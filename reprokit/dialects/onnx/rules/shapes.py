@@ -22,14 +22,6 @@ def identity(x: Lowered) -> tuple[Lowered]:
     return (x,)
 
 
-def _dense(sparse: SparseTensor) -> np.ndarray:
-    dense, indices = np.zeros(sparse.shape, sparse.values.dtype), sparse.indices
-    dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), sparse.shape)] = (
-        sparse.values
-    )
-    return dense
-
-
 @onnx_op("Constant")
 def constant(
     *,
@@ -42,7 +34,7 @@ def constant(
 ) -> Tensor:
     numbers = ((value_float, np.float32), (value_floats, np.float32), (value_int, np.int64), (value_ints, np.int64))
     given = [np.array(number, dtype) for number, dtype in numbers if number is not None]
-    (array,) = given + [value] * (value is not None) + ([] if sparse_value is None else [_dense(sparse_value)])
+    (array,) = given + [value] * (value is not None) + ([] if sparse_value is None else [sparse_value.dense()])
     return Constant(array)
 
 
@@ -81,7 +73,9 @@ def squeeze(x: Tensor, given: Tensor | None = None, *, axes: Ints | None = None)
 
 @onnx_op("Unsqueeze")
 def unsqueeze(x: Tensor, given: Tensor | None = None, *, axes: Ints | None = None) -> Tensor:
-    return shapes.expand_dims(x, axes=listed(given, axes))  # type: ignore[arg-type]
+    if (new := listed(given, axes)) is None:
+        raise ProgramError("It needs axes.")
+    return shapes.expand_dims(x, axes=new)
 
 
 @onnx_op("Transpose")
