@@ -18,7 +18,7 @@ from reprokit.errors import FormatError, ProgramError, ReadingWarning
 from reprokit.ir.graph import EMPTY, Op, Region, Value
 from reprokit.ir.nodes import brief
 from reprokit.ir.program import Program
-from reprokit.ir.types import DTYPES, AnyType, TensorType, Type
+from reprokit.ir.types import DTYPES, AnyType, TensorType, Type, boolean
 
 DIALECTS = ("pd_op.", "cinn_op.", "builtin.", "cf.")
 ELEMENTS = {
@@ -38,6 +38,8 @@ BOOKKEEPING = frozenset(
 TAGS = "attribute_tags"
 """In an op's notes: how its saved model spelled each attribute. Only writing one back needs that."""
 _INPUTS, _OUTPUTS = ("pd_op.data", "pd_op.feed"), {"pd_op.fetch": "name", "builtin.shadow_output": "output_name"}
+_ALWAYS_BOOL = ("pd_op.all", "pd_op.any")
+"""Paddle declares that these give the dtype of their operand, but its kernels give bool."""
 _ALL_RESULTS_COUNT = (
     "pd_op.while",
     "pd_op.if",
@@ -85,6 +87,25 @@ def number_as(tag: str, value: Any) -> Any:
     return value
 
 
+def without_bookkeeping(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if name not in BOOKKEEPING}
+
+
+def _is_kernel(kind: str) -> bool:
+    return kind.startswith("pd_kernel.") or kind.endswith("_kernel)")
+
+
+def _is_in_place(kind: str) -> bool:
+    """`batch_norm_` overwrites only its running statistics."""
+    return kind.startswith("pd_op.") and kind.endswith("_") and kind != "pd_op.batch_norm_"
+
+
+def is_rewritten(op: Op) -> bool:
+    """Whether reading may change an op: a kernel gets its op's name, bookkeeping goes to the notes, and so on."""
+    has_bookkeeping = op.kind.startswith(DIALECTS) and not BOOKKEEPING.isdisjoint(op.attributes)
+    return has_bookkeeping or _is_kernel(op.kind) or _is_in_place(op.kind) or op.kind in _ALWAYS_BOOL
+
+
 class ModuleBuilder:
     """Takes a module's ops in order, each after the ops of its blocks."""
 
@@ -92,16 +113,21 @@ class ModuleBuilder:
         self.inputs: list[Value] = []
         self._outputs: list[tuple[int, str, Value]] = []
         self._blocks: list[tuple[tuple[Value, ...], list[Op], dict[Value | None, Value | None]]] = [((), [], {})]
-        self._yielded: tuple[Any, ...] = ()
+        self._yielded: tuple[Any, ...] | None = None
         self._depths: dict[Value | None, int] = {}
 
+    def _require_open_block(self) -> None:
+        if self._yielded is not None:
+            raise ProgramError("cf.yield must be the last op of its block.")
+
     def begin_block(self, arguments: Sequence[Value]) -> None:
+        self._require_open_block()
         self._blocks.append((tuple(arguments), [], {}))
         self._depths.update(dict.fromkeys(arguments, len(self._blocks)))
 
     def end_block(self) -> Region:
         arguments, ops, _ = self._blocks.pop()
-        results, self._yielded = self._yielded, ()
+        results, self._yielded = self._yielded or (), None
         return Region(arguments, tuple(ops), results)
 
     def _current(self, value: Value | None) -> Value | None:
@@ -120,12 +146,18 @@ class ModuleBuilder:
         notes: Mapping[str, Any] = EMPTY,
         label: str = "",
         names: Sequence[str] = (),
+        is_verbatim: bool = False,
     ) -> tuple[Value, ...]:
-        if kind.startswith("pd_kernel.") or kind.endswith("_kernel)"):
-            kind = str(attributes.get("op_name") or f"pd_op.{kind.partition('(')[0]}")
-        if kind.startswith(DIALECTS):
-            notes = {**notes, **{name: value for name, value in attributes.items() if name in BOOKKEEPING}}
-            attributes = {name: value for name, value in attributes.items() if name not in BOOKKEEPING}
+        """Unless it `is_verbatim`, an op is brought into the form that `is_rewritten` describes."""
+        self._require_open_block()
+        if not is_verbatim:
+            if _is_kernel(kind):
+                kind = str(attributes.get("op_name") or f"pd_op.{kind.partition('(')[0]}")
+            if kind.startswith(DIALECTS):
+                notes = {**notes, **{name: value for name, value in attributes.items() if name in BOOKKEEPING}}
+                attributes = without_bookkeeping(attributes)
+            if kind in _ALWAYS_BOOL:
+                types = [TensorType(boolean, t.shape) if isinstance(t, TensorType) else t for t in types]
         operands = tuple(map(self._current, operands))
         if kind in _INPUTS and len(types) == 1:
             self.inputs.append(Value(types[0], _name(kind, attributes, "name")))
@@ -145,7 +177,7 @@ class ModuleBuilder:
             return ()
         results = tuple(map(Value, types, names if len(names) == len(types) else [""] * len(types)))
         self._depths.update(dict.fromkeys(results, len(self._blocks)))
-        if kind.startswith("pd_op.") and kind.endswith("_") and kind != "pd_op.batch_norm_" and operands and results:
+        if _is_in_place(kind) and not is_verbatim and operands and results:
             attributes = self._overwrite(operands[-1 if kind == "pd_op.assign_out_" else 0], results[0], attributes)
         label = label or (str(attributes.get("parameter_name", "")) if kind == "builtin.parameter" else "")
         self._blocks[-1][1].append(Op(kind, operands, results, attributes, tuple(regions), label, notes))
@@ -174,9 +206,7 @@ class ModuleBuilder:
                 )
         try:
             body = Region(tuple(self.inputs), tuple(ops), tuple(value for _, value in outputs))
-            return Program(
-                body, [name for name, _ in outputs], {k: v for k, v in attributes.items() if k not in BOOKKEEPING}
-            )
+            return Program(body, [name for name, _ in outputs], attributes)
         except ProgramError as error:
             raise FormatError(str(error)) from None
 

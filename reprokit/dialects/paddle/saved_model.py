@@ -56,7 +56,7 @@ def _read_type(record: Mapping[str, Any]) -> AnyType:
 def read_attribute(record: Mapping[str, Any]) -> tuple[Any, str]:
     """The value, and its tag. That of a list is its elements' in brackets."""
     tag = record["#"].partition(".a_")[2]
-    data = _SPECIAL_FLOATS[record["VD"]] if "VD" in record else record.get("D", "")
+    data: Any = _SPECIAL_FLOATS[record["VD"]] if "VD" in record else record.get("D", "")
     if tag == "array":
         items = list(map(read_attribute, data))
         return tuple(value for value, _ in items), f"[{items[0][1] if items else ''}]"
@@ -76,8 +76,9 @@ def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[in
         for inner in (
             inner for region in record.get("regions", ()) for inner in region["blocks"] or [{"args": [], "ops": []}]
         ):
-            values.update({argument["#"]: Value(_read_type(argument["TT"])) for argument in inner["args"]})
-            module.begin_block([values[argument["#"]] for argument in inner["args"]])  # type: ignore[misc]
+            arguments = {argument["#"]: Value(_read_type(argument["TT"])) for argument in inner["args"]}
+            values.update(arguments)
+            module.begin_block(list(arguments.values()))
             _read_block(inner, module, values)
             regions.append(module.end_block())
         prefix, _, name = record["#"].partition(".")
@@ -103,7 +104,8 @@ def from_saved_model(document: Mapping[str, Any]) -> Program:
         (region,) = document["program"]["regions"]
         (block,) = region["blocks"]
         for argument in block.get("kwargs", ()):
-            module.inputs.append(values.setdefault(argument["#"], Value(_read_type(argument["TT"]), argument["key"])))  # type: ignore[arg-type]
+            module.inputs.append(Value(_read_type(argument["TT"]), argument["key"]))
+            values[argument["#"]] = module.inputs[-1]
         with paused_collector():
             _read_block(block, module, values)
             return module.finish()

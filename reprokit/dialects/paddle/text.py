@@ -1,4 +1,4 @@
-"""Printed PIR, in the spellings of Paddle 2.6, of April 2024 and of 3.x. Layout and surrounding log lines do not matter."""
+"""Printed PIR, in the spellings of Paddle 2.6, of April 2024 and of 3.x. Its layout does not matter."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
+from reprokit.dialects.paddle.logs import LOG_LINES, OP_START, VALUE_NAME, find_program, without_prefixes
 from reprokit.dialects.paddle.module import (
     BOOKKEEPING,
     ForeignType,
@@ -23,8 +24,8 @@ from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType, TupleType, UnknownType
 from reprokit.runtime import paused_collector
 
-_NAME = r"%[\w.@]+"
-OP_START = re.compile(rf"\(\s*+(?:{_NAME}(?:\s*+,\s*+{_NAME})*+)?\s*+\)\s*+=\s*+\"?[A-Za-z_]\w*+[.(]")
+__all__ = ["OP_START", "parse_text"]
+
 _PRINTED_DIGITS = 6
 _PREFIX_TAGS = {"Float": "f32", "Double": "f64"}
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
@@ -35,26 +36,29 @@ def _token(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"\s*+(?:{pattern})")
 
 
-_SPACE, _VALUE, _KIND = _token(""), _token(f"({_NAME})"), _token(r'"([^"\n]+)"|([A-Za-z_][\w.]*)')
-_OPERAND = _token(rf"(?:\w+\s*=\s*)?(?:({_NAME})|<<NULL VALUE>>)")
+_SPACE, _VALUE, _KIND = _token(""), _token(f"({VALUE_NAME})"), _token(r'"([^"\n]+)"|([A-Za-z_][\w.]*)')
+_OPERAND = _token(rf"(?:\w+\s*=\s*)?(?:({VALUE_NAME})|<<NULL VALUE>>)")
 _KEY, _ATTRIBUTES = _token(r"([\w.@]+)\s*:"), _token(r"\{(?=\s*+(?:\}|[\w.@]+\s*:))")
 _PREFIX, _STRING = _token(r"\(([\w.]+)\)"), _token(r'"((?:\\"|[^"])*?)(?<!\\)"(?=\s*[,}\]])|"([^"]*)"')
 _NUMBER = _token(r"([-+]?(?:(\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|inf|nan))(?=\s*[,}\]])")
 _PUNCTUATION = re.compile(r"[][(){}<>,\n]")
 _TENSOR = _token(r"(?:\w+\.)?(?:\w+_)?tensor<((?:-?\d{1,18}x)*)(\w+)>")
 _FOREIGN = _token(r"[A-Za-z_][\w.]*(?:<[^<>\n]*>)?")
+_LIKE_AN_OP = re.compile(r"\(\s*+(?:%|\)\s*+=)")
+_NO_INPUTS = _token(r"inputs=(?=\s*\))")
 _IDENTIFIER, _ELSE = _token(r"\[id:\d+\]"), _token(r"else\s*\{")
-_MARKS = {mark: _token(re.escape(mark)) for mark in (*"(){}[],:=^", "->", "vec[", "<<NULL TYPE>>", "^kw:", "inputs=")}
+_MARKS = {mark: _token(re.escape(mark)) for mark in (*"(){}[],:=^", "->", "vec[", "<<NULL TYPE>>", "^kw:")}
 
 
 @dataclass
 class _OpenOp:
-    results: list[str]
+    results: list[re.Match[str]]
     kind: str
     operands: list[Value | None]
     attributes: dict[str, Any]
     types: list[AnyType]
     regions: list[Region] = field(default_factory=list)
+    inner_names: list[str] = field(default_factory=list)
 
 
 class _Parser:
@@ -87,7 +91,7 @@ class _Parser:
         )
 
     def _list(self, item: Any, closer: str) -> list[Any]:
-        items = []
+        items: list[Any] = []
         while not self._take(closer):
             if items:
                 self._need(",", f"',' or {closer!r}")
@@ -122,7 +126,12 @@ class _Parser:
         if number := self._take(_NUMBER):
             is_integer = number[1].lstrip("+-").isdecimal() and len(number[1]) < 25 and number[1] != "-0"
             digits = len((number[2] or "").replace(".", "").lstrip("0"))
-            if not is_integer and not is_bookkeeping and (digits >= _PRINTED_DIGITS - 1 or "e+" in number[1]):
+            if is_integer:
+                is_doubtful = tag in _PREFIX_TAGS.values() and digits == _PRINTED_DIGITS
+            else:
+                # A sixth digit that rounds to 0 is not printed.
+                is_doubtful = digits >= _PRINTED_DIGITS - 1 or "e+" in number[1]
+            if is_doubtful and not is_bookkeeping:
                 self.rounded.append((number.start(1), number[1]))
             return number_as(tag, int(number[1]) if is_integer else float(number[1]))
         word = self._bare_word()
@@ -145,18 +154,23 @@ class _Parser:
         raise self._error("expected an attribute's value")
 
     def _attributes(self, kind: str = "") -> dict[str, Any]:
+        attributes: dict[str, Any] = {}
         tags = usual_tags().get(kind.rstrip("_"), {})
 
-        def entry() -> tuple[str, Any]:
-            name = self._need(_KEY, "an attribute's name and ':'")[1]
-            return name, self._attribute_value(tags.get(name, ""), name in BOOKKEEPING)
+        def entry() -> None:
+            key = self._need(_KEY, "an attribute's name and ':'")
+            if key[1] in attributes:
+                raise self._error(f"the attribute {key[1]} is given twice", key.start(1))
+            attributes[key[1]] = self._attribute_value(tags.get(key[1], ""), key[1] in BOOKKEEPING)
 
-        return dict(self._list(entry, "}")) if self._take(_ATTRIBUTES) else {}
+        if self._take(_ATTRIBUTES):
+            self._list(entry, "}")
+        return attributes
 
     def _operand(self) -> re.Match[str] | None:
         # A loop that carries nothing prints `inputs=` with nothing after it.
-        if re.match(r"\s*inputs=\s*\)", self._text[self.position : self.position + 20]):
-            return self._take("inputs=") and None
+        if self._take(_NO_INPUTS):
+            return None
         match = self._need(_OPERAND, "an operand such as %1")
         self._attributes()
         return match
@@ -172,7 +186,7 @@ class _Parser:
 
     def _op(self) -> _OpenOp:
         self._need("(", "an op, or '}'")
-        results = self._list(lambda: self._need(_VALUE, "a result such as %1")[1], ")")
+        results = self._list(lambda: self._need(_VALUE, "a result such as %1"), ")")
         self._need("=")
         named = self._need(_KIND, "an op's name")
         kind = named[1] or named[2]
@@ -194,7 +208,8 @@ class _Parser:
             self._need("->") if results else self._take("->")
             types = []
             for position in range(len(results)):
-                position and self._need(",", f"',' and the type of {results[position]}")
+                if position:
+                    self._need(",", f"',' and the type of {results[position][1]}")
                 types.append(self._type())
         return _OpenOp(results, kind, operands, attributes, types)
 
@@ -212,32 +227,42 @@ class _Parser:
         types = op.types if op.kind == "pd_op.while" and len(names) == len(op.types) else [UnknownType()] * len(names)
         self._values.update(zip(names, map(Value, types, (name[1:] for name in names)), strict=True))
         self._module.begin_block([self._values[name] for name in names])
+        op.inner_names = names
 
-    def _finish(self, op: _OpenOp) -> None:
-        results = self._module.add(
-            op.kind, op.operands, op.types, op.attributes, op.regions, names=[name[1:] for name in op.results]
-        )
-        self._values.update(zip(op.results, results, strict=False))
+    def _end_block(self, op: _OpenOp) -> None:
+        op.regions.append(self._module.end_block())
+        for name in op.inner_names:
+            self._values.pop(name, None)
+
+    def _finish(self, op: _OpenOp, around: list[_OpenOp]) -> None:
+        names = [result[1][1:] for result in op.results]
+        values = self._module.add(op.kind, op.operands, op.types, op.attributes, op.regions, names=names)
+        for result, value in zip(op.results, values, strict=False):
+            if result[1] in self._values:
+                raise self._error(f"{result[1]} is already defined", result.start(1))
+            self._values[result[1]] = value
+            if around:
+                around[-1].inner_names.append(result[1])
 
     def program(self, is_braced: bool) -> Program:
         open_ops: list[_OpenOp] = []
-        while open_ops or (
-            not self._take("}") if is_braced else self._take(_SPACE) and OP_START.match(self._text, self.position)
-        ):
+        while True:
+            self._take(LOG_LINES)
+            if not open_ops and (self._take("}") if is_braced else not _LIKE_AN_OP.match(self._text, self.position)):
+                return self._module.finish()
             if open_ops and self._take("}"):
-                open_ops[-1].regions.append(self._module.end_block())
+                self._end_block(open_ops[-1])
                 if self._take(_ELSE):
                     self._begin_block(open_ops[-1])
                 else:
-                    self._finish(open_ops.pop())
+                    self._finish(open_ops.pop(), open_ops)
                 continue
             op = self._op()
             if self._take("{"):
                 open_ops.append(op)
                 self._begin_block(op)
             else:
-                self._finish(op)
-        return self._module.finish()
+                self._finish(op, open_ops)
 
 
 def line_of(text: str, position: int) -> int:
@@ -246,18 +271,16 @@ def line_of(text: str, position: int) -> int:
 
 def parse_text(text: str) -> Program:
     programs: dict[Program, int] = {}
-    position, rounded = 0, list[tuple[int, str]]()
-    while start := OP_START.search(text, position):
-        before = text[position : start.start()].rstrip()
-        is_braced = before.endswith("{") or "^kw:" in before.rpartition("{")[2]
-        parser = _Parser(text, start.start())
+    text, position, rounded = without_prefixes(text), 0, list[tuple[int, str]]()
+    while found := find_program(text, position):
+        start, is_braced = found
+        parser = _Parser(text, start)
         try:
             with paused_collector():
-                programs.setdefault(parser.program(is_braced), start.start())
+                programs.setdefault(parser.program(is_braced), start)
         except (RecursionError, ProgramError) as error:
-            raise FormatError(
-                f"line {line_of(text, parser.position)}: {'it is nested too deeply.' if isinstance(error, RecursionError) else error}"
-            ) from None
+            fact = "it is nested too deeply." if isinstance(error, RecursionError) else error
+            raise FormatError(f"line {line_of(text, parser.position)}: {fact}") from None
         position, rounded = parser.position, rounded or parser.rounded
     if len(programs) != 1:
         lines = ", ".join(str(line_of(text, start)) for start in list(programs.values())[:_MOST_WARNED])
@@ -270,7 +293,8 @@ def parse_text(text: str) -> Program:
         shown = ", ".join(f"{literal} (line {line_of(text, at)})" for at, literal in rounded[:_MOST_WARNED])
         more = f" and {len(rounded) - _MOST_WARNED} more" * (len(rounded) > _MOST_WARNED)
         warnings.warn(
-            f"Printed text keeps six digits, so {shown}{more} may have been rounded. The saved model.json has exact values.",
+            f"Printed text keeps six digits, so {shown}{more} may have been rounded. "
+            "The saved model.json has exact values.",
             ReadingWarning,
             stacklevel=2,
         )

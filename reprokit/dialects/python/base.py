@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from reprokit.dialects.paddle.module import ModuleBuilder
+from reprokit.dialects.paddle.module import ModuleBuilder, without_bookkeeping
 from reprokit.dialects.python.vocabulary import OpDeclaration, Vocabulary
 from reprokit.errors import FormatError
 from reprokit.ir.context import Opaque
@@ -36,7 +36,9 @@ def build_program(code: Callable[[Any], Any]) -> Program:
         if op.name == "builtin.module":
             module.inputs += [Value(*pair) for pair in _keyword_arguments(op)]
             run(blocks[0][0], list(module.inputs))
-            programs.append(module.finish(op.attrs, guess_outputs="program" in op.attrs))
+            attributes = op.attrs if op.verbatim else without_bookkeeping(op.attrs)
+            # Only Paddle's own dumps have this attribute, and only they may leave their outputs unmarked.
+            programs.append(module.finish(attributes, guess_outputs="program" in op.attrs and not op.verbatim))
             return ()
         regions = []
         for number, region in enumerate(blocks):
@@ -50,7 +52,7 @@ def build_program(code: Callable[[Any], Any]) -> Program:
             type(text) is str for text in texts
         ):
             raise FormatError(f"the declaration of op {op.op_id} has something else where a type or a name belongs.")
-        return module.add(op.name, operands, op.output_types, op.attrs, regions, label=op.label, names=op.output_names)
+        return module.add(op.name, operands, op.output_types, op.attrs, regions, label=op.label, names=op.output_names, is_verbatim=op.verbatim)
 
     code(call)
     if len(programs) != 1:

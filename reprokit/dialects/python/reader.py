@@ -127,8 +127,10 @@ class _Interpreter:
                 return self._members[node.attr]
             case ast.List() | ast.Tuple():
                 return [self._value(item, scope) for item in node.elts]
-            case ast.Dict() if all(isinstance(key, ast.Constant) for key in node.keys):
-                return {key.value: self._value(item, scope) for key, item in zip(node.keys, node.values, strict=True)}  # type: ignore[union-attr]
+            case ast.Dict():
+                keys = [key.value for key in node.keys if isinstance(key, ast.Constant)]
+                if len(keys) == len(node.values):
+                    return {key: self._value(item, scope) for key, item in zip(keys, node.values, strict=True)}
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number) | float(number))):
                 return -number
             case ast.Subscript(value=ast.Call() as call, slice=ast.Constant(value=int(position))):
@@ -182,7 +184,8 @@ def parse_code(source: str, folder: Path, class_name: str = "") -> Program:
     except _Located as error:
         raise FormatError(str(error)) from None
     except SyntaxError as error:
-        raise FormatError(f"line {error.lineno}, column {error.offset}: {error.msg}.") from None
+        place = f"line {error.lineno}, column {error.offset}: " if error.lineno else ""
+        raise FormatError(f"{place}{error.msg}.") from None
     except (RecursionError, MemoryError):
         raise FormatError("it is nested too deeply.") from None
     except FormatError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -40,6 +41,8 @@ class OpDeclaration:
     block_keyword_arg_types: Any = None
     label: str = ""
     output_names: Sequence[str] = ()
+    verbatim: bool = False
+    """The op is read as it stands, without the changes that an op from Paddle gets."""
 
 
 def parse_number(text: Any, dtype: DType) -> Any:
@@ -75,7 +78,8 @@ class Vocabulary:
 
     def t_dtensor(self, dimensions: Sequence[Any] | None, element: AnyType) -> AnyType:
         if dimensions is None or not all(type(extent) is int for extent in dimensions):
-            return TensorType(element, dimensions and tuple(None if extent == -1 else extent for extent in dimensions))  # type: ignore[arg-type]
+            shape = None if dimensions is None else tuple(None if extent == -1 else extent for extent in dimensions)
+            return TensorType(element, shape)
         return dense_type(element, dimensions)
 
     def t_vec(self, *elements: AnyType) -> AnyType:
@@ -91,10 +95,10 @@ class Vocabulary:
         return ForeignType(text)
 
     def a_bool(self, value: Any) -> bool:
-        return bool(value)
+        return bool(operator.index(value))
 
     def a_i64(self, value: Any) -> int:
-        return int(value)
+        return operator.index(value)
 
     def a_str(self, value: str | bytes) -> str | bytes:
         return value

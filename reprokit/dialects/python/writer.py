@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.dialects.paddle.module import ELEMENTS
+from reprokit.dialects.paddle.module import ELEMENTS, is_rewritten
 from reprokit.errors import UnsupportedError
 from reprokit.files import PathLike, replacing
 from reprokit.formats.msgpack_format import write_msgpack
@@ -22,7 +22,7 @@ from reprokit.ir.types import DType, TensorType, TupleType, UnknownType, as_dtyp
 
 _MOST_INLINE_ELEMENTS = 32
 _RESERVED = ("pd_op.data", "pd_op.feed", "pd_op.fetch", "builtin.shadow_output", "builtin.module", "cf.yield")
-_TEMPLATE = '''"""A tensor program. Run it with `python FILE --inputs IN.npz -o OUT.npz`, or drive it with your own `call`."""
+_TEMPLATE = '''"""A tensor program. Run `python FILE --inputs IN.npz -o OUT.npz`, or drive it with your own `call`."""
 
 from reprokit import ProgramCode
 
@@ -44,7 +44,7 @@ if __name__ == "__main__":
 '''
 
 
-def _literal(text: str | bytes) -> str:
+def _literal(text: str | bytes | int) -> str:
     spelled = ascii(text)
     return spelled if '"' in spelled else spelled.replace("'", '"')
 
@@ -112,12 +112,16 @@ class _Writer:
         match value:
             case None:
                 return "None"
-            case bool() | int():
-                return f"self.a_{'bool' if isinstance(value, bool) else 'i64'}({value if abs(value) < 2**64 else hex(value)})"
+            case bool():
+                return f"self.a_bool({value})"
+            case int():
+                return f"self.a_i64({value if abs(value) < 2**64 else hex(value)})"
             case str() | bytes():
                 return f"self.a_str({_literal(value)})"
-            case float() | np.float32():
-                return f"self.a_f{64 if isinstance(value, float) else 32}({_number(value)})"
+            case float():
+                return f"self.a_f64({_number(value)})"
+            case np.generic() if value.dtype == np.float32:
+                return f"self.a_f32({_number(value)})"
             case np.generic():
                 return f'self.a_number("{as_dtype(value.dtype)}", {_number(value)})'
             case EmptyList():
@@ -140,7 +144,8 @@ class _Writer:
     def declare(self, op: Op) -> str:
         """Declare an op, queue its blocks, and return the name of the declaration."""
         number = len(self.declarations)
-        name = f"{re.sub(r'[^a-z0-9]+', '_', op.kind.rpartition('.')[2].lower()).strip('_0123456789')[:40] or 'op'}_{number}"
+        stem = re.sub(r"[^a-z0-9]+", "_", op.kind.rpartition(".")[2].lower()).strip("_0123456789")
+        name = f"{stem[:40] or 'op'}_{number}"
         types = (
             ", ".join(self._type(UnknownType() if x is None else x.type) for x in side)
             for side in (op.operands, op.results)
@@ -165,6 +170,8 @@ class _Writer:
             parts.append(f"label={_literal(op.label)}")
         if any(result.name for result in op.results) and op.kind != "pd_op.data":
             parts.append(f"output_names=[{', '.join(_literal(result.name) for result in op.results)}]")
+        if is_rewritten(op):
+            parts.append("verbatim=True")
         self.declarations.append(f"        self.{name} = self.Op({', '.join(parts)})")
         return name
 

@@ -1,5 +1,6 @@
 """Convolution, pooling, normalisation and interpolation."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -129,7 +130,7 @@ def pool(
         before, after = _padding(space, kernel, strides, paddings, padding_algorithm)
         # Unlike ONNX, Paddle keeps a last window that starts in the padding.
         reach = [high + (stride - 1) * ceil_mode for high, stride in zip(after, strides, strict=True)]
-        window = Window.of(space, kernel, strides, before, reach)._replace(after=after)
+        window = dataclasses.replace(Window.of(space, kernel, strides, before, reach), after=after)
         y = pooling.max_pool(x, window) if pooling_type == "max" else pooling.average_pool(x, window, not exclusive)
     return shapes.move_axis(y, 1, _channel_axis(data_format))
 
@@ -155,15 +156,15 @@ def batch_norm(
     data_layout: str = "NCHW",
 ) -> Tensor:
     data, axis = wide(x), min(_channel_axis(data_format), _channel_axis(data_layout))
-    centre, spread, factor, shift = (
-        None if p is None else along_axis(Cast(data.dtype, p), axis, x) for p in (mean, variance, scale, bias)
-    )
+
+    def shaped(parameter: Tensor) -> Tensor:
+        return along_axis(Cast(data.dtype, parameter), axis, x)
+
     if use_global_stats or (is_test and not trainable_statistics):
-        return reduction.normalize(
-            data, centre, spread, epsilon, 1 if factor is None else factor, 0 if shift is None else shift
-        )  # type: ignore[arg-type]
+        factor, shift = 1 if scale is None else shaped(scale), 0 if bias is None else shaped(bias)
+        return reduction.normalize(data, shaped(mean), shaped(variance), epsilon, factor, shift)
     others = [other for other in range(x.ndim) if other != axis % x.ndim]
-    return _scaled(reduction.standardize(data, others, epsilon)[0], factor, shift, lambda p: p)
+    return _scaled(reduction.standardize(data, others, epsilon)[0], scale, bias, shaped)
 
 
 @paddle_op("layer_norm")
