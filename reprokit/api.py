@@ -8,6 +8,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from reprokit.bundles.environment import without_paths
 from reprokit.bundles.feed_files import Source
 from reprokit.bundles.recording import Recording, make_feeds, record_bundle
 from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
-from reprokit.bundles.storage import read_bundle, read_program, write_bundle
+from reprokit.bundles.storage import read_bundle, read_program, require_bundle_name, write_bundle
 from reprokit.bundles.verdict import Case, Result
 from reprokit.bundles.workers import Workers
 from reprokit.errors import FormatError, InputError, ReprokitError
@@ -48,14 +49,16 @@ def load(path: PathLike, weights: PathLike | None = None) -> Any:
     name, _, class_name = os.fspath(path).partition("::")
     location = Path(name if class_name and not os.path.exists(path) else path)
     value = _load(location, class_name)
-    beside = location.with_suffix(".pdiparams") if location.suffix.lower() == ".json" else None
-    if weights is None and not (isinstance(value, Program) and beside and beside.exists() and _lacks_weights(value)):
-        return value
+    if weights is None:
+        beside = location.with_suffix(".pdiparams") if location.suffix.lower() == ".json" else None
+        if not (isinstance(value, Program) and beside and beside.exists() and _lacks_weights(value)):
+            return value
+        weights = beside
     if not isinstance(value, Program):
         raise InputError(f"{path}: it holds no program, so it takes no weights.")
     from reprokit.dialects.paddle.weights import attach_weights
 
-    return attach_weights(value, weights or beside)  # type: ignore[arg-type]
+    return attach_weights(value, weights)
 
 
 def _lacks_weights(program: Program) -> bool:
@@ -112,7 +115,10 @@ def save(value: Any, path: PathLike) -> None:
     suffix = Path(path).suffix.lower()
     if suffix in (".json", ".msgpack"):
         with replacing(path) as stream:
-            stream.writelines(json_pieces(value)) if suffix == ".json" else write_msgpack(value, stream)
+            if suffix == ".json":
+                stream.writelines(json_pieces(value))
+            else:
+                write_msgpack(value, stream)
     elif suffix not in (".onnx", ".py"):
         hint = " A bundle is made by record." if suffix == ".zip" else ""
         raise InputError(f"{path}: the suffix must be .json, .msgpack, .onnx or .py.{hint}")
@@ -193,8 +199,8 @@ def record(
     for name in names:
         require_known(name)
         require_available(name)
-    if path is not None and Path(path).suffix.lower() != ".zip":
-        raise InputError(f"{path}: a bundle's name must end in .repro.zip.")
+    if path is not None:
+        require_bundle_name(path)
     loaded, origin = load_with_bundle(program, weights)
     given = gather_feeds(origin, loaded, feed_files.as_sources(inputs), seed, dimensions or {}, remarks)
     expected = feed_files.read_expected(loaded, feed_files.as_sources(expect))
@@ -211,14 +217,14 @@ def record(
         list(tags),
         functions=functions,
     )
+    runtimes = [Runtime(name, threads, options or {}) for name in names]
     with Workers(1, timeout, imports) as workers:
-        recording = record_bundle(
-            draft, [Runtime(name, threads, options or {}) for name in names], workers, digest_only
-        )
+        recording = record_bundle(draft, runtimes, workers, digest_only)
     recording.notes[:0] = remarks
     if known_failure:
+        named = {runtime.recorded_name for runtime in runtimes}
         recording.bundle.known_failures = {
-            name: recording.findings[name].signature for name in names if name in recording.findings
+            name: finding.signature for name, finding in recording.findings.items() if name in named
         }
         if not recording.bundle.known_failures:
             raise InputError(
@@ -235,18 +241,14 @@ def record_on_failure(
 ) -> Iterator[None]:
     """If the code inside raises, write a bundle with the exception in its notes, and let the exception go on."""
     # The code may change its inputs before it fails.
-    kept = [
-        {name: getattr(value, "copy", lambda v=value: v)() for name, value in s.items()}
-        if isinstance(s, Mapping)
-        else s
-        for s in feed_files.as_sources(inputs)
-    ]
+    kept = [deepcopy(dict(own)) if isinstance(own, Mapping) else own for own in feed_files.as_sources(inputs)]
     try:
         yield
     except Exception as error:
         notes = without_paths("".join(traceback.format_exception_only(error)).strip())
+        options["notes"] = f"{options.get('notes', '')}\n{notes}".strip()
         try:
-            record(program, kept, path, **options | {"notes": f"{options.get('notes', '')}\n{notes}".strip()})
+            record(program, kept, path, **options)
             error.add_note(f"A bundle that reproduces this is in {path}.")
         except ReprokitError as failure:
             warnings.warn(f"No bundle could be recorded: {failure}", stacklevel=3)
@@ -279,7 +281,7 @@ def replay(
         raise InputError("The number of jobs, the number of repeats and the time-out must be positive.")
     report = suite.Report()
     backends = suite.choose_backends(_as_names(backend), report, is_local=scheduler is None)
-    bundles = suite.find_bundles(paths if isinstance(paths, list | tuple) else [paths], keyword, shard)  # type: ignore[list-item]
+    bundles = suite.find_bundles([paths] if isinstance(paths, str | os.PathLike) else paths, keyword, shard)
 
     def runtime(name: str) -> Runtime:
         shared = max(available_threads() // jobs, 1) if jobs > 1 and not is_outside(name) else None

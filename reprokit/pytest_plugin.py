@@ -78,10 +78,8 @@ def _conclude(result: Any) -> None:
     if result.status == "not-run":
         pytest.skip(details)
     if result.status != "passed":
-        pytest.fail(
-            f"{'[XPASS(strict)] ' * (result.status == 'fixed')}{status_word(result.status)} on {result.backend}\n{details}",
-            pytrace=False,
-        )
+        mark = "[XPASS(strict)] " if result.status == "fixed" else ""
+        pytest.fail(f"{mark}{status_word(result.status)} on {result.backend}\n{details}", pytrace=False)
 
 
 class BundleFile(pytest.File):
@@ -111,7 +109,7 @@ class BundleItem(pytest.Item):
 
 @pytest.fixture
 def reprokit_snapshot(request: pytest.FixtureRequest) -> Callable[..., dict[str, Any]]:
-    """`reprokit_snapshot(program, inputs)` holds a program and its outputs to a bundle in `__snapshots__`, and returns them."""
+    """`reprokit_snapshot(program, inputs)` returns the outputs, and holds all three to a stored bundle."""
     import reprokit as rk
     from reprokit.bundles.compare import compare_outputs
     from reprokit.bundles.reports.lines import finding_details
@@ -125,7 +123,8 @@ def reprokit_snapshot(request: pytest.FixtureRequest) -> Callable[..., dict[str,
         test = request.node.nodeid.partition("::")[2]
         plain = re.sub(r"[^\w.-]+", "_", test)[:100]
         # Two parameter ids that differ only in punctuation must not share a file.
-        name = f"{request.path.stem}.{plain}{f'{structural_digest(test)[:3].hex()}' * (plain != test)}{f'.{count}' * (count > 1)}"
+        distinction = structural_digest(test)[:3].hex() if plain != test else ""
+        name = f"{request.path.stem}.{plain}{distinction}" + (f".{count}" if count > 1 else "")
         path = request.path.parent / "__snapshots__" / f"{name}.repro.zip"
         if request.config.getoption("reprokit_update"):
             path.parent.mkdir(exist_ok=True)

@@ -26,6 +26,10 @@ def aborting(model, inputs):
     os.abort()
 
 
+def aborting_on_cos(model, inputs):
+    return (aborting if model.graph.node[0].op_type == "Cos" else healthy)(model, inputs)
+
+
 def hanging(model, inputs):
     time.sleep(1000)
 

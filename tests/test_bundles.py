@@ -127,11 +127,12 @@ def test_a_bundle_names_no_person_host_or_path(tmp_path):
         node, {"pkg.torch.onnx.stack_trace": 'File "/data2/someone/train.py", line 3', "namespace": "encoder/Exp"}
     )
     program = from_model(model_of([node], {"x": normal(2)}, ["y"], doc_string="converted from /home/someone/saved"))
-    rk.record(program, None, path := tmp_path / "a.repro.zip", backend="tests.runtimes:raising")
+    rk.record(program, None, path := tmp_path / "a.repro.zip", backend=f"{ROOT}/tests/runtimes.py:raising")
     data = path.read_bytes().decode("latin-1")
     assert not any(
-        word in data for word in ("someone", str(tmp_path), f'"{platform.node()}"', f"/{getpass.getuser()}/")
+        word in data for word in ("someone", str(ROOT), str(tmp_path), f'"{platform.node()}"', f"/{getpass.getuser()}/")
     )
+    assert rk.read_bundle(path).failures.keys() == {"runtimes:raising"}
     assert "/encoder/layer.0/Exp" in data and "encoder/Exp" in data and rk.load(path) == program
 
 
@@ -165,11 +166,19 @@ def test_given_outputs_are_held_within_the_policy(tmp_path):
 @pytest.mark.parametrize(
     ("got", "want", "exact", "tolerant"),
     [
-        (np.int64(1000000), np.int64(1000005), False, False), (np.float32(1), np.int32(1), False, False), (np.ones(1), np.ones(()), False, False),
-        (np.nan, np.nan, True, True), (0.0, -0.0, False, True), (np.nan, 1.0, False, False), (1e300, np.inf, False, False), (np.inf, np.inf, True, True),
-        (np.float32(1.00001), np.float32(1), False, True), (np.int64(-(2**63)), np.int64(2**63 - 1), False, False), ("a", "b", False, False),
+        (np.int64(1000000), np.int64(1000005), False, False),
+        (np.float32(1), np.int32(1), False, False),
+        (np.ones(1), np.ones(()), False, False),
+        (np.nan, np.nan, True, True),
+        (0.0, -0.0, False, True),
+        (np.nan, 1.0, False, False),
+        (1e300, np.inf, False, False),
+        (np.inf, np.inf, True, True),
+        (np.float32(1.00001), np.float32(1), False, True),
+        (np.int64(-(2**63)), np.int64(2**63 - 1), False, False),
+        ("a", "b", False, False),
     ],
-)  # fmt: skip
+)
 def test_comparison(got, want, exact, tolerant):
     pair = [{"y": np.asarray(side)} for side in (got, want)]
     assert (

@@ -24,13 +24,21 @@ def test_a_truncated_file_is_one_error_and_nothing_is_written(cli, tmp_path, suf
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("show missing.onnx", "missing.onnx: cannot be read"), ("convert notes.txt out.json", "format is not known"), ("convert MODEL out.xyz", "suffix must be"),
-        ("run MODEL --inputs name.npz -o out.npz", "no input 'xs'. Did you mean 'x'"), ("run MODEL --inputs dtype.npz -o out.npz", "float64[1, 3, 32, 32], but the program takes float32"),
-        ("record MODEL --inputs shape.npz -o out.repro.zip", "is float32[3, 32, 32], but"), ("run MODEL --inputs pickled.npz -o out.npz", "plain arrays"),
-        ("run MODEL --inputs notes.txt -o out.npz", "notes.txt: it is truncated, or is not an .npz"), ("run MODEL -b cup -o out.npz", "Did you mean 'cpu'"),
-        ("record MODEL -o nowhere/out.repro.zip", "cannot be written"), ("record MODEL --import nothing -o out.repro.zip", "'nothing' cannot be imported"),
+        ("show missing.onnx", "missing.onnx: cannot be read"),
+        ("convert notes.txt out.json", "format is not known"),
+        ("convert MODEL out.xyz", "suffix must be"),
+        ("run MODEL --inputs name.npz -o out.npz", "no input 'xs'. Did you mean 'x'"),
+        ("run MODEL --inputs dtype.npz -o out.npz", "float64[1, 3, 32, 32], but the program takes float32"),
+        ("record MODEL --inputs shape.npz -o out.repro.zip", "is float32[3, 32, 32], but"),
+        ("run MODEL --inputs pickled.npz -o out.npz", "plain arrays"),
+        ("run MODEL --inputs notes.txt -o out.npz", "notes.txt: it is truncated, or is not an .npz"),
+        ("run MODEL -b cup -o out.npz", "Did you mean 'cpu'"),
+        ("record MODEL -o nowhere/out.repro.zip", "cannot be written"),
+        ("record MODEL --import nothing -o out.repro.zip", "'nothing' cannot be imported"),
+        ("replay .", "there is no bundle"),
+        ("replay . --junit nowhere/out.xml", "there is no folder nowhere"),
     ],
-)  # fmt: skip
+)
 def test_bad_input_is_one_error_with_status_2(cli, tmp_path, arguments, message):
     (tmp_path / "notes.txt").write_text("hello")
     x = normal(1, 3, 32, 32)

@@ -1,12 +1,19 @@
 """Suites: statuses, reports, isolation, the archive, pytest, and a cluster."""
 
+import io
+import itertools
 import json
+import multiprocessing
 import os
+import re
+import resource
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
@@ -14,6 +21,8 @@ import numpy as np
 import pytest
 
 import reprokit as rk
+from reprokit.backends.cuda.presence import missing_driver
+from reprokit.cli import main
 from tests.support import FIXTURES, ROOT, node_program, normal
 
 STATUSES = {
@@ -45,7 +54,7 @@ def test_each_kind_of_runtime_gets_its_status_in_every_report(cli, tmp_path):
         for case in ElementTree.parse(tmp_path / "r.xml").iter("testcase")
     ] == list(STATUSES.values())
     page = (tmp_path / "r.html").read_text()
-    assert all(f'class="status {status}"' in page for status in STATUSES.values()) and "<rect" in page
+    assert re.findall(r'<a class="status ([\w-]+)"', page) == list(STATUSES.values()) and "<rect" in page
     assert "<i>" not in page and "<b>this" not in page and "http" not in page.replace("http-equiv", "")
     printed = cli(*arguments, status=1).stdout
     assert all(
@@ -72,6 +81,31 @@ def test_a_known_failure_holds_until_it_changes_or_is_fixed(cli, tmp_path):
     assert "FIXED" in cli("replay", "a.repro.zip", "-b", "mine:run", status=1).stdout
     cli("replay", "a.repro.zip", "-b", "mine:run", "--update")
     assert "PASSED" in cli("replay", "a.repro.zip", "-b", "mine:run").stdout
+
+
+def test_an_edit_to_the_expected_outputs_never_passes_for_the_known_failure(tmp_path):
+    path = record(tmp_path / "a.repro.zip", expect={"y0": normal(3, 4, seed=1)}, known_failure=True)
+    shutil.unpack_archive(path, folder := tmp_path / "unzipped")
+    assert rk.replay(folder, "cpu").counts == {"known-failure": 1}
+    digest = json.loads((folder / "manifest.json").read_text())["feeds"][0]["expected"][0]["outputs"]["y0"]["digest"]
+    (folder / "tensors" / f"{digest}.bin").write_bytes(bytes(48))
+    assert rk.replay(folder, "cpu").counts == {"differs": 1}
+
+
+def test_a_fault_of_ours_costs_one_verdict(tmp_path, monkeypatch):
+    def read_badly(path):
+        return [][0] if path.endswith("a.repro.zip") else rk.read_bundle(path)
+
+    for name in "ab":
+        record(tmp_path / f"{name}.repro.zip")
+    monkeypatch.setattr("reprokit.bundles.verdict.read_bundle", read_badly)
+    assert [result.status for result in rk.replay(tmp_path, "cpu").results] == ["unchecked", "passed"]
+
+
+def test_a_json_report_keeps_any_name(cli, tmp_path):
+    record(tmp_path / (name := "\x9b\u202e é.repro.zip"))
+    printed = cli("replay", name, "--json").stdout
+    assert printed.isascii() and json.loads(printed)["results"][0]["bundle"] == name
 
 
 def test_selection_and_exit_statuses(tmp_path):
@@ -167,6 +201,9 @@ def test_an_archive_drops_duplicates_shares_weights_and_gives_bundles_back(cli, 
     largest = max(stored, key=lambda path: path.stat().st_size)
     largest.write_bytes(bytes(largest.stat().st_size))
     assert "does not match its digest" in cli("archive", "verify", "kept", status=1).stdout
+    for name in ("first", "second"):
+        rk.Archive(tmp_path / "kept").add(rk.record(tmp_path / f"{name}.repro.zip", seed=5).bundle, name)
+    assert not list(rk.Archive(tmp_path / "kept").faults())
 
 
 def test_concurrent_writers_leave_one_entry_for_each_bundle(tmp_path):
@@ -182,46 +219,65 @@ def test_concurrent_writers_leave_one_entry_for_each_bundle(tmp_path):
     )
 
 
-INTERRUPTED = """
-import itertools, os, resource, signal, sys
-from reprokit.cli import main
-how, limit = sys.argv.pop(1), int(sys.argv.pop(1))
-steps = itertools.count()
-def hook(event, arguments):
-    is_write = event in ("os.rename", "os.mkdir", "os.chmod") or (event == "open" and arguments[2] & os.O_CREAT)
-    if is_write and str(arguments[0]).startswith((os.getcwd(), "kept")) and next(steps) == limit:
-        os._exit(9)
-if how == "killed":
-    sys.addaudithook(hook)
-else:
-    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (600 * limit, 600 * limit))
-main()
-"""
+def run_with_mishap(arguments, how, limit):
+    """In a forked process, which saves starting Python for each of many steps."""
+    steps, folder = itertools.count(), os.getcwd()
+
+    def at_each_write(event, details):
+        changes = ("os.rename", "os.mkdir", "os.chmod", "os.remove", "os.rmdir")
+        is_write = event in changes or (event == "open" and details[2] & os.O_CREAT)
+        if is_write and os.path.abspath(str(details[0])).startswith(folder) and next(steps) == limit:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    if how == "killed":
+        sys.addaudithook(at_each_write)
+    else:
+        # The kernel cuts each write short at this size and then fails it, as on a disk that is full.
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300 * limit, 300 * limit))
+    sys.argv, sys.stdout, sys.stderr = ["reprokit", *arguments], io.StringIO(), io.StringIO()
+    try:
+        main()
+    finally:
+        if "Traceback" in sys.stderr.getvalue():
+            os._exit(3)
 
 
 @pytest.mark.parametrize("how", ["killed", "full disk"])
 @pytest.mark.parametrize(
     "command",
-    ["record b.repro.zip -o a.repro.zip", "replay a.repro.zip --update --rtol 1", "archive add kept b.repro.zip"],
+    [
+        "record b.repro.zip -o a.repro.zip",
+        "replay a.repro.zip --update --rtol 1",
+        "replay kept --update --rtol 1",
+        "archive add kept b.repro.zip",
+    ],
 )
-def test_being_killed_at_any_step_or_running_out_of_room_loses_nothing(tmp_path, how, command):
-    before = record(tmp_path / "a.repro.zip").read_bytes()
-    record(tmp_path / "b.repro.zip", 1)
-    archive = rk.Archive(tmp_path / "kept", create=True)
-    archive.add(rk.read_bundle(tmp_path / "a.repro.zip"), "a")
-    for limit in range(40):
-        done = subprocess.run(
-            [sys.executable, "-B", "-c", INTERRUPTED, how, str(limit), *command.split()],
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
+def test_being_killed_at_any_step_or_running_out_of_room_loses_nothing(tmp_path, monkeypatch, how, command):
+    def contents():
+        return {Path("a.repro.zip").read_bytes(), *(entry.identity for entry in rk.Archive("kept").entries())}
+
+    record(tmp_path / "start" / "b.repro.zip", 1)
+    first = rk.read_bundle(record(tmp_path / "start" / "a.repro.zip"))
+    rk.Archive(tmp_path / "start" / "kept", create=True).add(first, "a")
+    monkeypatch.chdir(tmp_path / "start")
+    before, interrupted = contents(), []
+    for limit in range(60):
+        monkeypatch.chdir(shutil.copytree(tmp_path / "start", tmp_path / str(limit)))
+        process = multiprocessing.get_context("fork").Process(
+            target=run_with_mishap, args=(command.split(), how, limit)
         )
-        assert not list(archive.faults()) and "Traceback" not in done.stderr
-        if done.returncode == 0:
+        process.start()
+        process.join()
+        assert not list(rk.Archive("kept").faults())
+        if process.exitcode == 0:
             break
-        assert (tmp_path / "a.repro.zip").read_bytes() == before and len(archive.paths()) == 1
-    assert limit > 0 and done.returncode == 0 and rk.replay(tmp_path, "cpu").ok
+        assert process.exitcode == (-signal.SIGKILL if how == "killed" else 2)
+        assert how == "killed" or not list(Path().rglob("*.partial"))
+        interrupted.append(contents())
+    after = contents()
+    assert process.exitcode == 0 and interrupted and after != before and rk.replay(".", "cpu").ok
+    assert all(state >= before or state == after for state in interrupted)
 
 
 def test_pytest_collects_bundles_and_archives_under_xdist(pytester):
@@ -241,10 +297,20 @@ def test_pytest_collects_bundles_and_archives_under_xdist(pytester):
 
 def test_the_plugin_costs_other_suites_no_import_and_snapshots_a_program(pytester):
     pytester.makepyfile(
-        test_other="import sys\ndef test_light():\n    assert 'reprokit.public' not in sys.modules and 'llvmlite' not in sys.modules"
+        test_other="""
+        import sys
+        def test_light():
+            assert {name for name in sys.modules if name.startswith(("reprokit.", "llvmlite"))} == {
+                "reprokit.version", "reprokit.pytest_plugin"
+            }
+        """
     )
     pytester.runpytest_subprocess("test_other.py").assert_outcomes(passed=1)
-    test = "import numpy as np, reprokit as rk\ndef test_it(reprokit_snapshot):\n    assert reprokit_snapshot(rk.trace(np.ones(2))(lambda x: x + {}), {{'x': np.ones(2)}})"
+    test = """
+        import numpy as np, reprokit as rk
+        def test_it(reprokit_snapshot):
+            assert reprokit_snapshot(rk.trace(np.ones(2))(lambda x: x + {}), dict(x=np.ones(2)))
+    """
     for number, options, outcome in (
         (1, [], "failed"),
         (1, ["--reprokit-update"], "passed"),
@@ -255,45 +321,49 @@ def test_the_plugin_costs_other_suites_no_import_and_snapshots_a_program(pyteste
         pytester.runpytest_subprocess("test_it.py", *options).assert_outcomes(**{outcome: 1})
 
 
-def test_a_cluster_that_loses_a_worker_gives_each_bundle_the_local_verdict(tmp_path):
-    for seed in range(16):
-        record(
-            tmp_path / "suite" / f"{seed:02}.repro.zip", seed, expect={"y0": normal(3, 4)} if seed % 5 == 0 else None
-        )
-    (tmp_path / "suite" / "damaged.repro.zip").write_bytes(b"PK")
+@pytest.fixture
+def cluster(tmp_path):
+    """The address of a scheduler on loopback, and its two worker processes, which have a folder of their own."""
+    distributed = pytest.importorskip("distributed")
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    dask, contact = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json"
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": elsewhere}
+    contact, processes = tmp_path / "scheduler.json", []
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", contact]
-    processes = [subprocess.Popen([*dask, "scheduler", "--port", "0", *local], **quiet)]
     try:
+        for role in (["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 2):
+            command = [sys.executable, "-m", "dask", *role, *local, *["--local-directory", "."] * (role[0] == "worker")]
+            processes.append(subprocess.Popen(command, stderr=subprocess.DEVNULL, cwd=elsewhere))
         wait_until(lambda: contact.exists() and contact.stat().st_size)
-        processes += [
-            subprocess.Popen([*dask, "worker", "--nthreads", "1", "--no-nanny", *local], **quiet) for _ in range(2)
-        ]
-        distributed = pytest.importorskip("distributed")
         with distributed.Client(address := json.loads(contact.read_text())["address"]) as client:
             client.wait_for_workers(2, timeout=60)
-        backends, seen = ["cpu", "tests.runtimes:aborting"], []
-
-        def kill_one_midway(result, total):
-            seen.append(result)
-            if len(seen) == total // 3:
-                processes[1].kill()
-
-        remote = rk.replay(tmp_path / "suite", backends, scheduler=address, on_result=kill_one_midway)
-        assert "no worker has a GPU" in rk.replay(tmp_path / "suite", scheduler=address, keyword="01").not_run.get(
-            "cuda", "no worker has a GPU"
-        )
+        yield address, processes[1:]
     finally:
         for process in processes:
             process.kill()
+            process.wait()
+
+
+def test_a_cluster_that_loses_a_worker_gives_each_bundle_the_local_verdict(tmp_path, monkeypatch, cluster):
+    address, workers = cluster
+    # These relative paths lead nowhere from the workers' folder.
+    monkeypatch.chdir(tmp_path)
+    for seed in range(16):
+        record(Path(f"suite/{seed:02}.repro.zip"), seed, expect={"y0": normal(3, 4)} if seed % 5 == 0 else None)
+    rk.Archive("suite/kept", create=True).add(rk.record(*node_program("Cos", normal(3))).bundle, "aborts")
+    Path("suite/damaged.repro.zip").write_bytes(b"PK")
+    backends, seen = ["cpu", "tests.runtimes:aborting_on_cos"], []
+
+    def kill_one_midway(result, total):
+        seen.append(result)
+        if len(seen) == total // 3:
+            workers[0].kill()
+
+    remote = rk.replay("suite", backends, scheduler=address, on_result=kill_one_midway)
     verdicts = [
-        [(r.bundle, r.backend, r.status, r.signature) for r in report.results]
-        for report in (remote, rk.replay(tmp_path / "suite", backends, jobs=2))
+        [(r.bundle, r.backend, r.status, r.message, r.differences) for r in report.results]
+        for report in (remote, rk.replay("suite", backends, jobs=2))
     ]
-    assert (
-        verdicts[0] == verdicts[1]
-        and len(seen) == 34
-        and set(remote.counts) == {"passed", "differs", "crash", "unchecked"}
-    )
+    assert verdicts[0] == verdicts[1] and len(seen) == 36 and workers[0].poll() == -signal.SIGKILL
+    assert set(remote.counts) == {"passed", "differs", "crash", "unchecked"}
+    if missing_driver():
+        assert rk.replay("suite", scheduler=address, keyword="01").not_run == {"cuda": "no worker has a GPU."}
+        assert rk.replay("suite", "cuda", scheduler=address, keyword="01").exit_status == 2

@@ -16,7 +16,7 @@ from pathlib import Path
 import orjson
 
 from reprokit.bundles.bundle import Bundle
-from reprokit.bundles.containers import ARCHIVE_MARKER, TENSORS, open_container
+from reprokit.bundles.containers import ARCHIVE_MARKER, MANIFEST, TENSORS, open_container
 from reprokit.bundles.storage import SUFFIX, bundle_members, read_bundle, read_manifest
 from reprokit.errors import FormatError, ReprokitError, SetupError
 from reprokit.files import PathLike, reading, replacing
@@ -78,7 +78,8 @@ class Archive:
         try:
             for member, data in bundle_members(bundle).items():
                 target = self.folder / member if member.startswith(f"{TENSORS}/") else draft / name / member
-                if not (target.exists() and target.stat().st_size == len(data)):
+                # A shared tensor that has been damaged is mended, so that no entry is born damaged.
+                if not (target.exists() and target.read_bytes() == bytes(data)):
                     self._make_folder(target.parent)
                     with replacing(target) as stream:
                         stream.write(data)
@@ -96,7 +97,7 @@ class Archive:
         path, is_new = self.add(bundle, entry.name)
         if not is_new and path.samefile(entry):
             # The identity is the same, so the program is too, and only the manifest and function records differ.
-            for member, data in sorted(bundle_members(bundle).items(), key=lambda item: item[0] == "manifest.json"):
+            for member, data in sorted(bundle_members(bundle).items(), key=lambda item: item[0] == MANIFEST):
                 with replacing((self.folder if member.startswith(f"{TENSORS}/") else entry) / member) as stream:
                     stream.write(data)
         else:

@@ -33,7 +33,8 @@ def _check_remotely(case: Case, data: bytes, timeout: float | None, imports: tup
     if getattr(_local, "settings", None) != (timeout, imports):
         if hasattr(_local, "workers"):
             _local.workers.__exit__()
-        _local.settings, _local.workers = (timeout, imports), Workers(1, timeout, imports)
+        # A fork would copy locks that Dask's other threads hold, and keep its sockets open after its death.
+        _local.settings, _local.workers = (timeout, imports), Workers(1, timeout, imports, may_fork=False)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / f"case{SUFFIX}"
         path.write_bytes(data)

@@ -153,9 +153,8 @@ def compare_arrays(
         return Difference(name, kind, f"it is {type_of_array(got)}, but {type_of_array(want)} is expected")
     shape, flat_got, flat_want = got.shape, got.reshape(-1), want.reshape(-1)
     if got.dtype.kind == "c":
-        return compare_arrays(
-            name, *(x.view(x.real.dtype).reshape(*shape, 2) for x in (flat_got, flat_want)), tolerances
-        )
+        got, want = (x.view(x.real.dtype).reshape(*shape, 2) for x in (flat_got, flat_want))
+        return compare_arrays(name, got, want, tolerances)
     if got.dtype != object and np.array_equal(flat_got.view(np.uint8), flat_want.view(np.uint8)):
         return None
     dtype, tolerance = as_dtype(got.dtype), None
@@ -180,7 +179,10 @@ def compare_arrays(
     shown, ulps = (_shown(flat_got, worst), _shown(flat_want, worst)), None if is_nan[worst] else int(distance[worst])
     apart = "" if ulps is None or not dtype.bits else f", {ulps} ULP apart" if dtype.is_float else f", {ulps} apart"
     how = f" beyond {tolerance}" if tolerance else ""
-    message = f"{len(places)} of {got.size} elements differ{how}; the worst is at {format_shape(index)}: got {shown[0]}, expected {shown[1]}{apart}"
+    message = (
+        f"{len(places)} of {got.size} elements differ{how}; "
+        f"the worst is at {format_shape(index)}: got {shown[0]}, expected {shown[1]}{apart}"
+    )
     magnitudes = np.where(is_nan[places], 65, np.frexp(distance[places].astype(np.float64))[1].clip(max=64))
     histogram = np.bincount(magnitudes, minlength=66).tolist()
     return Difference(
@@ -196,8 +198,8 @@ def compare_values(name: str, got: Any, want: Any, tolerances: list[Tolerance] |
     if isinstance(got, list) and isinstance(want, list) and len(got) == len(want):
         return [
             d
-            for i, pair in enumerate(zip(got, want, strict=True))
-            for d in compare_values(f"{name}[{i}]", *pair, tolerances)
+            for i, (ours, theirs) in enumerate(zip(got, want, strict=True))
+            for d in compare_values(f"{name}[{i}]", ours, theirs, tolerances)
         ]
     if got is None and want is None:
         return []
@@ -213,5 +215,5 @@ def compare_outputs(got: Mapping[str, Any], want: Mapping[str, Any], policy: Pol
         d
         for name in got
         if name in want
-        for d in compare_values(name, got[name], want[name], policy and policy.tolerance(name))
+        for d in compare_values(name, got[name], want[name], policy.tolerance(name) if policy else None)
     ]

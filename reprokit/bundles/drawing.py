@@ -21,7 +21,8 @@ def draw_inputs(program: Program, seed: int, dimensions: Mapping[str, int], larg
         if name not in known and name.rpartition(":")[0] not in declared:
             listed = f"It has: {', '.join(sorted(known))}. " if known else ""
             raise InputError(
-                f"The program has no dimension {name!r}.{suggestion(name, known)} {listed}Name an unnamed one as INPUT:AXIS."
+                f"The program has no dimension {name!r}.{suggestion(name, known)} "
+                f"{listed}Name an unnamed one as INPUT:AXIS."
             )
     # Of NumPy's generators, only the raw bits are promised to stay the same.
     bits = np.random.PCG64(seed)

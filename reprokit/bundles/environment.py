@@ -1,11 +1,13 @@
 """What a bundle says of the machine that recorded it, and what it must not say."""
 
+import os
 import platform
 import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import llvmlite
 import numpy as np
@@ -21,6 +23,7 @@ _PATH = re.compile(
 _FILE_ROOTS = re.compile(
     r"(?:file://|~)|/(?:home|Users|root|usr|opt|mnt|tmp|var|private|data|work\w*|srv|content|app|scratch)/"
 )
+_FILE_SUFFIX = r"\.[a-z]{1,4}$"
 _REMOVED = "(removed: it held a path)"
 
 
@@ -55,13 +58,23 @@ def environment_changes(recorded: Mapping[str, str], now: Mapping[str, str]) -> 
     ]
 
 
+def _is_path(text: str) -> bool:
+    return bool(
+        not text.startswith("/")
+        or _FILE_ROOTS.match(text)
+        or re.search(_FILE_SUFFIX, text)
+        or os.path.exists("/".join(text.split("/")[:3]))
+    )
+
+
 def without_paths(text: str) -> str:
     """Keeps the last part of each path. The label of an exported node, such as /encoder/MatMul, is not one."""
 
     def shortened(match: re.Match[str]) -> str:
-        is_file = not match[0].startswith("/") or _FILE_ROOTS.match(match[0]) or re.search(r"\.[a-z]{1,4}$", match[0])
-        last = re.split(r"[\\/]", match[0].rstrip("\\/"))
-        return match[0] if not is_file else f".../{last[-1]}" if "." in last[-1] else "..."
+        if not _is_path(match[0]):
+            return match[0]
+        last = re.split(r"[\\/]", match[0].rstrip("\\/"))[-1]
+        return f".../{last}" if re.search(_FILE_SUFFIX, last) else "..."
 
     return _PATH.sub(shortened, text)
 
@@ -70,7 +83,8 @@ def without_private_notes(program: Program) -> Program:
     """Exporters leave stack traces and file names in doc strings and metadata. None of that is structure."""
 
     def cleaned(table: Table, strings: list[str]) -> Table:
-        return replace(table, strings=strings, programs=[without_private_notes(p) for p in table.programs], _objects={})  # type: ignore[arg-type]
+        programs: list[Any] = list(table.programs)
+        return replace(table, strings=strings, programs=list(map(without_private_notes, programs)), _objects={})
 
     columns = program.columns
     strings = [

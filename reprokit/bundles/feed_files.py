@@ -19,7 +19,9 @@ Source = PathLike | Mapping[str, Any]
 
 
 def as_sources(given: Source | Sequence[Source] | None) -> list[Source]:
-    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]  # type: ignore[list-item]
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
 
 
 def _read(source: Source, declared: Mapping[str, AnyType], role: str) -> list[Arrays]:

@@ -104,11 +104,11 @@ def _record_outside(recording: Recording, runtime: Runtime, workers: Workers) ->
         outcome, environment = runtime.isolated(workers, bundle.program, feed.inputs, bundle.seed)
         bundle.environment |= environment
         outcomes.append(outcome)
-        feed.observed = [other for other in feed.observed if other.source != runtime.name]
+        feed.observed = [other for other in feed.observed if other.source != runtime.recorded_name]
         # With nothing of ours to go by, what the runtime gives is all that a replay can be held to.
         (feed.expected if not feed.expected and outcome.status == "ok" else feed.observed).append(outcome)
     if finding := _first_finding(outcomes, bundle):
-        recording.findings[runtime.name] = finding
+        recording.findings[runtime.recorded_name] = finding
 
 
 def record_bundle(draft: Bundle, runtimes: Sequence[Runtime], workers: Workers, digest_only: bool = False) -> Recording:
@@ -121,7 +121,8 @@ def record_bundle(draft: Bundle, runtimes: Sequence[Runtime], workers: Workers, 
         raise InputError("Our own backends give the same bits, so record on one of them, and replay on the others.")
     if stray := [name for name in draft.policy.outputs if name not in draft.program.output_names]:
         raise InputError(
-            f"A tolerance is given for {stray[0]!r}, which is not one of the outputs: {', '.join(draft.program.output_names)}."
+            f"A tolerance is given for {stray[0]!r}, which is not one of the outputs: "
+            f"{', '.join(draft.program.output_names)}."
         )
     bundle = replace(
         draft,
@@ -134,9 +135,8 @@ def record_bundle(draft: Bundle, runtimes: Sequence[Runtime], workers: Workers, 
     _record_ours(recording, ours[0], bool(outside) or all(feed.expected for feed in bundle.feeds))
     for runtime in outside:
         _record_outside(recording, runtime, workers)
-    earlier = {
-        name: signature for name, signature in draft.failures.items() if name not in {r.name for r in ours + outside}
-    }
+    ran = {runtime.recorded_name for runtime in ours + outside}
+    earlier = {name: signature for name, signature in draft.failures.items() if name not in ran}
     bundle.failures = earlier | {name: finding.signature for name, finding in recording.findings.items()}
     for outcome in (outcome for feed in bundle.feeds for outcome in feed.expected if outcome.is_exact and digest_only):
         outcome.outputs = map_tensors(Digested.of, outcome.outputs)
@@ -149,11 +149,12 @@ def update_bundle(path: PathLike, runtimes: Sequence[Runtime], policy: Policy, w
     archive = archive_of(location) if location.is_dir() else None
     if archive is None and not location.suffix.lower() == ".zip":
         raise InputError(f"{path}: an unzipped bundle cannot be replaced in one step. Write a new one with record.")
-    names = {runtime.name for runtime in runtimes} or {"cpu"}
+    names = {runtime.recorded_name for runtime in runtimes} or {"cpu"}
     kept = [[e for e in feed.expected if not e.is_exact and e.source not in names] for feed in old.feeds]
     if any(name in outcome.outputs for name in old.edited for own in kept for outcome in own):
         raise InputError(
-            "An expected output that was given has been changed since, and cannot be recorded again. Give it anew to record."
+            "An expected output that was given has been changed since, and cannot be recorded again. "
+            "Give it anew to record."
         )
     feeds = [Feed(feed.inputs, expected, list(feed.observed)) for feed, expected in zip(old.feeds, kept, strict=True)]
     digest_only = any(outcome.has_digests for feed in old.feeds for outcome in feed.expected)
@@ -162,5 +163,8 @@ def update_bundle(path: PathLike, runtimes: Sequence[Runtime], policy: Policy, w
         name: signature for name, signature in old.known_failures.items() if name not in names
     }
     known |= {name: finding.signature for name, finding in recording.findings.items() if name in old.known_failures}
-    write_bundle(recording.bundle, path) if archive is None else Archive(archive).replace(location, recording.bundle)
+    if archive is None:
+        write_bundle(recording.bundle, path)
+    else:
+        Archive(archive).replace(location, recording.bundle)
     return recording

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from reprokit.backends import compile_program
@@ -31,6 +32,12 @@ class Runtime:
     threads: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def recorded_name(self) -> str:
+        """What a bundle calls this backend. `some/folder/mine.py:run` is `mine:run`, which names no path."""
+        module, _, function = self.name.rpartition(":")
+        return f"{PurePath(module).stem}:{function}" if module.endswith(".py") else self.name
+
     def runner(
         self, program: Program, seed: int = 0, functions: Functions | None = None
     ) -> Callable[[Mapping[str, Any]], Outcome]:
@@ -39,11 +46,11 @@ class Runtime:
 
         def outcome(inputs: Mapping[str, Any]) -> Outcome:
             try:
-                return Outcome(self.name, outputs=run(inputs), is_exact=not is_outside(self.name))
+                return Outcome(self.recorded_name, outputs=run(inputs), is_exact=not is_outside(self.name))
             except RuntimeFailure as error:
-                return Outcome(self.name, "error", message=without_paths(str(error))[:_LONGEST_MESSAGE])
+                return Outcome(self.recorded_name, "error", message=without_paths(str(error))[:_LONGEST_MESSAGE])
             except ExecutionError as error:
-                return Outcome(self.name, "error", message=without_paths(str(error)), is_exact=True)
+                return Outcome(self.recorded_name, "error", message=without_paths(str(error)), is_exact=True)
 
         return outcome
 
@@ -54,7 +61,9 @@ class Runtime:
         return self.outcome_of(workers.call(run_task, (self, program, inputs, seed)))
 
     def outcome_of(self, result: Any) -> tuple[Outcome, dict[str, str]]:
-        return (Outcome(self.name, result.status, message=result.message), {}) if isinstance(result, Lost) else result
+        if isinstance(result, Lost):
+            return Outcome(self.recorded_name, result.status, message=result.message), {}
+        return result
 
 
 def run_task(task: tuple[Runtime, Program, Mapping[str, Any], int]) -> tuple[Outcome, dict[str, str]]:

@@ -1,7 +1,8 @@
-"""A bundle as files: a manifest, the program, and each tensor once under its digest. See `docs/format.md`."""
+"""A bundle as files: a manifest, the program, and each tensor once under its digest. See `docs/bundles.md`."""
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import replace
 from typing import Any
@@ -51,7 +52,8 @@ def bundle_members(bundle: Bundle) -> dict[str, Any]:
     """The content of each file of a bundle, by its name."""
     if bundle.edited:
         raise InputError(
-            f"The expected output {bundle.edited[0]!r} was changed after recording. Record it anew with replay --update."
+            f"The expected output {bundle.edited[0]!r} was changed after recording. "
+            "Record it anew with replay --update."
         )
     members: dict[str, Any] = {"README.txt": _README.encode()}
 
@@ -107,6 +109,12 @@ def bundle_members(bundle: Bundle) -> dict[str, Any]:
     return members | {MANIFEST: orjson.dumps(manifest, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)}
 
 
+def require_bundle_name(path: PathLike) -> None:
+    """A file is told to be a bundle by its last suffix."""
+    if not os.fspath(path).lower().endswith(".zip"):
+        raise InputError(f"{path}: a bundle's name must end in {SUFFIX}.")
+
+
 def write_bundle(bundle: Bundle, path: PathLike) -> None:
     members = bundle_members(bundle)
     with replacing(path) as stream:
@@ -120,7 +128,8 @@ def read_manifest(container: Container) -> dict[str, Any]:
     expect_keys(manifest, "the manifest", (*_PLAIN_FIELDS, *others), ("digest",))
     if "digest" in manifest and manifest["digest"] != _manifest_digest(manifest):
         raise FormatError(
-            'its manifest does not match its digest, so it is damaged or was edited. If you edited it on purpose, delete the "digest" entry.'
+            "its manifest does not match its digest, so it is damaged or was edited. "
+            'If you edited it on purpose, delete the "digest" entry.'
         )
     for name, kind in _PLAIN_FIELDS.items():
         expect(manifest[name], kind, repr(name))
@@ -151,7 +160,8 @@ class _Reader:
         value = expect(from_document(document, replace(json_format.SPELLING, read_tensor=self._array)), kind, name)
         if "digest" in self.manifest and self.manifest["documents"].get(name) != structural_digest(value).hex():
             raise FormatError(
-                f'its {name} is not the one that was recorded. If you changed it on purpose, delete the "digest" entry of {MANIFEST}.'
+                f"its {name} is not the one that was recorded. "
+                f'If you changed it on purpose, delete the "digest" entry of {MANIFEST}.'
             )
         return value
 
@@ -215,7 +225,7 @@ def read_program(path: PathLike) -> Program:
 
 
 def read_bundle(path: PathLike) -> Bundle:
-    """Every digest is checked. An expected output that was edited is kept and flagged, so that replay can show where."""
+    """Every digest is checked. An edited expected output is kept and flagged, so that replay can show where."""
     with open_container(path) as container:
         reader = _Reader(container)
         manifest, program = reader.manifest, reader.document(_PROGRAM, Program)

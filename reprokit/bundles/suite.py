@@ -41,7 +41,7 @@ def _bundles_under(folder: str) -> Iterator[str]:
 def find_bundles(paths: Iterable[PathLike], keyword: str = "", shard: str | None = None) -> list[str]:
     """Files, folders, archives and globs. A path that yields no bundle is an error: a typo must not pass as success."""
     found: dict[str, str] = {}
-    for given in map(os.fspath, paths):
+    for given in (os.fspath(path) for path in paths):
         matches = [given] if os.path.lexists(given) else sorted(glob.glob(given, recursive=True))
         bundles = [
             bundle for match in matches for bundle in (_bundles_under(match) if os.path.isdir(match) else [match])

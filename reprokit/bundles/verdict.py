@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -152,7 +153,8 @@ def _notes(bundle: Bundle, functions: Functions, result: Result) -> list[str]:
         )
     if result.status == DIFFERS and bundle.numerics != NUMERICS:
         notes.append(
-            f"it was recorded under numerics {bundle.numerics}, and this is {NUMERICS}: see the changelog for the ops whose bits changed"
+            f"it was recorded under numerics {bundle.numerics}, and this is {NUMERICS}, "
+            "so the bits of some ops may have changed"
         )
     return notes
 
@@ -176,18 +178,21 @@ def check_bundle(bundle: Bundle, case: Case) -> Result:
                 case.path, name, finding.status, finding.message, finding.signature, number, finding.differences
             )
             break
-    if result.status == PASSED and (bundle.edited or (is_unheld and name not in bundle.known_failures)):
+    if result.status == PASSED and (
+        bundle.edited or (is_unheld and case.runtime.recorded_name not in bundle.known_failures)
+    ):
         result.status, result.message = (
             UNCHECKED,
             "its expected outputs cannot be trusted" if bundle.edited else "it ran, but the bundle expects no outputs",
         )
     result.notes = _notes(bundle, functions, result)
     result.environment_changes = environment_changes(bundle.environment, describe_environment([name]))
-    return _with_known_failure(result, bundle.known_failures)
+    # An edit to the expected outputs could pass for the failure that is known.
+    return result if bundle.edited else _with_known_failure(result, case, bundle.known_failures)
 
 
-def _with_known_failure(result: Result, known_failures: Mapping[str, str]) -> Result:
-    known = known_failures.get(result.backend)
+def _with_known_failure(result: Result, case: Case, known_failures: Mapping[str, str]) -> Result:
+    known = known_failures.get(case.runtime.recorded_name)
     if known is None or result.status == UNCHECKED:
         return result
     if result.status == PASSED:
@@ -213,6 +218,10 @@ def check_case(case: Case) -> Result:
         if isinstance(error, UnsupportedError) and not is_outside(case.runtime.name):
             message += " Or name an outside runtime with -b."
         result = Result(case.path, case.runtime.name, NOT_RUN if is_absent else UNCHECKED, message)
+    except Exception as error:
+        # One bundle that trips over a fault of ours must not cost the verdicts of the rest.
+        message = f"a fault in reprokit stopped the check: {type(error).__name__}: {error}"
+        result = Result(case.path, case.runtime.name, UNCHECKED, message, notes=[traceback.format_exc().strip()])
     result.seconds = time.perf_counter() - start
     return result
 
@@ -223,6 +232,6 @@ def result_of(case: Case, returned: Result | Lost) -> Result:
     result = Result(case.path, case.runtime.name, returned.status, returned.message, failure_signature(*returned))
     try:
         with open_container(case.path) as container:
-            return _with_known_failure(result, read_manifest(container)["known_failures"])
+            return _with_known_failure(result, case, read_manifest(container)["known_failures"])
     except ReprokitError:
         return result

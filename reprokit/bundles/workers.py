@@ -12,6 +12,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, Self
 
 from reprokit.backends.outside import import_user_module
@@ -19,6 +20,7 @@ from reprokit.errors import ReprokitError
 from reprokit.runtime import progress_listener, report_progress
 
 _END: Any = object()
+_starting = threading.Lock()
 
 
 class Lost(NamedTuple):
@@ -29,7 +31,15 @@ class Lost(NamedTuple):
     message: str
 
 
+def _end_with(parent: BaseProcess) -> None:
+    parent.join()
+    os._exit(1)
+
+
 def _serve(connection: Any, imports: Sequence[str]) -> None:
+    global _starting
+    # A forked worker has a copy of the lock that its parent held.
+    _starting = threading.Lock()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # What a runtime prints must not end up in a report on standard output.
     os.dup2(2, 1)
@@ -38,7 +48,7 @@ def _serve(connection: Any, imports: Sequence[str]) -> None:
         sys.modules["faulthandler"].disable()
     parent = multiprocessing.parent_process()
     assert parent is not None
-    threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True).start()
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     progress_listener.set(lambda *progress: connection.send(("progress", progress)))
     for name in imports:
         import_user_module(name)
@@ -55,24 +65,24 @@ def _serve(connection: Any, imports: Sequence[str]) -> None:
             connection.send(("raise", RuntimeError(f"A worker failed:\n{traceback.format_exc()}")))
 
 
-def _context() -> Any:
+def _context(may_fork: bool) -> Any:
     """A forked worker starts at once and knows what the user registered. But CUDA does not survive a fork."""
     gpu = sys.modules.get("reprokit.backends.cuda.gpu")
     has_cuda = gpu is not None and gpu.find_gpu.cache_info().currsize and not isinstance(gpu.find_gpu(), str)
-    return multiprocessing.get_context("fork" if sys.platform == "linux" and not has_cuda else "spawn")
+    return multiprocessing.get_context("fork" if may_fork and sys.platform == "linux" and not has_cuda else "spawn")
 
 
 class _Worker:
-    def __init__(self, imports: Sequence[str]) -> None:
-        context = _context()
+    def __init__(self, imports: Sequence[str], may_fork: bool) -> None:
+        context = _context(may_fork)
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, imports))
         # A scheduler's own workers are daemons, which multiprocessing forbids to have children for fear of orphans.
         own = multiprocessing.current_process()
-        is_daemon, own.daemon = own.daemon, False
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with _starting, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            is_daemon, own.daemon = own.daemon, False
             self.process.start()
-        own.daemon = is_daemon
+            own.daemon = is_daemon
         theirs.close()
         self.task: Any = None
         self.deadline = 0.0
@@ -95,8 +105,10 @@ class _Worker:
 class Workers:
     """Up to `count` processes, started when needed and reused until one dies."""
 
-    def __init__(self, count: int = 1, timeout: float | None = None, imports: Sequence[str] = ()) -> None:
-        self.count, self.timeout, self._imports = count, timeout, imports
+    def __init__(
+        self, count: int = 1, timeout: float | None = None, imports: Sequence[str] = (), may_fork: bool = True
+    ) -> None:
+        self.count, self.timeout, self._imports, self._may_fork = count, timeout, imports, may_fork
         self._idle: list[_Worker] = []
         self._busy: list[_Worker] = []
 
@@ -136,7 +148,7 @@ class Workers:
     def _start(self, function: Callable[[Any], Any], task: Any, timeout: float | None) -> None:
         while self._idle and not self._idle[-1].process.is_alive():
             self._idle.pop().stop()
-        worker = self._idle.pop() if self._idle else _Worker(self._imports)
+        worker = self._idle.pop() if self._idle else _Worker(self._imports, self._may_fork)
         self._busy.append(worker)
         worker.connection.send((function, task))
         worker.task, worker.deadline = task, time.monotonic() + (timeout or 0)

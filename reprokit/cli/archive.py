@@ -5,22 +5,25 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
-import orjson
 from typer import Argument, Exit, Option, Typer
 
 from reprokit.bundles.archive import Archive
-from reprokit.bundles.storage import read_bundle, write_bundle
+from reprokit.bundles.storage import read_bundle, require_bundle_name, write_bundle
 from reprokit.bundles.suite import find_bundles
 from reprokit.cli import options
-from reprokit.cli.terminal import say
+from reprokit.cli.terminal import say, say_json
 
 app = Typer(no_args_is_help=True, help="Keep many bundles in a folder that suits git.")
 Folder = Annotated[Path, Argument(metavar="ARCHIVE")]
 
 
+def _count(entries: int) -> str:
+    return f"{entries} {'entry' if entries == 1 else 'entries'}"
+
+
 @app.command()
 def add(
-    folder: Folder, paths: Annotated[list[str], Argument(metavar="PATH...", help="Bundles, folders or globs.")]
+    folder: Folder, paths: Annotated[list[str], Argument(metavar="PATH", help="Bundles, folders or globs.")]
 ) -> None:
     """Add bundles, making the archive if need be. Duplicates are dropped, and shared tensors stored once.
 
@@ -36,10 +39,12 @@ def add(
 @app.command("list")
 def list_entries(
     folder: Folder,
-    op: Annotated[str, Option(help="Only entries with this op, such as onnx.Conv or Conv.")] = "",
-    tag: Annotated[str, Option(help="Only entries with this tag.")] = "",
+    op: Annotated[str, Option(metavar="KIND", help="Only entries with this op, such as onnx.Conv or Conv.")] = "",
+    tag: Annotated[str, Option(metavar="WORD", help="Only entries with this tag.")] = "",
     status: Annotated[Literal["passing", "failing", "known-failure"] | None, Option(help="As recorded.")] = None,
-    signature: Annotated[str, Option(help="Only entries with this text in a failure's signature.")] = "",
+    signature: Annotated[
+        str, Option(metavar="TEXT", help="Only entries with this text in a failure's signature.")
+    ] = "",
     as_json: options.AsJson = False,
 ) -> None:
     """List entries, grouped by the way in which they fail.
@@ -55,26 +60,17 @@ def list_entries(
         and signature in "\n".join(entry.signatures)
     ]
     if as_json:
-        return say(orjson.dumps(list(map(asdict, entries)), option=orjson.OPT_INDENT_2).decode())
+        return say_json(list(map(asdict, entries)))
     groups = defaultdict(list)
     for entry in entries:
         groups["; ".join(entry.signatures) or "no failure recorded"].append(entry)
     for heading, members in sorted(groups.items(), key=lambda group: -len(group[1])):
         say(f"{heading} ({len(members)})", "cyan")
         for entry in members:
-            say(
-                "  "
-                + "  ".join(
-                    [
-                        entry.identity[:12],
-                        Path(entry.path).name,
-                        entry.status,
-                        entry.title,
-                        *(f"#{t}" for t in entry.tags),
-                    ]
-                ).rstrip()
-            )
-    return say(f"{len(entries)} entries.")
+            tags = [f"#{name}" for name in entry.tags]
+            cells = [entry.identity[:12], Path(entry.path).name, entry.status, entry.title, *tags]
+            say("  " + "  ".join(filter(None, cells)))
+    return say(f"{_count(len(entries))}.")
 
 
 @app.command()
@@ -87,7 +83,7 @@ def verify(folder: Folder) -> None:
     faults = list(archive.faults())
     for fault in faults:
         say(fault, "red")
-    say(f"{len(archive.paths())} entries, {len(faults)} damaged.")
+    say(f"{_count(len(archive.paths()))}, {len(faults)} damaged.")
     raise Exit(bool(faults))
 
 
@@ -95,11 +91,12 @@ def verify(folder: Folder) -> None:
 def extract(
     folder: Folder,
     entry: Annotated[str, Argument(metavar="ENTRY", help="Its name, or the start of its identity.")],
-    output: Annotated[Path, Option("--output", "-o", help="The bundle to write.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The bundle to write.")],
 ) -> None:
     """Take an entry out as a bundle that stands alone.
 
     Example: reprokit archive extract failures/ bug -o bug.repro.zip
     """
+    require_bundle_name(output)
     write_bundle(read_bundle(Archive(folder).find(entry)), output)
     say(f"Wrote {output}.")

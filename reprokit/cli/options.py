@@ -13,20 +13,26 @@ from reprokit.errors import InputError
 BACKENDS = "cpu, cuda, cuda-emulated, reference, onnxruntime, paddle, or your own runtime as MODULE:FUNCTION."
 ProgramPath = Annotated[Path, Argument(metavar="PROGRAM", help="A program in any readable format, or a bundle.")]
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE")]
-Weights = Annotated[Path | None, Option("--weights", help="A Paddle program's parameters: .npz or .pdiparams.")]
-Backend = Annotated[str, Option("--backend", "-b", help=BACKENDS)]
-Backends = Annotated[list[str] | None, Option("--backend", "-b", help=f"{BACKENDS} May be repeated.")]
-Threads = Annotated[
-    int | None, Option("--threads", min=1, max=1024, help="Threads for each run. No bit depends on it.")
+Weights = Annotated[
+    Path | None, Option("--weights", metavar="FILE", help="A Paddle program's parameters: .npz or .pdiparams.")
 ]
-Jobs = Annotated[int, Option("--jobs", "-j", min=1, help="Worker processes.")]
+Backend = Annotated[str, Option("--backend", "-b", metavar="BACKEND", help=BACKENDS)]
+Backends = Annotated[
+    list[str] | None, Option("--backend", "-b", metavar="BACKEND", help=f"{BACKENDS} May be repeated.")
+]
+Threads = Annotated[
+    int | None, Option("--threads", metavar="N", min=1, max=1024, help="Threads for each run. No bit depends on it.")
+]
+Jobs = Annotated[int, Option("--jobs", "-j", metavar="N", min=1, help="Worker processes.")]
 Imports = Annotated[
     list[str] | None, Option("--import", metavar="MODULE", help="Import a module that registers env functions or ops.")
 ]
 Timeout = Annotated[
     float, Option("--timeout", metavar="SECONDS", min=0, help="For each case in a worker process; 0 for none.")
 ]
-Seed = Annotated[int, Option("--seed", min=0, max=2**63 - 1, help="For random ops, and for inputs that are drawn.")]
+Seed = Annotated[
+    int, Option("--seed", metavar="N", min=0, max=2**63 - 1, help="For random ops, and for inputs that are drawn.")
+]
 Dimensions = Annotated[
     list[str] | None, Option("--dim", metavar="NAME=SIZE", help="A dynamic dimension of inputs that are drawn.")
 ]
@@ -41,9 +47,9 @@ UlpTolerances = Annotated[
 Optimization = Annotated[
     str | None, Option("--optimization", metavar="LEVEL", help="ONNX Runtime's: none, basic, extended or all.")
 ]
-Provider = Annotated[str | None, Option("--provider", help="ONNX Runtime's execution provider.")]
+Provider = Annotated[str | None, Option("--provider", metavar="NAME", help="ONNX Runtime's execution provider.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-HtmlPath = Annotated[Path | None, Option("--html", help="Write a self-contained page.")]
+HtmlPath = Annotated[Path | None, Option("--html", metavar="FILE", help="Write a self-contained page.")]
 
 
 def imported(modules: Sequence[str] | None) -> list[str]:

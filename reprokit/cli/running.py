@@ -14,7 +14,7 @@ from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
 from reprokit.bundles.verdict import EXIT_STATUS, NOT_RUN, PASSED, Result
 from reprokit.bundles.workers import Workers
 from reprokit.cli import options
-from reprokit.cli.terminal import say, showing_progress
+from reprokit.cli.terminal import say, say_json, showing_progress
 from reprokit.errors import InputError
 from reprokit.files import replacing
 from reprokit.formats.arrays import write_npz
@@ -42,14 +42,20 @@ def _describe(recording: Recording, path: Path | str, verb: str) -> None:
 
 def record(
     program: options.ProgramPath,
-    output: Annotated[Path, Option("--output", "-o", help="The bundle to write: NAME.repro.zip.")],
-    inputs: Annotated[list[Path] | None, Option("--inputs", help=f"A feed: {_ARRAY_FILES}. May be repeated.")] = None,
-    expect: Annotated[list[Path] | None, Option("--expect", help="Outputs from elsewhere, one for each feed.")] = None,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The bundle to write: NAME.repro.zip.")],
+    inputs: Annotated[
+        list[Path] | None, Option("--inputs", metavar="FILE", help=f"A feed: {_ARRAY_FILES}. May be repeated.")
+    ] = None,
+    expect: Annotated[
+        list[Path] | None, Option("--expect", metavar="FILE", help="Outputs from elsewhere, one for each feed.")
+    ] = None,
     weights: options.Weights = None,
     backend: options.Backends = None,
-    title: Annotated[str, Option(help="A line that says what this is.")] = "",
-    notes: Annotated[str, Option(help="Anything else for the reader.")] = "",
-    tag: Annotated[list[str] | None, Option(help="A word to find it by in an archive. May be repeated.")] = None,
+    title: Annotated[str, Option(metavar="TEXT", help="A line that says what this is.")] = "",
+    notes: Annotated[str, Option(metavar="TEXT", help="Anything else for the reader.")] = "",
+    tag: Annotated[
+        list[str] | None, Option(metavar="WORD", help="A word to find it by in an archive. May be repeated.")
+    ] = None,
     known_failure: Annotated[
         bool, Option("--known-failure", help="Replays hold while the backend fails as it does now.")
     ] = False,
@@ -94,15 +100,17 @@ def record(
 
 
 def replay(
-    paths: Annotated[list[str], Argument(metavar="PATH...", help="Bundles, folders, archives or globs.")],
+    paths: Annotated[list[str], Argument(metavar="PATH", help="Bundles, folders, archives or globs.")],
     backend: options.Backends = None,
     jobs: options.Jobs = 1,
     keyword: Annotated[str, Option("-k", metavar="TEXT", help="Only bundles with this in their path.")] = "",
     shard: Annotated[str | None, Option(metavar="I/N", help="Only the I-th of N equal shares, counted from 1.")] = None,
-    repeat: Annotated[int, Option(min=1, help="Run each feed this often, and fail if the runs differ.")] = 1,
+    repeat: Annotated[
+        int, Option(metavar="N", min=1, help="Run each feed this often, and fail if the runs differ.")
+    ] = 1,
     update: Annotated[bool, Option("--update", help="Record the bundles again, with today's outputs.")] = False,
     as_json: options.AsJson = False,
-    junit: Annotated[Path | None, Option(help="Write JUnit XML.")] = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     html: options.HtmlPath = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of a Dask scheduler.")] = None,
     rtol: options.RelativeTolerances = None,
@@ -134,6 +142,10 @@ def replay(
                     "Updated",
                 )
         return
+    for target in (junit, html):
+        # Better now than after an hour of replaying.
+        if target is not None and not target.parent.is_dir():
+            raise InputError(f"{target}: cannot be written: there is no folder {target.parent}.")
     done = 0
 
     def show(result: Result, total: int) -> None:
@@ -175,7 +187,10 @@ def replay(
 def _write_reports(report: suite.Report, as_json: bool, junit: Path | None, html: Path | None) -> None:
     if as_json or junit:
         from reprokit.bundles.reports import machine
-    say(machine.as_json(report).decode() if as_json else "\n".join(summary(report)))
+    if as_json:
+        say_json(machine.as_document(report))
+    else:
+        say("\n".join(summary(report)))
     if junit:
         with replacing(junit) as stream:
             stream.write(machine.as_junit(report))
@@ -189,14 +204,20 @@ def _write_reports(report: suite.Report, as_json: bool, junit: Path | None, html
 def run(
     program: options.ProgramPath,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="The .npz file to write. Without one, outputs are printed.")
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="The .npz file to write. Without one, outputs are printed."),
     ] = None,
-    inputs: Annotated[Path | None, Option("--inputs", help=f"{_ARRAY_FILES}.")] = None,
+    inputs: Annotated[Path | None, Option("--inputs", metavar="FILE", help=f"{_ARRAY_FILES}.")] = None,
     weights: options.Weights = None,
     backend: options.Backend = "cpu",
     seed: Annotated[
         int | None,
-        Option(min=0, max=2**63 - 1, help="For random ops and drawn inputs. The default is the bundle's, or 0."),
+        Option(
+            metavar="N",
+            min=0,
+            max=2**63 - 1,
+            help="For random ops and drawn inputs. The default is the bundle's, or 0.",
+        ),
     ] = None,
     dim: options.Dimensions = None,
     optimization: options.Optimization = None,
@@ -221,7 +242,8 @@ def run(
         raise InputError(f"{inputs or program}: it holds no feed.")
     for note in notes + [f"There are {len(feeds)} feeds. The first is used."] * (len(feeds) > 1):
         say(note)
-    runtime = Runtime(backend, threads, options.runtime_options(optimization, provider))
+    recorded = bundle.runtime_options.get(backend, {}) if bundle else {}
+    runtime = Runtime(backend, threads, recorded | options.runtime_options(optimization, provider))
     with showing_progress(), Workers(1, timeout or None, modules) as workers:
         if is_outside(backend):
             outcome = runtime.isolated(workers, loaded, feeds[0], seed)[0]

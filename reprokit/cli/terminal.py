@@ -1,12 +1,13 @@
 """Printing. Text from a file never reaches the terminal with its control characters."""
 
+import json
 import os
 import shutil
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 
@@ -27,6 +28,12 @@ def say(text: str, colour: str | None = None, *, label: str = "", to_errors: boo
     coloured, rest = (label, printable(text)) if label else (printable(text), "")
     wanted = False if os.environ.get("NO_COLOR") else True if os.environ.get("FORCE_COLOR") else None
     typer.echo((typer.style(coloured, fg=colour) if colour else coloured) + rest, err=to_errors, color=wanted)
+
+
+def say_json(document: Any) -> None:
+    """In ASCII, so that every name arrives as it is, and none can drive the terminal."""
+    _erase_progress()
+    print(json.dumps(document, indent=2))
 
 
 def fail(message: str, status: int) -> NoReturn:

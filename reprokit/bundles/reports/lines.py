@@ -83,6 +83,8 @@ def bundle_facts(bundle: Bundle) -> Iterator[tuple[str, str]]:
         if text
     )
     yield "Identity", bundle.identity()[:20]
+    if bundle.edited:
+        yield "Changed after recording", _listed([f"the expected output {name}" for name in bundle.edited])
     yield from program_facts(bundle.program)
     for number, feed in enumerate(bundle.feeds, start=1):
         yield f"Feed {number}", _listed([f"{name}: {_value(value)}" for name, value in feed.inputs.items()])
@@ -105,7 +107,7 @@ def bundle_facts(bundle: Bundle) -> Iterator[tuple[str, str]]:
         (f"Options of {name}", ", ".join(f"{k} {v}" for k, v in own.items()))
         for name, own in bundle.runtime_options.items()
     )
-    yield "Recorded with", ", ".join(f"{key} {value}" for key, value in bundle.environment.items())
+    yield "Recorded with", "; ".join(f"{key} {value}" for key, value in bundle.environment.items())
 
 
 def fenced(text: str, language: str = "text") -> str:

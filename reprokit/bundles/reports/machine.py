@@ -1,23 +1,22 @@
 """JSON, as `schemas/report.schema.json` describes it, and JUnit XML."""
 
 from dataclasses import asdict
+from typing import Any
 from xml.etree import ElementTree
 
-import orjson
-
-from reprokit.bundles.reports.lines import result_details, status_word
+from reprokit.bundles.reports.lines import finding_details, result_details, status_word
 from reprokit.bundles.suite import Report
 from reprokit.formats.text import printable
 
 _JUNIT_TAGS = {"differs": "failure", "fixed": "failure", "known-failure": "skipped"}
 
 
-def as_json(report: Report) -> bytes:
-    results = [asdict(result) | {"bundle": printable(result.bundle)} for result in report.results]
+def as_document(report: Report) -> dict[str, Any]:
+    results = [asdict(result) for result in report.results]
     for difference in (difference for result in results for difference in result["differences"]):
         del difference["heat_map"], difference["histogram"]
     document = {"format": "reprokit-report", "version": 1, "exit_status": report.exit_status, "counts": report.counts}
-    return orjson.dumps(document | {"not_run": report.not_run, "results": results}, option=orjson.OPT_INDENT_2)
+    return document | {"not_run": report.not_run, "results": results}
 
 
 def as_junit(report: Report) -> bytes:
@@ -28,7 +27,8 @@ def as_junit(report: Report) -> bytes:
         case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.seconds:.3f}")
         details = "\n".join(result_details(result))
         if result.status != "passed":
-            message = printable(f"{status_word(result.status)}: {result.message}")
+            gist = "; ".join(finding_details(result.message, result.differences[:1]))
+            message = printable(f"{status_word(result.status)}: {gist}")
             ElementTree.SubElement(
                 case, _JUNIT_TAGS.get(result.status, "error"), type=result.status, message=message
             ).text = details
