@@ -1,6 +1,8 @@
 import json
 import random
+import signal
 import struct
+from contextlib import contextmanager, suppress
 
 import jsonschema
 import msgpack
@@ -98,6 +100,19 @@ def leaves_of(node):
             yield from leaves_of(item)
 
 
+@contextmanager
+def cut_short():
+    """An edit can make a valid loop endless."""
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.5)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+
+
 @settings(max_examples=400)
 @given(
     st.randoms(use_true_random=False),
@@ -113,7 +128,8 @@ def test_an_inconsistent_file_is_refused_or_fails_cleanly(chooser, value):
         if isinstance(program, rk.Program):
             assert rk.load_msgpack(rk.save_msgpack(program)) == program
             rk.to_text(program)
-            rk.run(program, {"x": np.ones((2, 3), np.float32)}, "reference")
+            with cut_short():
+                rk.run(program, {"x": np.ones((2, 3), np.float32)}, "reference")
     except rk.ReprokitError:
         pass
 
