@@ -70,6 +70,13 @@ FUNCTIONS = [
         x.astype(np.int32),
         np.logical_not(n),
     ),
+    lambda x, n: (
+        *(x.std(1, ddof=1), np.linalg.norm(x, axis=0), np.round(x, 2), np.logaddexp(x, x[0]), np.dot(x, 2)),
+        *(np.nan_to_num(np.where(n > 1, np.inf, x)), np.count_nonzero(n, 0), np.diff(x, 2), np.add.reduce(x)),
+        *(np.hstack([x, n]), np.vstack([x, x[0]]), *np.split(x, 2, 1), np.concatenate([x, n], None), np.sort(x, None)),
+        *(np.tile(x, (2, 1, 3)), x.repeat(2, 0), np.roll(x, -5), np.roll(x, 1, 0), np.tril(x, -1), np.triu(n), x.mT),
+        *(x[: x.shape[0] // 2], x[:, n[0, 0] - 3 :: 2], x[n[0, 0] + 7 :], x * x.shape[0] ** -0.5, *divmod(n, 3)),
+    ),
 ]
 
 

@@ -21,7 +21,7 @@ NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """By NumPy's names. `numpy_functions` fills it."""
 _METHODS = {
     "sum", "prod", "max", "min", "mean", "var", "std", "all", "any", "argmax", "argmin", "cumsum", "cumprod",
-    "astype", "clip", "squeeze", "ravel", "swapaxes", "take", "argsort", "dot", "round", "copy",
+    "astype", "clip", "squeeze", "ravel", "swapaxes", "take", "argsort", "dot", "round", "copy", "repeat",
 }  # fmt: skip
 
 
@@ -138,6 +138,10 @@ class Array(Operators, Traced):
     def T(self) -> Array:
         return self.transpose()
 
+    @property
+    def mT(self) -> Array:
+        return self.swapaxes(-1, -2)
+
     def transpose(self, *axes: Any) -> Array:
         return call_numpy("transpose", (self, axes[0] if len(axes) == 1 and np.ndim(axes[0]) else axes or None), {})
 
@@ -160,6 +164,9 @@ class Array(Operators, Traced):
 
     def __ne__(self, other: object) -> Any:
         return scalar_function("not_equal", self, other)
+
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
 
     def __pos__(self) -> Array:
         return self

@@ -11,7 +11,7 @@ from reprokit.ops.rules import Function, normalize_axes, normalize_axis
 from reprokit.tracing.array import NUMPY_FUNCTIONS, Array, as_array, emit, promote, scalar_function
 
 
-def _traces(function: Function) -> Function:
+def traces(function: Function) -> Function:
     NUMPY_FUNCTIONS[function.__name__.lstrip("_")] = function
     return function
 
@@ -33,7 +33,7 @@ def _reduction(name: str, prepare: Callable[[Any, Any], Array]) -> Callable[...,
     return reduce
 
 
-def _floating(a: Any, dtype: Any = None) -> Array:
+def floating(a: Any, dtype: Any = None) -> Array:
     array = as_array(a)
     return as_array(array, dtype or (array.dtype if as_dtype(array.dtype).is_float else np.float64))
 
@@ -56,7 +56,7 @@ NUMPY_FUNCTIONS.update(
     **{f"logical_{name}": _logical(f"bitwise_{name}") for name in ("and", "or", "xor")},
     amax=_reduction("max", as_array),
     amin=_reduction("min", as_array),
-    mean=_reduction("mean", _floating),
+    mean=_reduction("mean", floating),
     logical_not=_logical("invert"),
     greater=lambda a, b: scalar_function("less", b, a),
     greater_equal=lambda a, b: scalar_function("less_equal", b, a),
@@ -66,8 +66,7 @@ NUMPY_FUNCTIONS.update(
     reciprocal=lambda a: as_array(1 / a, a.dtype),
     fabs=lambda a: abs(promote([a], "f")[0]),
     exp2=lambda a: 2 ** promote([a], "f")[0],
-    isfinite=lambda a: abs(_floating(a)) < np.inf,
-    round=lambda a: scalar_function("rint", a) if as_dtype(a.dtype).is_float else a,
+    isfinite=lambda a: abs(floating(a)) < np.inf,
     shape=lambda a: a.shape,
     ndim=lambda a: a.ndim,
     size=lambda a: a.size,
@@ -75,47 +74,36 @@ NUMPY_FUNCTIONS.update(
 )
 
 
-@_traces
-def _var(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    deviation = _floating(a) - np.mean(a, axis, keepdims=True)
-    return (deviation * deviation).mean(axis, keepdims=keepdims)
-
-
-@_traces
-def _std(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return scalar_function("sqrt", _var(a, axis, keepdims=keepdims))
-
-
-@_traces
+@traces
 def _where(condition: Any, x: Any, y: Any) -> Array:
     return emit("where", as_array(condition, bool), *promote([x, y]))
 
 
-@_traces
+@traces
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Array:
     for name, limit in (("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)):
         a = a if limit is None else scalar_function(name, a, limit)
     return a
 
 
-@_traces
+@traces
 def _matmul(a: Any, b: Any) -> Array:
     return emit("matmul", *promote([a, b]))
 
 
-@_traces
+@traces
 def _dot(a: Any, b: Any) -> Array:
     if np.ndim(b) > 2:
         raise UnsupportedError("numpy.dot is traced for a second operand of at most two axes. Use @ or einsum.")
-    return _matmul(a, b) if np.ndim(a) and np.ndim(b) else scalar_function("multiply", a, b)
+    return _matmul(a, b) if np.ndim(a) and np.ndim(b) else as_array(a) * as_array(b)
 
 
-@_traces
+@traces
 def _outer(a: Any, b: Any) -> Array:
     return _ravel(a)[:, None] * _ravel(b)
 
 
-@_traces
+@traces
 def _einsum(equation: str, *operands: Any) -> Array:
     return emit("einsum", *promote(operands), equation=equation)
 
@@ -126,12 +114,12 @@ def _with_shape(name: str, operands: Sequence[Any], shape: Any) -> Array:
     return emit(name, *operands, *dynamic, shape=[None if isinstance(n, Array) else int(n) for n in extents])
 
 
-@_traces
+@traces
 def _reshape(a: Any, shape: Any) -> Array:
     return _with_shape("reshape", [a], shape)
 
 
-@_traces
+@traces
 def _broadcast_to(array: Any, shape: Any) -> Array:
     return _with_shape("broadcast_to", [array], shape)
 
@@ -141,7 +129,7 @@ def arange(count: Any) -> Array:
     return _with_shape("arange", [], count)
 
 
-@_traces
+@traces
 def _full_like(a: Array, fill_value: Any, dtype: Any = None) -> Array:
     filled = as_array(fill_value, dtype or a.dtype)
     # Broadcasting against `a` keeps the names of its dimensions, which an explicit shape would lose.
@@ -152,58 +140,58 @@ NUMPY_FUNCTIONS["zeros_like"] = lambda a, dtype=None: _full_like(a, 0, dtype)
 NUMPY_FUNCTIONS["ones_like"] = lambda a, dtype=None: _full_like(a, 1, dtype)
 
 
-@_traces
+@traces
 def _ravel(a: Any) -> Array:
     return _reshape(a, -1)
 
 
-@_traces
+@traces
 def _transpose(a: Array, axes: Any = None) -> Array:
     return emit("transpose", a, axes=tuple(reversed(range(a.ndim))) if axes is None else _as_tuple(axes))
 
 
-@_traces
+@traces
 def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     order = list(range(a.ndim))
     order[axis1], order[axis2] = order[axis2], order[axis1]
     return _transpose(a, order)
 
 
-@_traces
+@traces
 def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
     # An empty array of the same rank, with each axis as long as its number, shows NumPy's own order.
     return _transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)  # type: ignore[call-overload]
 
 
-@_traces
+@traces
 def _expand_dims(a: Any, axis: Any) -> Array:
     return emit("expand_dims", a, axes=_as_tuple(axis))
 
 
-@_traces
+@traces
 def _squeeze(a: Array, axis: Any = None) -> Array:
     fixed = [position for position, extent in enumerate(a.dimensions) if extent == 1]
     return emit("squeeze", a, axes=fixed if axis is None else _as_tuple(axis))
 
 
-@_traces
-def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Array:
-    return emit("concatenate", *promote(arrays), axis=axis)
+@traces
+def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Array:
+    return emit("concatenate", *promote(list(map(_ravel, arrays)) if axis is None else arrays), axis=axis or 0)
 
 
-@_traces
+@traces
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Array:
     return _concatenate([_expand_dims(array, axis) for array in arrays], axis)
 
 
-@_traces
+@traces
 def _flip(m: Array, axis: Any = None) -> Array:
     for position in normalize_axes(_as_tuple(axis), m.ndim):
         m = emit("slice", m, axis=position, step=-1)
     return m
 
 
-@_traces
+@traces
 def _pad(array: Array, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
     before, after = np.broadcast_to(pad_width, (array.ndim, 2)).T.tolist()
     if np.ndim(constant_values):
@@ -211,12 +199,12 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", constant_values: 
     return emit("pad", array, as_array(constant_values, array.dtype), before=before, after=after, mode=mode)
 
 
-@_traces
+@traces
 def _take(a: Any, indices: Any, axis: int | None = None) -> Array:
     return emit("take", _ravel(a) if axis is None else a, indices, axis=axis or 0)
 
 
-@_traces
+@traces
 def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Array:
     array, positions = as_array(arr), as_array(indices)
     axis = normalize_axis(axis, array.ndim)
@@ -226,17 +214,34 @@ def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Array:
     return emit("take_along_axis", array, positions, axis=axis)
 
 
-@_traces
-def _argsort(a: Any, axis: int = -1, kind: Any = None, stable: Any = None) -> Array:
-    return emit("argsort", a, axis=axis)
+@traces
+def _argsort(a: Any, axis: int | None = -1, kind: Any = None, stable: Any = None) -> Array:
+    return emit("argsort", _ravel(a) if axis is None else a, axis=axis or 0)
 
 
-@_traces
-def _sort(a: Any, axis: int = -1, kind: Any = None, stable: Any = None) -> Array:
-    return emit("take_along_axis", a, _argsort(a, axis), axis=axis)
+@traces
+def _sort(a: Any, axis: int | None = -1, kind: Any = None, stable: Any = None) -> Array:
+    return emit("take_along_axis", _ravel(a) if axis is None else a, _argsort(a, axis), axis=axis or 0)
 
 
-@_traces
+def _slice(a: Array, axis: int, item: slice) -> Array:
+    if not isinstance(item.start, Array) and not isinstance(item.stop, Array):
+        bounds = {name: None if (n := getattr(item, name)) is None else int(n) for name in ("start", "stop", "step")}
+        return a if item == slice(None) else emit("slice", a, axis=axis, **bounds)
+    step, extent = 1 if item.step is None else int(item.step), a.shape[axis]
+    if step < 1:
+        raise UnsupportedError("A slice with traced bounds needs a positive step.")
+    start, stop = (
+        _clip(_where(bound < 0, bound + extent, bound), 0, extent)
+        for bound in (
+            as_array(n, np.int64)
+            for n in (0 if item.start is None else item.start, extent if item.stop is None else item.stop)
+        )
+    )
+    return _take(a, arange(_clip((stop - start + (step - 1)) // step, 0)) * step + start, axis)
+
+
+@traces
 def _getitem(a: Array, key: Any) -> Array:
     items = list(key) if isinstance(key, tuple) else [key]
     used = sum(item is not None and item is not ... for item in items)
@@ -255,10 +260,7 @@ def _getitem(a: Array, key: Any) -> Array:
         elif item is None:
             a, axis = _expand_dims(a, axis), axis + 1
         elif isinstance(item, slice):
-            bounds = {
-                name: None if (n := getattr(item, name)) is None else int(n) for name in ("start", "stop", "step")
-            }
-            a, axis = a if item == slice(None) else emit("slice", a, axis=axis, **bounds), axis + 1
+            a, axis = _slice(a, axis, item), axis + 1
         elif as_array(item).dtype == bool:
             raise UnsupportedError("Indexing with a mask gives a shape that depends on data. Use numpy.where.")
         else:
