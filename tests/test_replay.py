@@ -250,12 +250,15 @@ def run_with_mishap(arguments, how, limit):
         "record b.repro.zip -o a.repro.zip",
         "replay a.repro.zip --update --rtol 1",
         "replay kept --update --rtol 1",
+        "replay kept --update -b reference",
         "archive add kept b.repro.zip",
     ],
 )
 def test_being_killed_at_any_step_or_running_out_of_room_loses_nothing(tmp_path, monkeypatch, how, command):
     def contents():
-        return {Path("a.repro.zip").read_bytes(), *(entry.identity for entry in rk.Archive("kept").entries())}
+        return {
+            path.read_bytes() for path in (Path("a.repro.zip"), *Path("kept").glob("entries/[!.]*/*/manifest.json"))
+        }
 
     record(tmp_path / "start" / "b.repro.zip", 1)
     first = rk.read_bundle(record(tmp_path / "start" / "a.repro.zip"))
@@ -367,3 +370,19 @@ def test_a_cluster_that_loses_a_worker_gives_each_bundle_the_local_verdict(tmp_p
     if missing_driver():
         assert rk.replay("suite", scheduler=address, keyword="01").not_run == {"cuda": "no worker has a GPU."}
         assert rk.replay("suite", "cuda", scheduler=address, keyword="01").exit_status == 2
+
+
+def test_cuda_cases_go_to_the_worker_that_has_a_gpu(tmp_path, cluster):
+    def pretend(has_gpu):
+        """Runs on a worker, whose results then say whether it is the one."""
+        from reprokit.bundles import cluster, verdict
+
+        cluster.missing_driver = lambda: "" if has_gpu else "no driver"
+        cluster._check_remotely = lambda case, *_: verdict.Result(case.path, "cuda", "passed" if has_gpu else "error")
+
+    with pytest.importorskip("distributed").Client(address := cluster[0]) as client:
+        for has_gpu, worker in enumerate(client.nthreads()):
+            client.run(pretend, has_gpu, workers=[worker])
+    for seed in range(12):
+        record(tmp_path / "suite" / f"{seed}.repro.zip", seed)
+    assert rk.replay(tmp_path / "suite", "cuda", scheduler=address).counts == {"passed": 12}

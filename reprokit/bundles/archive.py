@@ -10,13 +10,14 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import orjson
 
 from reprokit.bundles.bundle import Bundle
-from reprokit.bundles.containers import ARCHIVE_MARKER, MANIFEST, TENSORS, open_container
+from reprokit.bundles.containers import ARCHIVE_MARKER, TENSORS, open_container
 from reprokit.bundles.storage import SUFFIX, bundle_members, read_bundle, read_manifest
 from reprokit.errors import FormatError, ReprokitError, SetupError
 from reprokit.files import PathLike, reading, replacing
@@ -67,14 +68,10 @@ class Archive:
         except OSError as error:
             raise SetupError(f"{folder}: cannot be made: {error.strerror}.") from None
 
-    def add(self, bundle: Bundle, name: str) -> tuple[Path, bool]:
-        """The entry's folder, and whether it is new."""
-        home = self.folder / "entries" / bundle.identity()[:_IDENTITY_DIGITS]
-        if existing := next(home.glob("*/"), None):
-            return existing, False
-        stem = name[: -len(SUFFIX)] if name.lower().endswith(SUFFIX) else name
-        name = re.sub(r"[^\w.+-]+", "_", stem).strip(".")[:100] or "bundle"
-        draft = home.with_name(f".{os.urandom(8).hex()}.partial")
+    @contextmanager
+    def _draft(self, bundle: Bundle, name: str) -> Iterator[Path]:
+        """A hidden folder that holds the entry `name`, whose tensors are already in place."""
+        draft = self._hidden_folder()
         try:
             for member, data in bundle_members(bundle).items():
                 target = self.folder / member if member.startswith(f"{TENSORS}/") else draft / name / member
@@ -83,28 +80,46 @@ class Archive:
                     self._make_folder(target.parent)
                     with replacing(target) as stream:
                         stream.write(data)
-            draft.rename(home)
+            yield draft
         except OSError as error:
-            if existing := next(home.glob("*/"), None):
-                return existing, False
-            raise SetupError(f"{home}: cannot be written: {error.strerror}.") from None
+            raise SetupError(f"{self.folder}: cannot be written: {error.strerror}.") from None
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+
+    def _hidden_folder(self) -> Path:
+        return self.folder / "entries" / f".{os.urandom(8).hex()}.partial"
+
+    def _remove(self, entry: Path) -> None:
+        """In one step, since half an entry would be a damaged one."""
+        is_last = len(list(entry.parent.glob("*/"))) == 1
+        shutil.rmtree((entry.parent if is_last else entry).rename(self._hidden_folder()), ignore_errors=True)
+
+    def add(self, bundle: Bundle, name: str) -> tuple[Path, bool]:
+        """The entry's folder, and whether it is new."""
+        home = self.folder / "entries" / bundle.identity()[:_IDENTITY_DIGITS]
+        if existing := next(home.glob("*/"), None):
+            return existing, False
+        stem = name[: -len(SUFFIX)] if name.lower().endswith(SUFFIX) else name
+        name = re.sub(r"[^\w.+-]+", "_", stem).strip(".")[:100] or "bundle"
+        with self._draft(bundle, name) as draft:
+            try:
+                draft.rename(home)
+            except OSError:
+                # Another writer was first.
+                if existing := next(home.glob("*/"), None):
+                    return existing, False
+                raise
         return home / name, True
 
-    def replace(self, entry: Path, bundle: Bundle) -> Path:
-        """The new entry is complete before the old one goes."""
-        path, is_new = self.add(bundle, entry.name)
-        if not is_new and path.samefile(entry):
-            # The identity is the same, so the program is too, and only the manifest and function records differ.
-            for member, data in sorted(bundle_members(bundle).items(), key=lambda item: item[0] == MANIFEST):
-                with replacing((self.folder if member.startswith(f"{TENSORS}/") else entry) / member) as stream:
-                    stream.write(data)
-        else:
-            shutil.rmtree(
-                entry.parent.rename(entry.parent.with_name(f".{os.urandom(8).hex()}.partial")), ignore_errors=True
-            )
-        return path
+    def replace(self, entry: Path, bundle: Bundle) -> None:
+        """The new entry is complete, and in the archive, before the old one goes."""
+        if not bundle.identity().startswith(entry.parent.name):
+            self.add(bundle, entry.name)
+            return self._remove(entry)
+        with self._draft(bundle, entry.name) as draft:
+            spare = (draft / entry.name).rename(entry.with_name(f"{entry.name}.{os.urandom(4).hex()}"))
+            self._remove(entry)
+            spare.rename(entry)
 
     def paths(self) -> list[Path]:
         return sorted(self.folder.glob("entries/[0-9a-f]*/*/"), key=lambda path: (path.name, path))

@@ -166,5 +166,5 @@ def update_bundle(path: PathLike, runtimes: Sequence[Runtime], policy: Policy, w
     if archive is None:
         write_bundle(recording.bundle, path)
     else:
-        Archive(archive).replace(location, recording.bundle)
+        Archive(archive).replace(location.resolve(), recording.bundle)
     return recording
