@@ -126,6 +126,43 @@ def test_a_warm_replay_imports_no_compiler_and_no_extra_and_no_cache_is_no_obsta
     assert "generic, 128-bit vectors" in cli("doctor", NUMBA_CPU_NAME="generic").stdout
 
 
+def test_a_cached_plan_is_used_only_for_the_same_program_shapes_and_rules(tmp_path, monkeypatch):
+    monkeypatch.setenv("REPROKIT_CACHE_DIR", str(tmp_path))
+    planned, prepare = [], CpuBackend.prepare
+    monkeypatch.setattr(CpuBackend, "prepare", lambda *arguments: planned.append(1) or prepare(*arguments))
+
+    def plans_made(program, **inputs):
+        planned.clear()
+        assert_same_bits(rk.run(rk.load_json(rk.save_json(program)), inputs), rk.run(program, inputs, "reference"))
+        return len(planned)
+
+    def with_weights(seed):
+        types = rk.tensor_type("float32", ["N", 70]), rk.tensor_type("int64", [])
+        return rk.trace(*types)(lambda x, i: (x @ normal(70, 90, seed=seed) + np.arange(90, dtype="f") * x[0, 0])[i])
+
+    one, x = np.int64(1), normal(3, 70)
+    assert [plans_made(with_weights(0), x=x * scale, i=one) for scale in (1, 2)] == [1, 0]
+    assert plans_made(with_weights(1), x=x, i=one) == plans_made(with_weights(0), x=x[:2], i=one) == 1
+    with pytest.raises(rk.ExecutionError, match=r"core.take.*out of range"):
+        plans_made(with_weights(0), x=x, i=np.int64(3))
+    assert not planned
+    builder = rk.Builder()
+    given = builder.input("x", declared := rk.tensor_type("float32", [3, 70]))
+    custom = builder.finish({"y": builder.op("test.changing_rule", [given], {}, [declared]).results[0]})
+    for function in (rk.loops.sin, rk.loops.cos):
+        rk.register_lowering("test.changing_rule", override=True)(lambda x, f=function: f(x))
+        assert plans_made(custom, x=x) == 1
+
+
+def test_a_cached_plan_whose_kernels_were_pruned_is_made_again(cli, tmp_path):
+    rk.record(rk.trace(normal(40))(lambda x: np.exp(x)), {"x": normal(40)}, tmp_path / "a.repro.zip")
+    settings = {"REPROKIT_CACHE_DIR": str(tmp_path / "cache"), "REPROKIT_DEBUG": "1"}
+    assert ["[time] plan" in cli("replay", "a.repro.zip", **settings).stderr for _ in range(2)] == [True, False]
+    entries = sorted((tmp_path / "cache" / "kernels").iterdir(), key=lambda path: path.stat().st_mtime_ns)
+    entries[0].unlink()
+    assert "[time] plan" in cli("replay", "a.repro.zip", **settings).stderr
+
+
 def test_the_debug_setting_prints_by_level(cli, tmp_path):
     rk.save(rk.trace(normal(40))(lambda x: np.exp(x)), tmp_path / "p.json")
     marks = ["[time] plan", "[plan] 1 kernels", "map kernel(", "define void @kernel", "fma.rn.f32"]

@@ -11,12 +11,11 @@ import time
 from contextlib import contextmanager, nullcontext
 
 import reprokit as rk
-from reprokit.backends import own_backend
+from reprokit.backends import executable, own_backend
 from reprokit.backends.cpu.backend import CpuBackend
 from reprokit.backends.cpu.target import Target, current_target
 from reprokit.debug.generator import generate
 from reprokit.ir.equality import structural_digest
-from reprokit.plan.executor import Executable
 
 IS_X86_LINUX = platform.machine() == "x86_64" and platform.libc_ver()[0] == "glibc"
 _MXCSR_WORD, _FLUSH_TO_ZERO = 7, 0x8040
@@ -60,7 +59,7 @@ def digests(program, inputs, chosen):
     for name, (backend, state) in chosen.items():
         try:
             with state():
-                found[name] = structural_digest(Executable(program, backend)(inputs))[:8].hex()
+                found[name] = structural_digest(executable(program, backend)(inputs))[:8].hex()
         except rk.ExecutionError as error:
             found[name] = str(error)
     return found

@@ -32,6 +32,16 @@ def own_backend(name: str, threads: int | None = None, fusion: bool = True) -> B
     return CudaBackend(name, fusion)
 
 
+def executable(program: Program, backend: Backend, seed: int = 0, functions: Functions | None = None) -> Executable:
+    """With the cache of plans, for a backend that has one."""
+    from reprokit.backends.cpu.backend import CpuBackend
+    from reprokit.backends.cpu.plan_cache import PlanCache
+
+    return Executable(
+        program, backend, seed, functions, PlanCache(program, backend) if isinstance(backend, CpuBackend) else None
+    )
+
+
 def compile_program(
     program: Program,
     backend: str = "cpu",
@@ -55,4 +65,4 @@ def compile_program(
         raise InputError(f"The number of threads must be from 1 to 1024, not {threads}.")
     if is_outside(backend):
         return compile_outside(backend, program, {**(options or {}), **({"threads": threads} if threads else {})})
-    return Executable(program, own_backend(backend, threads, fusion), seed, functions)
+    return executable(program, own_backend(backend, threads, fusion), seed, functions)

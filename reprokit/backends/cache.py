@@ -1,4 +1,4 @@
-"""Compiled code on disk. A stale entry would give a wrong verdict, so a key covers all that the code depends on."""
+"""Compiled code and plans on disk. A stale entry would give a wrong verdict, so a key covers all that it depends on."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -16,6 +16,8 @@ from reprokit.runtime import CACHE_LIMIT
 
 _CHECKSUM_BYTES = 32
 _PRUNE_EVERY = 1000
+KERNEL_LAYERS = ("loops", "plan", "backends")
+PLANNING_LAYERS = ("ir", "ops", "dialects", *KERNEL_LAYERS)
 _stored = 0
 
 
@@ -24,17 +26,16 @@ def cache_folder() -> Path:
 
 
 @cache
-def _source_digest() -> bytes:
-    """Of all code that has a say in what a kernel's text turns into."""
-    package, digest = Path(__file__).parent.parent, Digest("source")
-    for part in ("loops", "plan", "backends"):
-        for path in sorted((package / part).rglob("*.py")):
-            digest.raw(path.read_bytes())
+def _source_digest(layer: str) -> bytes:
+    digest = Digest("source")
+    for path in sorted((Path(__file__).parent.parent / layer).rglob("*.py")):
+        digest.raw(path.read_bytes())
     return digest.finish()
 
 
-def cache_key(*parts: str) -> str:
-    return Digest("kernel").raw(_source_digest()).strings(parts).finish()[:20].hex()
+def cache_key(*parts: str, layers: Sequence[str] = KERNEL_LAYERS) -> str:
+    """`layers` are those whose code has a say in the entry."""
+    return Digest("entry").raw(b"".join(map(_source_digest, layers))).strings(parts).finish()[:20].hex()
 
 
 def is_private(folder: Path) -> bool:
@@ -47,22 +48,31 @@ def is_private(folder: Path) -> bool:
     return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
 
 
-def cached(key: str, build: Callable[[], bytes]) -> bytes:
-    """The entry for `key`. One that is missing or damaged is built; where it cannot be stored, it is just used."""
-    global _stored
+def find(key: str) -> bytes | None:
+    """The entry for `key`, unless it is missing or damaged."""
     folder = cache_folder()
-    if not is_private(folder):
-        return build()
     with suppress(OSError):
-        entry = (folder / key).read_bytes()
+        entry = (folder / key).read_bytes() if is_private(folder) else b""
         if entry[:_CHECKSUM_BYTES] == _checksum(key, entry[_CHECKSUM_BYTES:]):
             return entry[_CHECKSUM_BYTES:]
-    content = build()
-    if _stored % _PRUNE_EVERY == 0:
-        prune(CACHE_LIMIT.bytes)
-    _stored += 1
-    with suppress(SetupError), replacing(folder / key) as stream:
-        stream.write(_checksum(key, content) + content)
+    return None
+
+
+def store(key: str, content: bytes) -> None:
+    """Where nothing can be written, nothing is kept."""
+    global _stored
+    folder = cache_folder()
+    if is_private(folder):
+        if _stored % _PRUNE_EVERY == 0:
+            prune(CACHE_LIMIT.bytes)
+        _stored += 1
+        with suppress(SetupError), replacing(folder / key) as stream:
+            stream.write(_checksum(key, content) + content)
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    if (content := find(key)) is None:
+        store(key, content := build())
     return content
 
 

@@ -21,10 +21,11 @@ def codec_that_changes(program: Program) -> str | None:
 
     by_reference: dict[str, Any] = {"write_tensor": keep, "read_tensor": lambda dtype, shape, number: arrays[number]}
     text, binary = (replace(codec.SPELLING, **by_reference) for codec in (json_format, msgpack_format))
-    if from_document(json_format.parse_json(b"".join(json_format.json_pieces(program, text))), text) != program:
-        return "JSON"
-    return (
-        "msgpack"
-        if from_document(msgpack.unpackb(msgpack.packb(to_document(program, binary))), binary) != program
-        else None
-    )
+    documents = {
+        "JSON": (json_format.parse_json(b"".join(json_format.json_pieces(program, text))), text),
+        "msgpack": (msgpack.unpackb(msgpack.packb(to_document(program, binary))), binary),
+    }
+    # A copy with the digest of a valid program is valid.
+    digest = program.digest(structural=False)
+    copies = {name: from_document(*document, validate=False) for name, document in documents.items()}
+    return next((name for name, copy in copies.items() if copy.digest(structural=False) != digest), None)

@@ -113,7 +113,7 @@ class Columns:
         self.notes.validate(self.note_references)
         require_range(self.noted_rows, len(self.kind), "a row")
         if len(self.noted_rows) != len(self.note_references) or not all(
-            isinstance(self.notes.get(entry), Mapping) for entry in np.unique(self.note_references).tolist()
+            isinstance(self.notes.get(entry), Mapping) for entry in set(self.note_references.tolist())
         ):
             raise FormatError("each noted row needs one dictionary of notes.")
 

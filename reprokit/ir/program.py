@@ -103,14 +103,22 @@ class Program(Digestible):
         counts = zip(self.columns.kinds, np.bincount(self.columns.kind).tolist(), strict=True)
         return Counter({kind: count for kind, count in counts if kind not in (REGION, YIELD)})
 
+    def with_inner(self) -> list[Program]:
+        """This program and those in its attributes, at any depth, each once."""
+        found, seen = [self], set()
+        for program in found:
+            for inner in program.columns.table.programs:
+                if isinstance(inner, Program) and (digest := inner.digest(structural=False)) not in seen:
+                    seen.add(digest)
+                    found.append(inner)
+        return found
+
     def env_functions(self) -> list[EnvFunc]:
         """The env functions that this program, or a program inside it, refers to."""
-        table = self.columns.table
-        is_function = np.array([tag.startswith(f"{EnvFunc.type_key}(") for tag in table.tags], bool)
-        found = [table.get(entry) for entry in np.flatnonzero(is_function[table.tag]).tolist()]
-        for inner in table.programs:
-            assert isinstance(inner, Program)
-            found += inner.env_functions()
+        found = []
+        for table in (program.columns.table for program in self.with_inner()):
+            is_function = np.array([tag.startswith(f"{EnvFunc.type_key}(") for tag in table.tags], bool)
+            found += [table.get(entry) for entry in np.flatnonzero(is_function[table.tag]).tolist()]
         return list(dict.fromkeys(found))
 
     def replace(self, old: Op, new: Op) -> Program:

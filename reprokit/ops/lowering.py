@@ -59,12 +59,12 @@ class Checks:
 
     PASSING = np.asarray(_NO_FAILURE, np.int64)
 
-    def __init__(self) -> None:
-        self._messages: list[tuple[str, str, tuple[int, ...]]] = []
+    def __init__(self, messages: Sequence[tuple[str, str, tuple[int, ...]]] = ()) -> None:
+        self.messages = list(messages)
 
     def add(self, status: Tensor, wrong: Tensor, place: str, message: str) -> Tensor:
-        first = len(self._messages) << _POSITION_BITS
-        self._messages.append((place, message, wrong.shape))
+        first = len(self.messages) << _POSITION_BITS
+        self.messages.append((place, message, wrong.shape))
         k = loops.reduce_axis(wrong.size)
         found = loops.compute(
             (), lambda: loops.min(loops.Select(wrong[coordinates(k, wrong.shape)], k + first, _NO_FAILURE), k)
@@ -74,7 +74,7 @@ class Checks:
     def raise_failure(self, status: np.ndarray) -> None:
         if status != _NO_FAILURE:
             number, position = divmod(int(status), 1 << _POSITION_BITS)
-            place, message, shape = self._messages[number]
+            place, message, shape = self.messages[number]
             raise ExecutionError(
                 f"{place}: {message.replace('{position}', format_shape(coordinates(position, shape)))}"
             )

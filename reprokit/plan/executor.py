@@ -44,6 +44,14 @@ class Backend(Protocol):
         """A function from arrays for `inputs` to new arrays for `outputs`."""
 
 
+class PlanStore(Protocol):
+    """Keeps one program's runners beyond the process, each with some plain data, by a signature of the inputs."""
+
+    def load(self, signature: str) -> tuple[Runner, Any] | None: ...
+
+    def save(self, signature: str, runner: Runner, facts: Any) -> None: ...
+
+
 def _map(function: Callable[[Any], Any], value: Any) -> Any:
     return (
         [_map(function, item) for item in value]
@@ -120,6 +128,23 @@ class _Segment:
     state: Sequence[Any] = ()
     is_folded: bool = False
 
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether it ends its region with nothing but its runner's tensors, whatever values the inputs have."""
+        if self.runner is None or self.live is None or self.is_folded:
+            return False
+        return None in self.live and all(isinstance(result, _Slot) for result in self.live[None])
+
+    def facts(self) -> Any:
+        assert self.live is not None
+        return self.end, None if self.checks is None else self.checks.messages, self.live[None], self.state
+
+    @classmethod
+    def restore(cls, runner: Runner, facts: Any) -> _Segment:
+        end, messages, results, state = facts
+        checks = None if messages is None else Checks(messages)
+        return cls(end, runner, checks, {None: [_Slot(*x) for x in results]}, [x and _Slot(*x) for x in state])
+
 
 @dataclass
 class _Run:
@@ -131,7 +156,14 @@ class _Run:
 class Executable:
     """A program bound to a backend. Call it with a dictionary of inputs to get a dictionary of outputs."""
 
-    def __init__(self, program: Program, backend: Backend, seed: int = 0, functions: Functions | None = None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        backend: Backend,
+        seed: int = 0,
+        functions: Functions | None = None,
+        store: PlanStore | None = None,
+    ) -> None:
         if not 0 <= seed < 2**63:
             raise InputError(f"A seed must be from 0 to 2^63 - 1, not {seed}.")
         require_support(program)
@@ -145,7 +177,7 @@ class Executable:
         self._folded: dict[Hashable, dict[tuple[int, ...], None]] = {}
         self._segments: OrderedDict[Hashable, _Segment] = OrderedDict()
         self._shortcuts: dict[Hashable, Callable[[Mapping[str, Any]], dict[str, Any]]] = {}
-        self._lock = threading.RLock()
+        self._store, self._lock = store, threading.RLock()
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         with ieee_mode():
@@ -171,13 +203,9 @@ class Executable:
     def _add_shortcut(self, kinds: Hashable, segment: _Segment) -> None:
         """Inputs of kinds that have been seen need no checking, and a program that is one plan needs no walking."""
         program, runner, checks = self.program, segment.runner, segment.checks
-        if (
-            runner is None
-            or segment.live is None
-            or segment.is_folded
-            or not all(isinstance(x, _Slot) for x in segment.live[None])
-        ):
+        if not segment.is_self_contained:
             return
+        assert runner is not None and segment.live is not None
         names = [name for name in program.input_names if any(name == given for given, *_ in kinds)]  # type: ignore[attr-defined]
         positions = [
             (name, slot.position - len(names) - 1)
@@ -245,12 +273,32 @@ class Executable:
                 if (segment := self._segments.get(found := full_key(folded))) is not None:
                     self._segments.move_to_end(found)
                     return segment
-            segment, folded = self._plan_segment(key[0], key[1], arrays, values, attributes)
+            segment, folded = self._stored_or_planned(key, arrays, values, attributes)
             self._folded.setdefault(key, {})[folded] = None
             self._segments[full_key(folded)] = segment
             if len(self._segments) > _KEPT_SEGMENTS:
                 self._folded.pop(self._segments.popitem(last=False)[0][0], None)  # type: ignore[index]
             return segment
+
+    def _stored_or_planned(
+        self, key: Any, arrays: list[np.ndarray], values: dict[Any, Held], attributes: Mapping[str, Any]
+    ) -> tuple[_Segment, tuple[int, ...]]:
+        block, start = key[:2]
+        is_plain = all(isinstance(held, np.ndarray | Constant) for held in values.values())
+        store = self._store if block.region is self.program.body and start == 0 and is_plain else None
+        # A caller may pass one input's default for another input.
+        names = {self._defaults.get(id(array)): name for name, array in self.program.defaults.items()}
+        signature = (
+            repr([(x.dtype.name, x.shape, isinstance(x, Constant) and names[x]) for x in values.values()])
+            if store
+            else ""
+        )
+        if store is not None and (found := store.load(signature)) is not None:
+            return _Segment.restore(*found), ()
+        segment, folded = self._plan_segment(block, start, arrays, values, attributes)
+        if store is not None and segment.runner is not None and segment.is_self_contained:
+            store.save(signature, segment.runner, segment.facts())
+        return segment, folded
 
     def _plan_segment(
         self,

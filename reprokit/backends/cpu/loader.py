@@ -9,7 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from reprokit.backends.cache import cache_key, cached
+from reprokit.backends.cache import cache_key, cached, find
 from reprokit.backends.cpu.target import Target, current_target, toolchain
 from reprokit.runtime import Debug, debug, timed
 
@@ -28,17 +28,31 @@ def _engine() -> Any:
     return engine
 
 
+class NotCachedError(LookupError):
+    """A kernel that a cached plan names has been pruned."""
+
+
+def module_key(identity: str, target: Target) -> str:
+    return cache_key(identity, toolchain(), target.name, target.features)
+
+
 def _load(identity: str, target: Target, build: Callable[[Any, str], bytes]) -> int:
-    key = cache_key(identity, toolchain(), target.name, target.features)
-    symbol = f"reprokit_{key}"
+    key = module_key(identity, target)
 
     def compile_now() -> bytes:
         with timed(f"compile {identity.partition('(')[0][:40]}"):
-            return build(import_module("reprokit.backends.cpu.compiler"), symbol)
+            return build(import_module("reprokit.backends.cpu.compiler"), f"reprokit_{key}")
 
+    return load_cached(key, lambda key: cached(key, compile_now))
+
+
+def load_cached(key: str, fetch: Callable[[str], bytes | None] = find) -> int:
+    symbol = f"reprokit_{key}"
     with _lock:
         if symbol not in _addresses:
-            _engine().add_object_file(llvm.ObjectFileRef.from_data(cached(key, compile_now)))
+            if (code := fetch(key)) is None:
+                raise NotCachedError(key)
+            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
             _engine().finalize_object()
             _addresses[symbol] = _engine().get_function_address(symbol)
             assert _addresses[symbol]

@@ -1,0 +1,63 @@
+"""Plans of whole programs on disk, because planning takes far longer than running once."""
+
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from reprokit.backends import cache
+from reprokit.backends.cpu.backend import CpuBackend
+from reprokit.backends.cpu.loader import NotCachedError
+from reprokit.backends.cpu.runner import Code, CpuRunner, Linked, Setup, address_of
+from reprokit.backends.cpu.target import toolchain
+from reprokit.ir.program import Program
+from reprokit.ir.registry import has_users_lowering
+from reprokit.ir.tensors import plain_array
+from reprokit.plan.executor import Runner
+from reprokit.runtime import MEMORY_LIMIT, Debug, debug_level
+
+_MOST_COPIED_BYTES = 1 << 22
+
+
+class PlanCache:
+    """An entry refers to the program's own tensors by position, and holds only those that planning computed."""
+
+    def __init__(self, program: Program, backend: CpuBackend) -> None:
+        self._program, self._backend = program, backend
+        self._programs = program.with_inner()
+        self._tensors = [tensor for own in self._programs for tensor in own.columns.table.tensors]
+
+    def _key(self, signature: str) -> str | None:
+        """None where the plan depends on a user's code, which no key could cover, or where it is to be printed."""
+        kinds = {kind for own in self._programs for kind in own.columns.kinds}
+        if any(map(has_users_lowering, kinds)) or self._program.env_functions() or debug_level() >= Debug.PLAN:
+            return None
+        target = self._backend.target
+        settings = (self._backend.fusion, target.name, target.features, MEMORY_LIMIT.bytes, np.__version__, toolchain())
+        # The labels of ops are not structure, but the messages of failed checks quote them.
+        content = self._program.digest(structural=False).hex()
+        return cache.cache_key(content, signature, repr(settings), layers=cache.PLANNING_LAYERS)
+
+    def load(self, signature: str) -> tuple[Runner, Any] | None:
+        key = self._key(signature)
+        if key is None or (entry := cache.find(key)) is None:
+            return None
+        (setup, code, *layout), stored, facts = msgpack.unpackb(entry, use_list=False)
+        linked = Linked([Setup(Code(*own), *rest) for own, *rest in setup], Code(*code), *layout)
+        constants = [
+            plain_array(self._tensors[item]) if isinstance(item, int) else np.frombuffer(item, np.uint8).copy()
+            for item in stored
+        ]
+        try:
+            return self._backend.runner(linked, constants), facts
+        except NotCachedError:
+            return None
+
+    def save(self, signature: str, runner: Runner, facts: Any) -> None:
+        assert isinstance(runner, CpuRunner)
+        places = {(address_of(x), x.nbytes): place for place, x in enumerate(self._tensors) if x.flags.c_contiguous}
+        found = [(places.get((address_of(x), x.nbytes)), x) for x in runner.constants]
+        key = self._key(signature)
+        if key is not None and sum(x.nbytes for place, x in found if place is None) <= _MOST_COPIED_BYTES:
+            stored = [x.tobytes() if place is None else place for place, x in found]
+            cache.store(key, msgpack.packb((runner.linked, stored, facts)))
