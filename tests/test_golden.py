@@ -5,9 +5,11 @@ import json
 import pytest
 
 from reprokit.ir.registry import registered_ops
+from reprokit.version import NUMERICS
 from tools import golden
 
-PINNED = json.loads(golden.PATH.read_text())
+DOCUMENT = json.loads(golden.PATH.read_text())
+PINNED = DOCUMENT["digests"]
 
 
 @pytest.mark.parametrize("name", PINNED)
@@ -22,13 +24,15 @@ def test_each_core_op_has_those_bits_on_every_backend(name, backend):
 
 
 def test_every_op_and_lowering_is_pinned():
-    assert list(PINNED) == list(golden.cases())
+    """The lowerings of ONNX are pinned by its node cases, in test_onnx.py."""
+    assert (DOCUMENT["numerics"], list(PINNED)) == (NUMERICS, list(golden.cases()))
+    # An op that works in place has the rule of its plain form.
     covered = {
         kind.rstrip("_") for make in golden.cases().values() for program, _ in make() for kind in program.op_counts()
     }
     registered = {
         op.kind.rstrip("_")
-        for dialect in ("core", "onnx", "pd_op", "cinn_op", "builtin")
+        for dialect in ("core", "pd_op", "cinn_op", "builtin")
         for op in registered_ops(dialect)
         if ".test." not in op.kind
     }

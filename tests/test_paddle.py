@@ -68,6 +68,32 @@ def test_paddle_is_located_and_reduced_as_a_runtime_under_test():
     assert rk.reduce(bundle, "paddle").ops[1] == 1
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("paddle"), reason="Paddle is not installed")
+def test_paddle_runs_text_from_an_older_version():
+    program, inputs = rk.load(SPELLINGS / "2.6.pir"), {"x": np.ones((2, 3), np.float32)}
+    assert_same_bits(rk.run(program, inputs, "paddle"), rk.run(program, inputs, "reference"))
+
+
+def test_a_model_is_written_in_the_current_form_or_not_at_all(tmp_path):
+    text = """(%0) = "pd_op.data" () {name:"x"} : () -> pd_op.tensor<2x3xf32>
+    (%1) = "pd_op.mean" (%0) {axis:(pd_op.IntArray)[1],keepdim:false} : (pd_op.tensor<2x3xf32>) -> pd_op.tensor<2xf32>
+    """
+    old, inputs = parse_text(text), {"x": normal(2, 3)}
+    rk.save_paddle_model(old, tmp_path / "model.json")
+    current = rk.load(tmp_path / "model.json")
+    assert [(op.kind, len(op.operands)) for op in current.ops] == [("pd_op.full_int_array", 0), ("pd_op.mean", 2)]
+    assert_same_bits(rk.run(current, inputs, "reference"), rk.run(old, inputs, "reference"))
+    with pytest.raises(rk.UnsupportedError, match=r"how Paddle 3\.3 saves its attribute 'axis'"):
+        rk.save_paddle_model(parse_text(text.replace("mean", "novel")), tmp_path / "novel.json")
+    assert not (tmp_path / "novel.json").exists()
+
+
+def test_the_ops_of_the_compiler_give_what_paddle_gave_before_compiling():
+    program = rk.load(FIXTURES / "golden" / "compiler-ops.pir")
+    for inputs, expected in feeds_in(FIXTURES / "paddle" / "before_compiling"):
+        assert_matches_paddle("", "", rk.run(program, inputs), expected)
+
+
 @pytest.mark.parametrize("name", ["2.6.pir", "2024.pir", "3.pir", "early-dump.py.txt", "late-dump.py.txt"])
 @pytest.mark.parametrize("start", [1, 100])
 def test_every_spelling_of_one_program_gives_its_result(name, start, backend):
@@ -80,7 +106,8 @@ def test_every_spelling_of_one_program_gives_its_result(name, start, backend):
 
 def test_text_is_read_from_a_log_a_fence_or_one_line(tmp_path):
     text, program = (SPELLINGS / "3.pir").read_text(), rk.load(SPELLINGS / "3.pir")
-    logged = f"I0102 10:00:00.1 42 pass.cc:7] IR (before) {{pass}}:\nI0102 10:00:00.2 42 pass.cc:9] {text}\nW0102 done (ok) }}\n"
+    logged = "I0102 10:00:00.1 42 pass.cc:7] IR (before) {pass}:\n"
+    logged += f"I0102 10:00:00.2 42 pass.cc:9] {text}\nW0102 done (ok) }}\n"
     for data in (
         logged.encode() + b"\xff",
         f"It fails:\n```text\n{text}```\n".encode(),
@@ -94,9 +121,23 @@ def test_text_is_read_from_a_log_a_fence_or_one_line(tmp_path):
         parse_text(text + text.replace("value:50", "value:60"))
 
 
+@pytest.mark.parametrize("prefix", ["I0102 10:00:{}.1 42 pass.cc:7] ", "[rank0]: ", "> ", "\x1b[32m{}: \x1b[0m"])
+def test_text_is_read_behind_a_prefix_on_every_line(prefix):
+    text = (SPELLINGS / "3.pir").read_text()
+    lines = [prefix.format(number) + line for number, line in enumerate(text.splitlines())]
+    lines.insert(4, "W0102 10:00:00.1 43 device.cc:1] Another thread (2) says this.")
+    lines.append('Error in (%2) = "pd_op.sum" (%0, %1) {} : (tensor<f32>, tensor<0xi64>) -> tensor<f32>')
+    assert parse_text("\n".join(lines)) == parse_text(text)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ("(%0) =", "(%0 =", r"line 2, column 9: expected ',' or '\)'"),
+        ("(%5, %10)", "(%7, %10)", "line 16, column 30: %7 is not defined"),
+        ("(%3) =", "(%1) =", "line 5, column 6: %1 is already defined"),
+        ("value:50", "value:50,value:60", "line 5, .* value is given twice"),
+        ("(%3) =", '() = "cf.yield" (%2) {} : (tensor<f32>) -> (%3) =', "line 5: cf.yield must be the last"),
         ("(%0, %1)", "(%0 %1)", r"line 4, column 28: expected ',' or '\)', but found '%1\)"),
         ("(%0, %1)", "(%0, %77)", "line 4, column 29: %77 is not defined"),
         ("-> tensor<b>", "-> tensor<b", "line 6.*expected a type"),
@@ -164,6 +205,19 @@ def test_program_code_runs_takes_a_users_call_and_reads_back_after_an_edit(tmp_p
     assert path.read_text() == text
     path.write_text(text.replace('"pd_op.relu"', "'pd_op.tanh'  # Changed.\n").replace("matmul_", "product_"))
     assert rk.first_mismatch(program, rk.load(path)).right.startswith("pd_op.tanh")
+
+
+@pytest.mark.parametrize("kind", ["mine.class", "pd_op.relu_", "pd_op.any", "pd_kernel.phi_kernel"])
+def test_program_code_keeps_every_bit_name_and_attribute(kind, tmp_path):
+    floats = (-0.0, 5e-324, float("inf"), 0.1)
+    attributes = {"place": 1, "'\"\\{é}": b"\xff", "floats": floats, "nan": np.uint32(0x7FC00123).view(np.float32)}
+    builder = rk.Builder()
+    x = builder.input("a\nb", rk.TensorType(rk.DType("float32"), ('"', None)))
+    op = builder.op(kind, [x], attributes | {"large": normal(100)}, [x.type])
+    program = builder.finish({"x": x, "y": op.results[0]}, {"program": 1})
+    rk.save(program, tmp_path / "out.py")
+    rk.assert_structural_equal(rk.load(tmp_path / "out.py"), program)
+    assert (tmp_path / "out.data.msgpack").exists()
 
 
 def test_reading_code_executes_nothing(tmp_path):

@@ -1,9 +1,12 @@
-"""Write further cases into fixtures/paddle/ with Paddle itself, and then the table of attribute kinds from all of them.
+"""Write further cases into fixtures/paddle/ with Paddle itself, and then the table of attribute kinds from them all.
+
+    python -m tools.make_paddle_fixtures [NAME ...]
 
 Needs paddlepaddle 3.3. The expected outputs are those of Paddle's CPU executor on the saved model.
 """
 
 import json
+import sys
 import tempfile
 import zlib
 from pathlib import Path
@@ -11,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import paddle
 import paddle.nn.functional as F
+from paddle import _C_ops as raw
 from paddle import nn
 
 import reprokit as rk
@@ -200,12 +204,18 @@ def more_norms(layers, x):
 
 @case(
     lambda: [
-        nn.Conv2D(4, 6, 3, 2, "SAME", groups=2), nn.Conv2D(8, 3, (2, 3), padding=[1, 0, 2, 1], dilation=(2, 1), data_format="NHWC"),
-        nn.Conv2DTranspose(4, 6, 3, 2, 1, 1, groups=2), nn.Conv2DTranspose(4, 2, 2, 3, dilation=2), nn.MaxPool2D(3, 2, 1, ceil_mode=True),
-        nn.AvgPool2D(3, 2, 1, ceil_mode=True, exclusive=False), nn.AvgPool2D(2, 3, "SAME"), nn.AdaptiveAvgPool2D((3, 5)), nn.AvgPool2D(2, data_format="NHWC"),
+        nn.Conv2D(4, 6, 3, 2, "SAME", groups=2),
+        nn.Conv2D(8, 3, (2, 3), padding=[1, 0, 2, 1], dilation=(2, 1), data_format="NHWC"),
+        nn.Conv2DTranspose(4, 6, 3, 2, 1, 1, groups=2),
+        nn.Conv2DTranspose(4, 2, 2, 3, dilation=2),
+        nn.MaxPool2D(3, 2, 1, ceil_mode=True),
+        nn.AvgPool2D(3, 2, 1, ceil_mode=True, exclusive=False),
+        nn.AvgPool2D(2, 3, "SAME"),
+        nn.AdaptiveAvgPool2D((3, 5)),
+        nn.AvgPool2D(2, data_format="NHWC"),
     ],
     x=[None, 4, 7, 8],
-)  # fmt: skip
+)
 def more_windows(layers, x):
     return [layer(x) for layer in layers]
 
@@ -255,6 +265,73 @@ def recurrent_loop(layers, x):
 
     start = [paddle.zeros([], "int64"), paddle.zeros([2, 4]), paddle.zeros([2, 1])]
     return paddle.static.nn.while_loop(lambda time, *_: time < paddle.shape(x)[0], step, start)
+
+
+@case(lambda: [nn.Linear(4, 3), nn.Conv2DTranspose(3, 3, 3, groups=3)], x=[None, 3, 4, 4], counts=([None, 4], 9))
+def plumbing(layers, x, counts):
+    """Ops that passes and executors put in, more than users do."""
+    linear, filters = layers[0], layers[1].weight
+    moved = [raw.memcpy(x, 0), raw.memcpy_d2h(x, 0), raw.memcpy_h2d(x, 0), raw.share_data(x), raw.shape(x)]
+    return [
+        *moved,
+        *paddle.unstack(x, 1),
+        paddle.assign(x, paddle.zeros_like(x)),
+        raw.increment(counts.sum(), 3),
+        raw.linear_v2(x, linear.weight, linear.bias, False),
+        raw.depthwise_conv2d_transpose(x, filters, [2, 2], [1, 1], [], [], "EXPLICIT", 3, [1, 1], "NCHW"),
+        raw.mean_all(x),
+        raw.swiglu(x, None),
+    ]
+
+
+@case(x=[None, 4, 7, 6], table=[4, 5], labels=([4], 4))
+def corner_cases(_, x, table, labels):
+    """Paddle declares the wrong dtype for some of these, and others take a path of their own in its kernels."""
+    p, scalar, assigned, row = paddle, table[0, 0], paddle.static.setitem, table[0]
+    misdeclared = [p.any(labels), p.all(table, 0), p.equal_all(table, table), p.exp(labels), p.log(labels + 1)]
+    of_scalars = [F.softmax(scalar), F.log_softmax(scalar), *p.topk(scalar, 1), p.argsort(scalar)]
+    pooled = [
+        F.max_pool2d(x, 2, 2, 1, ceil_mode=True),
+        F.avg_pool2d(x, 3, 2, "SAME", exclusive=False),
+        F.adaptive_max_pool2d(x, 3),
+        F.adaptive_max_pool3d(x[None], 2),
+        F.interpolate(x[:, 0], scale_factor=0.3, mode="linear", data_format="NCW"),
+        F.interpolate(x[None], scale_factor=[0.3, 0.5, 1.2], mode="trilinear", data_format="NCDHW"),
+        F.pixel_shuffle(x[..., :4], 2, "NHWC"),
+    ]
+    indexed = [
+        assigned(table, -1, 2.0),
+        assigned(table, (None, 0), 1.5),
+        assigned(table, (None, 0), row),
+        assigned(table, table > 0, 0.0),
+        p.index_put(table, (labels,), row, True),
+        table[labels, labels],
+    ]
+    others = [
+        p.round(labels * 7, -1),
+        p.bitwise_right_shift(labels - 2, labels, False),
+        p.isclose(table, row.expand([4, 5]), 0.5, 0.25),
+        p.heaviside(p.round(table), table),
+        F.cross_entropy(table, labels, ignore_index=1),
+        F.cross_entropy(table, F.softmax(table), soft_label=True),
+    ]
+    return misdeclared + of_scalars + pooled + indexed + others
+
+
+@case(x=[None, 4, 6], rows=([3], 4))
+def before_compiling(_, x, rows):
+    """fixtures/golden/compiler-ops.pir says the same with the ops of CINN, which Paddle's CPU wheel cannot run."""
+    p, positive = paddle, x > 0
+    reduced = [x.sum(1, keepdim=True), x.prod(-1), x.max([0, 2]), x.min(), positive.all(1), positive.any([1, 2])]
+    moved = [
+        x[:, 1, None].expand([-1, 2, -1]),
+        p.concat([x, x * 2 + 0.5], 2),
+        p.gather(x, rows, 1),
+        x.reshape([-1, 8]),
+        p.flip(x, [1, 2]),
+        x.transpose([2, 0, 1]),
+    ]
+    return reduced + moved
 
 
 def write_case(name, function, make_layers, inputs):
@@ -310,10 +387,11 @@ def write_tags():
         for op in block["ops"]:
             for entry in op["A"] if op["#"].startswith("1.") else ():
                 tag = read_attribute(entry["AT"])[1]
-                if tag not in ("bool", "str", "[]", "i32", "[i32]") and (
-                    entry["N"] == "place" or entry["N"] not in BOOKKEEPING
-                ):
-                    table.setdefault(f"pd_op.{op['#'][2:].rstrip('_')}", {})[entry["N"]] = tag
+                if entry["N"] == "place" or entry["N"] not in BOOKKEEPING:
+                    tags = table.setdefault(f"pd_op.{op['#'][2:].rstrip('_')}", {})
+                    # An empty tag is one that the value itself shows.
+                    is_plain = tag in ("bool", "str", "[]", "i32", "[i32]")
+                    tags[entry["N"]] = tags.get(entry["N"], "") if is_plain else tag
             for inner in (inner for region in op.get("regions", ()) for inner in region["blocks"]):
                 visit(inner)
 
@@ -327,6 +405,6 @@ def write_tags():
 
 if __name__ == "__main__":
     paddle.enable_static()
-    for name, parts in CASES.items():
-        write_case(name, *parts)
+    for name in sys.argv[1:] or CASES:
+        write_case(name, *CASES[name])
     write_tags()

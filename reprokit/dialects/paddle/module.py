@@ -18,28 +18,33 @@ from reprokit.errors import FormatError, ProgramError, ReadingWarning
 from reprokit.ir.graph import EMPTY, Op, Region, Value
 from reprokit.ir.nodes import brief
 from reprokit.ir.program import Program
-from reprokit.ir.types import DTYPES, AnyType, TensorType, Type, boolean
+from reprokit.ir.types import DTYPES, AnyType, DType, TensorType, Type, boolean, float32
 
 DIALECTS = ("pd_op.", "cinn_op.", "builtin.", "cf.")
 ELEMENTS = {
-    "bool": "bool", "b": "bool", "ui8": "uint8", "u8": "uint8", "bf16": "bfloat16", "c64": "complex64", "c128": "complex128",
-    "index": "index", "f8e4m3fn": "float8_e4m3fn", "f8e5m2": "float8_e5m2",
+    "bool": "bool", "b": "bool", "ui8": "uint8", "u8": "uint8", "bf16": "bfloat16", "c64": "complex64",
+    "c128": "complex128", "index": "index", "f8e4m3fn": "float8_e4m3fn", "f8e5m2": "float8_e5m2",
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
 }  # fmt: skip
 BOOKKEEPING = frozenset(
     {
-        "stop_gradient", "persistable", "is_persisable", "is_persistable", "trainable", "is_distributed", "is_parameter",
-        "need_clip", "struct_name", "place", "sym_shape_str", "op_callstack", "op_namescope", "op_role", "op_device",
-        "origin_id", "chunk_id", "kernel_key", "kernel_name", "op_name", "is_inplace", "group_info", "program",
-        "__operands_symbols_signature__", "__results_symbols_signature__",
+        "stop_gradient", "persistable", "is_persisable", "is_persistable", "trainable", "is_distributed",
+        "is_parameter", "need_clip", "struct_name", "place", "sym_shape_str", "op_callstack", "op_namescope", "op_role",
+        "op_device", "origin_id", "chunk_id", "kernel_key", "kernel_name", "op_name", "is_inplace", "group_info",
+        "program", "__operands_symbols_signature__", "__results_symbols_signature__",
     }
 )  # fmt: skip
+HINTS = ("use_mkldnn", "use_onednn", "use_cudnn", "mkldnn_data_type", "onednn_data_type")
+"""Attributes that only choose among kernels."""
 TAGS = "attribute_tags"
 """In an op's notes: how its saved model spelled each attribute. Only writing one back needs that."""
 _INPUTS, _OUTPUTS = ("pd_op.data", "pd_op.feed"), {"pd_op.fetch": "name", "builtin.shadow_output": "output_name"}
-_ALWAYS_BOOL = ("pd_op.all", "pd_op.any")
-"""Paddle declares that these give the dtype of their operand, but its kernels give bool."""
+_KERNEL_DTYPES = {
+    **{f"pd_op.{name}": boolean for name in ("all", "any", "equal_all")},
+    **{f"pd_op.{name}": float32 for name in ("exp", "expm1", "log", "log1p", "log2", "log10")},
+}
+"""Paddle declares that these give the dtype of their operand, even where its kernels give this one."""
 _ALL_RESULTS_COUNT = (
     "pd_op.while",
     "pd_op.if",
@@ -74,7 +79,10 @@ def dtype_named(name: str) -> Any:
 
 @cache
 def usual_tags() -> dict[str, dict[str, str]]:
-    """For each op, the kind of each attribute in Paddle 3.3's saved models. Printed text does not say."""
+    """For each op, the kind of each attribute in Paddle 3.3's saved models. Printed text does not say.
+
+    The kind is empty where the value shows it: a bool, a string, or 32-bit integers.
+    """
     return json.loads(Path(__file__).with_name("attribute_tags.json").read_bytes())
 
 
@@ -100,10 +108,18 @@ def _is_in_place(kind: str) -> bool:
     return kind.startswith("pd_op.") and kind.endswith("_") and kind != "pd_op.batch_norm_"
 
 
+def _kernel_type(kind: str, declared: AnyType) -> AnyType:
+    if kind not in _KERNEL_DTYPES or not isinstance(declared, TensorType) or not isinstance(declared.dtype, DType):
+        return declared
+    is_wrong = _KERNEL_DTYPES[kind] is boolean or declared.dtype.is_integer
+    return TensorType(_KERNEL_DTYPES[kind], declared.shape) if is_wrong else declared
+
+
 def is_rewritten(op: Op) -> bool:
     """Whether reading may change an op: a kernel gets its op's name, bookkeeping goes to the notes, and so on."""
     has_bookkeeping = op.kind.startswith(DIALECTS) and not BOOKKEEPING.isdisjoint(op.attributes)
-    return has_bookkeeping or _is_kernel(op.kind) or _is_in_place(op.kind) or op.kind in _ALWAYS_BOOL
+    is_misdeclared = any(_kernel_type(op.kind, result.type) != result.type for result in op.results)
+    return has_bookkeeping or is_misdeclared or _is_kernel(op.kind) or _is_in_place(op.kind)
 
 
 class ModuleBuilder:
@@ -156,8 +172,7 @@ class ModuleBuilder:
             if kind.startswith(DIALECTS):
                 notes = {**notes, **{name: value for name, value in attributes.items() if name in BOOKKEEPING}}
                 attributes = without_bookkeeping(attributes)
-            if kind in _ALWAYS_BOOL:
-                types = [TensorType(boolean, t.shape) if isinstance(t, TensorType) else t for t in types]
+            types = [_kernel_type(kind, declared) for declared in types]
         operands = tuple(map(self._current, operands))
         if kind in _INPUTS and len(types) == 1:
             self.inputs.append(Value(types[0], _name(kind, attributes, "name")))

@@ -22,6 +22,7 @@ from reprokit.dialects.paddle.module import (
     number_as,
     usual_tags,
 )
+from reprokit.dialects.paddle.versions import in_current_form
 from reprokit.dialects.paddle.weights import PARAMETER, write_parameters
 from reprokit.errors import FormatError, ProgramError, UnsupportedError
 from reprokit.files import PathLike, replacing
@@ -65,7 +66,7 @@ def read_attribute(record: Mapping[str, Any]) -> tuple[Any, str]:
     return dtype_named(data) if tag == "dtype" else number_as(tag, tuple(data) if isinstance(data, list) else data), tag
 
 
-def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[int, Value | None]) -> None:
+def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[int, Value | None], is_old: bool) -> None:
     for record in block["ops"]:
         if record["#"] == "p":
             (values[record["O"]["%"]],) = module.add(
@@ -79,7 +80,7 @@ def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[in
             arguments = {argument["#"]: Value(_read_type(argument["TT"])) for argument in inner["args"]}
             values.update(arguments)
             module.begin_block(list(arguments.values()))
-            _read_block(inner, module, values)
+            _read_block(inner, module, values, is_old)
             regions.append(module.end_block())
         prefix, _, name = record["#"].partition(".")
         read = {entry["N"]: read_attribute(entry["AT"]) for entry in (*record.get("A", ()), *record.get("OA", ()))}
@@ -88,9 +89,11 @@ def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[in
             [_read_type(entry["TT"]) for entry in record["O"]],
         )
         attributes, tags = ({key: pair[part] for key, pair in read.items()} for part in range(2))
-        results = module.add(
-            f"{_DIALECTS.get(prefix, prefix)}.{name}", operands, types, attributes, regions, {TAGS: tags}
-        )
+        kind = f"{_DIALECTS.get(prefix, prefix)}.{name}"
+        if is_old:
+            # The widths of some attributes have changed, and a model is always written in today's version.
+            tags |= {key: tag for key, tag in usual_tags().get(kind.rstrip("_"), {}).items() if key in tags and tag}
+        results = module.add(kind, operands, types, attributes, regions, {TAGS: tags})
         values.update((entry["%"], result) for entry, result in zip(record["O"], results, strict=False) if entry["%"])
 
 
@@ -107,7 +110,7 @@ def from_saved_model(document: Mapping[str, Any]) -> Program:
             module.inputs.append(Value(_read_type(argument["TT"]), argument["key"]))
             values[argument["#"]] = module.inputs[-1]
         with paused_collector():
-            _read_block(block, module, values)
+            _read_block(block, module, values, is_old=document["base_code"]["version"] < _VERSION)
             return module.finish()
     except FormatError:
         raise
@@ -181,6 +184,8 @@ class _Writer:
             raise UnsupportedError(f"A saved Paddle model cannot hold {op.describe()}.")
         usual = usual_tags().get(op.kind.rstrip("_"), {})
         tags = usual | op.notes.get(TAGS, EMPTY)
+        if any(operand not in self._numbers for operand in op.operands):
+            raise UnsupportedError(f"{op.describe()} uses a result that Paddle 3.3 no longer gives.")
         attributes = {**op.attributes, **({"place": _CPU} if "place" in tags else {})}
         record = {
             "#": f"{_PREFIXES[dialect]}.{name}",
@@ -199,10 +204,8 @@ class _Writer:
             {"#": self._numbers.setdefault(value, next(self._arguments)), "TT": _write_type(value.type)}
             for value in arguments
         ]
-        return {
-            "#": f"region_{number}",
-            "blocks": [{"#": f"block_{number}", "args": listed, "ops": list(map(self.op, ops))}],
-        }
+        records = [self.op(part) for op in ops for part in in_current_form(op)]
+        return {"#": f"region_{number}", "blocks": [{"#": f"block_{number}", "args": listed, "ops": records}]}
 
 
 def as_module_ops(program: Program) -> list[Op]:
@@ -227,11 +230,12 @@ def as_module_ops(program: Program) -> list[Op]:
 def save_paddle_model(program: Program, path: PathLike) -> None:
     """Write `NAME.json`, and `NAME.pdiparams` beside it if there are weights, as Paddle 3.3 loads them."""
     writer = _Writer()
-    document = {
-        "base_code": {"magic": "pir", "trainable": True, "version": _VERSION},
-        "program": {"regions": [writer.region((), as_module_ops(program))]},
-    }
+    header = {"magic": "pir", "trainable": True, "version": _VERSION}
+    try:
+        text = orjson.dumps({"base_code": header, "program": {"regions": [writer.region((), as_module_ops(program))]}})
+    except (TypeError, ValueError, OverflowError) as error:
+        raise UnsupportedError(f"The program has an attribute that a saved Paddle model cannot hold: {error}") from None
     with replacing(path) as stream:
-        stream.write(orjson.dumps(document))
+        stream.write(text)
         if writer.parameters:
             write_parameters(writer.parameters, Path(path).with_suffix(".pdiparams"))

@@ -75,7 +75,8 @@ def _read(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
         records = list(_records(stream))
     if len(records) != len(names):
         raise InputError(
-            f"{path}: it holds {len(records)} tensors without names, but the program has {len(names)} parameters: {', '.join(names)}."
+            f"{path}: it holds {len(records)} tensors without names, "
+            f"but the program has {len(names)} parameters: {', '.join(names)}."
         )
     is_renamed = all(_saved_name(name) != name for name in names)
     return dict(zip(sorted(names, key=_saved_name if is_renamed else str), records, strict=True))

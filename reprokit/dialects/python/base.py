@@ -52,7 +52,16 @@ def build_program(code: Callable[[Any], Any]) -> Program:
             type(text) is str for text in texts
         ):
             raise FormatError(f"the declaration of op {op.op_id} has something else where a type or a name belongs.")
-        return module.add(op.name, operands, op.output_types, op.attrs, regions, label=op.label, names=op.output_names, is_verbatim=op.verbatim)
+        return module.add(
+            op.name,
+            operands,
+            op.output_types,
+            op.attrs,
+            regions,
+            label=op.label,
+            names=op.output_names,
+            is_verbatim=op.verbatim,
+        )
 
     code(call)
     if len(programs) != 1:

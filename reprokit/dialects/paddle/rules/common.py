@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from reprokit.dialects.paddle.module import HINTS
 from reprokit.errors import ProgramError
 from reprokit.ir.types import DType, TensorType, float64, int64
 from reprokit.loops import Cast, Tensor, constant
+from reprokit.ops import shapes
 from reprokit.ops.lowering import current, integers
 from reprokit.ops.rules import Function, register_lowering
 
 DataType = DType | str
 """An attribute that names a dtype, or is `Undefined`."""
 Integers = Tensor | list[Tensor] | None
-_HINTS = ("use_mkldnn", "use_onednn", "use_cudnn", "mkldnn_data_type", "onednn_data_type")
 
 
 def paddle_op(*names: str, rounds: bool = True, ignored: Sequence[str] = ()) -> Callable[[Function], Function]:
@@ -21,17 +22,22 @@ def paddle_op(*names: str, rounds: bool = True, ignored: Sequence[str] = ()) -> 
     def register(function: Function) -> Function:
         for name in names:
             for kind in [name] if "." in name else [f"pd_op.{name}", f"pd_op.{name}_"]:
-                register_lowering(kind, rounds=rounds, ignored=(*ignored, *_HINTS))(function)
+                register_lowering(kind, rounds=rounds, ignored=(*ignored, *HINTS))(function)
         return function
 
     return register
 
 
 def integer_list(operand: Integers, attribute: Sequence[int] | int | None = None) -> tuple[int, ...]:
-    """A list that is an operand in one version or op and an attribute in another. A vec holds one tensor for each entry."""
+    """A list that is an operand in one version or op and an attribute in another. A vec has a tensor for each entry."""
     if operand is None:
         return () if attribute is None else (attribute,) if isinstance(attribute, int) else tuple(attribute)
     return tuple(number for part in (operand if isinstance(operand, list) else [operand]) for number in integers(part))
+
+
+def with_an_axis(x: Tensor) -> Tensor:
+    """Paddle lets an op that works along an axis take a scalar, as if it were a vector of one element."""
+    return x if x.ndim else shapes.reshape(x, (1,))
 
 
 def declared_dtype(position: int = 0) -> DType:

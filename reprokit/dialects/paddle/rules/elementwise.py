@@ -72,6 +72,7 @@ _BINARY: dict[str, Callable[..., Any]] = {
     "greater_equal": lambda x, y: x >= y,
     "elementwise_pow": _power,
     "atan2": lambda y, x: loops.arctan2(*(Cast(declared_dtype(), t) for t in (y, x))),
+    "heaviside": lambda x, y: Select(loops.equal(x, 0), wide(y), Cast(arithmetic_type(x.dtype), x > 0)),
     "fmax": lambda x, y: Select(loops.isnan(x), y, Select(loops.isnan(y), x, loops.maximum(x, y))),
     "fmin": lambda x, y: Select(loops.isnan(x), y, Select(loops.isnan(y), x, loops.minimum(x, y))),
 }
@@ -158,8 +159,25 @@ def left_shift(x: Tensor, y: Tensor) -> Tensor:
 
 
 @paddle_op("bitwise_right_shift")
-def right_shift(x: Tensor, y: Tensor, *, is_arithmetic: Literal[True] = True) -> Tensor:
-    return x >> y
+def right_shift(x: Tensor, y: Tensor, *, is_arithmetic: bool = True) -> Tensor:
+    if is_arithmetic:
+        return x >> y
+    unsigned = as_dtype(f"uint{x.dtype.bits}")
+    return Cast(x.dtype, Cast(unsigned, x) >> Cast(unsigned, y))
+
+
+@paddle_op("isclose", rounds=False)
+def is_close(x: Tensor, y: Tensor, rtol: Tensor, atol: Tensor, *, equal_nan: bool = False) -> Tensor:
+    a, b = Cast(float64, x), Cast(float64, y)
+    is_near = (abs(a - b) <= Cast(float64, only(atol)) + Cast(float64, only(rtol)) * abs(b)) & ~loops.isinf(b)
+    is_same = loops.equal(a, b) | is_near
+    return is_same | (loops.isnan(a) & loops.isnan(b)) if equal_nan else is_same
+
+
+@paddle_op("swiglu")
+def swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
+    gate, value = shapes.split(x, -1, [x.shape[-1] // 2] * 2) if y is None else (x, y)
+    return activations.swish(wide(gate)) * value
 
 
 @paddle_op("clip")
@@ -169,16 +187,12 @@ def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 @paddle_op("round")
 def round_(x: Tensor, *, decimals: int = 0) -> Tensor:
-    if not x.dtype.is_float and decimals >= 0:
+    if not x.dtype.is_float:
         return x
     factor = 10 ** abs(decimals)
-    return (
-        loops.rint(x)
-        if decimals == 0
-        else loops.rint(x * factor) / factor
-        if decimals > 0
-        else loops.rint(x / factor) * factor
-    )
+    if decimals < 0:
+        return loops.rint(x / factor) * factor
+    return loops.rint(x * factor) / factor if decimals else loops.rint(x)
 
 
 @paddle_op("leaky_relu")

@@ -1,13 +1,19 @@
 """Gathers, scatters and sorts."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from reprokit import loops
-from reprokit.dialects.paddle.rules.common import Integers, declared_dtype, integer_list, number, paddle_op
-from reprokit.dialects.paddle.rules.shapes import sliced
-from reprokit.ir.types import int64
+from reprokit.dialects.paddle.rules.common import (
+    Integers,
+    declared_dtype,
+    integer_list,
+    number,
+    paddle_op,
+    with_an_axis,
+)
+from reprokit.dialects.paddle.rules.shapes import broadcast_together, sliced, unbind
+from reprokit.ir.types import boolean, int64
 from reprokit.loops import Cast, Select, Tensor, compute
-from reprokit.loops.tensors import broadcast_shapes
 from reprokit.ops import indexing, ordering, shapes
 from reprokit.ops.lowering import integers
 from reprokit.ops.rules import Floats, Ints
@@ -101,6 +107,19 @@ def set_value_with_tensor(x: Tensor, value: Tensor, *bounds: Integers, axes: Int
     return _assigned(x, value, bounds, axes, decrease_axes)
 
 
+@paddle_op("index_put")
+def index_put(x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: bool = False) -> Tensor:
+    columns = []
+    for part in indices:
+        if part.dtype is boolean:
+            columns += unbind(ordering.nonzero(part))
+        else:
+            columns.append(Cast(int64, part))
+    places = shapes.stack(broadcast_together(columns), -1)
+    updates = shapes.broadcast_to(Cast(x.dtype, value), (*places.shape[:-1], *x.shape[len(columns) :]))
+    return indexing.scatter_nd(x, places, updates, "add" if accumulate else "none")
+
+
 @paddle_op("masked_fill")
 def masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
     return Select(mask, Cast(x.dtype, value), x)
@@ -108,10 +127,8 @@ def masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
 
 @paddle_op("masked_select")
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
-    shape: Any = broadcast_shapes(x.shape, mask.shape)
-    return indexing.take(
-        shapes.reshape(shapes.broadcast_to(x, shape), (-1,)), ordering.true_positions(shapes.broadcast_to(mask, shape))
-    )
+    x, mask = broadcast_together([x, mask])
+    return indexing.take(shapes.reshape(x, (-1,)), ordering.true_positions(mask))
 
 
 @paddle_op("nonzero", rounds=False)
@@ -122,10 +139,11 @@ def nonzero(x: Tensor) -> Tensor:
 @paddle_op("topk", ignored=["sorted"])
 def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """Paddle orders equal values arbitrarily. Here the first comes first."""
-    return ordering.top_k(x, integers(k)[0], axis, largest)
+    values, positions = ordering.top_k(with_an_axis(x), integers(k)[0], axis, largest)
+    return (values, positions) if x.ndim else (x, shapes.reshape(positions, ()))
 
 
 @paddle_op("argsort", ignored=["stable"])
 def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
-    order = ordering.argsort(x, axis=axis, descending=descending)
-    return ordering.reorder(x, order, axis), order
+    order = ordering.argsort(with_an_axis(x), axis=axis, descending=descending)
+    return (ordering.reorder(x, order, axis), order) if x.ndim else (x, shapes.reshape(order, ()))

@@ -130,9 +130,31 @@ def pool(
         before, after = _padding(space, kernel, strides, paddings, padding_algorithm)
         # Unlike ONNX, Paddle keeps a last window that starts in the padding.
         reach = [high + (stride - 1) * ceil_mode for high, stride in zip(after, strides, strict=True)]
-        window = dataclasses.replace(Window.of(space, kernel, strides, before, reach), after=after)
-        y = pooling.max_pool(x, window) if pooling_type == "max" else pooling.average_pool(x, window, not exclusive)
+        window = Window.of(space, kernel, strides, before, reach)
+        if pooling_type == "max":
+            y = pooling.pool(x, window, loops.max, float(np.finfo(np.float32).min))
+        else:
+            # Where padding is counted, Paddle takes there to be as much after the data as before it.
+            y = pooling.average_pool(x, dataclasses.replace(window, after=before), not exclusive)
     return shapes.move_axis(y, 1, _channel_axis(data_format))
+
+
+@paddle_op("max_pool2d_with_index", "max_pool3d_with_index")
+def max_pool_with_index(
+    x: Tensor,
+    *,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Ints,
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """Adaptive max pooling is always spelled so. The indices, its second result, are not computed."""
+    return pool(
+        x, pooling_type="max", strides=strides, paddings=paddings, kernel_size=kernel_size,
+        ceil_mode=ceil_mode, global_pooling=global_pooling, adaptive=adaptive,
+    )  # fmt: skip
 
 
 def _scaled(x: Tensor, scale: Tensor | None, bias: Tensor | None, shaped: Any) -> Tensor:
@@ -198,17 +220,15 @@ def instance_norm(x: Tensor, scale: Tensor | None = None, bias: Tensor | None = 
 def _source_positions(
     method: str, extent: int, count: int, factor: float, align_corners: bool, align_mode: int
 ) -> np.ndarray:
-    """In float32, as Paddle's kernels work them out: a position near a whole number decides which element is nearest."""
+    """In float32, as Paddle's kernels work them out: near a whole number, rounding decides which element is taken."""
     steps = np.arange(count, dtype=np.float32)
-    ratio = np.float32(
-        0
-        if count == 1
-        else (extent - 1) / (count - 1)
-        if align_corners
-        else 1 / factor
-        if factor > 0
-        else extent / count
-    )
+    # Only the kernels of these two methods place a single output as they would any other.
+    if count == 1 and (align_corners or method not in ("linear", "trilinear")):
+        ratio = np.float32(0)
+    elif align_corners:
+        ratio = np.float32((extent - 1) / (count - 1))
+    else:
+        ratio = np.float32(1 / factor if factor > 0 else extent / count)
     if method == "nearest":
         return np.floor((ratio * steps).astype(np.float64) + 0.5 * align_corners)
     is_centred = not align_corners and (method == "bicubic" or align_mode == 0)

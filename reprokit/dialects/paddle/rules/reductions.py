@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 from reprokit import loops
-from reprokit.dialects.paddle.rules.common import Integers, declared_dtype, integer_list, paddle_op
-from reprokit.loops import Cast, Tensor
-from reprokit.ops import contraction, ordering, reduction, shapes
+from reprokit.dialects.paddle.rules.common import Integers, declared_dtype, integer_list, paddle_op, with_an_axis
+from reprokit.ir.types import boolean, int64
+from reprokit.loops import Cast, Select, Tensor
+from reprokit.ops import contraction, indexing, ordering, reduction, shapes
 from reprokit.ops.lowering import integers
 from reprokit.ops.rules import Ints, wide
 
@@ -45,7 +47,7 @@ _REDUCTIONS: dict[tuple[str, ...], Callable[..., Tensor]] = {
     ("min", "amin", "cinn_op.reduce_min"): reduction.min_,
     ("all", "cinn_op.reduce_all"): reduction.all_,
     ("any", "cinn_op.reduce_any"): reduction.any_,
-    ("mean",): reduction.mean,
+    ("mean", "mean_all"): reduction.mean,
     ("logsumexp",): reduction.log_sum_exp,
     ("frobenius_norm",): lambda x, **options: loops.sqrt(reduction.sum_(x * x, **options)),
 }
@@ -53,8 +55,40 @@ for _names, _function in _REDUCTIONS.items():
     paddle_op(*_names, rounds=False, ignored=["dtype"])(_reduce_rule(_function))
 paddle_op("argmax", rounds=False, ignored=["dtype"])(_position_rule(reduction.argmax))
 paddle_op("argmin", rounds=False, ignored=["dtype"])(_position_rule(reduction.argmin))
-paddle_op("softmax")(reduction.softmax)
-paddle_op("log_softmax")(reduction.log_softmax)
+
+
+@paddle_op("softmax")
+def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    return shapes.reshape(reduction.softmax(with_an_axis(x), axis=axis), x.shape)
+
+
+@paddle_op("log_softmax")
+def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    return shapes.reshape(reduction.log_softmax(with_an_axis(x), axis=axis), x.shape)
+
+
+@paddle_op("cross_entropy_with_softmax", ignored=["numeric_stable_mode"])
+def cross_entropy(
+    x: Tensor,
+    labels: Tensor,
+    *,
+    soft_label: bool = False,
+    use_softmax: Literal[True] = True,
+    ignore_index: int = -100,
+    axis: int = -1,
+) -> tuple[Tensor, Tensor]:
+    logarithms = log_softmax(wide(x), axis=axis)
+    if soft_label:
+        loss = -reduction.sum_(logarithms * labels, axes=(axis,), keepdims=True)
+    else:
+        is_ignored = loops.equal(Cast(int64, labels), ignore_index)
+        loss = Select(is_ignored, 0, -indexing.take_along_axis(logarithms, Select(is_ignored, 0, labels), axis=axis))
+    return softmax(x, axis=axis), loss
+
+
+@paddle_op("equal_all", rounds=False)
+def equal_all(x: Tensor, y: Tensor) -> Tensor:
+    return reduction.all_(loops.equal(x, y)) if x.shape == y.shape else shapes.full((), False, boolean)
 
 
 @paddle_op("p_norm", ignored=["epsilon"])

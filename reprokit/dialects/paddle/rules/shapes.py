@@ -12,6 +12,7 @@ from reprokit.ir.nodes import field
 from reprokit.ir.registry import register_op
 from reprokit.ir.types import float64, int64
 from reprokit.loops import Cast, Constant, Select, Tensor, compute
+from reprokit.loops.tensors import broadcast_shapes
 from reprokit.ops import shapes
 from reprokit.ops.lowering import Lowered, integers
 from reprokit.ops.rules import Floats, Ints, normalize_axis, only, replaced, wide
@@ -143,6 +144,12 @@ def expand(x: Tensor, shape: Integers) -> Tensor:
 @paddle_op("expand_as")
 def expand_as(x: Tensor, like: Tensor | None = None, *, target_shape: Ints = ()) -> Tensor:
     return shapes.broadcast_to(x, target_shape if like is None else like.shape)
+
+
+@paddle_op("broadcast_tensors")
+def broadcast_together(parts: list[Tensor]) -> list[Tensor]:
+    shape = broadcast_shapes(*(part.shape for part in parts))
+    return [shapes.broadcast_to(part, shape) for part in parts]
 
 
 @paddle_op("cinn_op.broadcast")
@@ -289,5 +296,7 @@ def pad3d(
 
 
 @paddle_op("pixel_shuffle")
-def pixel_shuffle(x: Tensor, *, upscale_factor: int, data_format: Literal["NCHW"] = "NCHW") -> Tensor:
-    return shapes.depth_to_space(x, upscale_factor, channels_first=True)
+def pixel_shuffle(x: Tensor, *, upscale_factor: int, data_format: Literal["NCHW", "NHWC"] = "NCHW") -> Tensor:
+    axis = data_format.index("C")
+    shuffled = shapes.depth_to_space(shapes.move_axis(x, axis, 1), upscale_factor, channels_first=True)
+    return shapes.move_axis(shuffled, 1, axis)
