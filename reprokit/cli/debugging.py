@@ -3,37 +3,45 @@
 import math
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import orjson
 from typer import Exit, Option
 
 from reprokit.bundles.running import DEBUG_TIMEOUT
 from reprokit.cli import options
-from reprokit.cli.terminal import say, showing_progress
+from reprokit.cli.terminal import say, say_json, showing_progress
 from reprokit.files import replacing
+
+if TYPE_CHECKING:
+    from reprokit.debug.location import Blame, Location
 
 Budget = Annotated[float | None, Option("--budget", metavar="SECONDS", min=0, help="Stop after this long.")]
 RuntimeUnderTest = Annotated[str, Option("--backend", "-b", help=options.BACKENDS)]
-_DEFAULT_COUNT = 100
+_DEFAULT_COUNT, _MOST_ROUNDING = 100, 5
 
 
-def _location_lines(location: Any) -> list[str]:
-    lines = [
-        f"{location.backend} fails this bundle ({location.failure})."
-        if location.failure
-        else f"{location.backend} agrees with our outputs. No op is at fault."
-    ]
-    for blame in (*location.ops, *location.rounding[:5]):
-        context = [f"inside {' > '.join(blame.inside)}"] * bool(blame.inside) + [
-            f"only together with {', '.join(blame.together_with)}"
-        ] * bool(blame.together_with)
-        lines += [f"{blame.verdict}: {', '.join([f'{blame.name} ({blame.op})', *context])}", f"  {blame.message}"]
-    if location.failure and not location.ops:
-        lines.append(
-            "No op is wrong: the difference is rounding that adds up. If it is acceptable, raise --rtol or --atol."
-        )
-    return lines + [f"Note: {location.first_non_finite}."] * bool(location.first_non_finite)
+def _blame_lines(blame: "Blame") -> list[str]:
+    parts = [f"{blame.verdict}: {blame.name} ({blame.op})"]
+    if blame.inside:
+        parts.append(f"inside {' > '.join(blame.inside)}")
+    if blame.together_with:
+        parts.append(f"only together with {', '.join(blame.together_with)}")
+    return [", ".join(parts), f"  {blame.message}"]
+
+
+def _location_lines(location: "Location") -> list[str]:
+    if location.failure:
+        lines = [f"{location.backend} fails this bundle ({location.failure})."]
+    else:
+        lines = [f"{location.backend} agrees with our outputs. No op is at fault."]
+    lines += [line for blame in (*location.ops, *location.rounding[:_MOST_ROUNDING]) for line in _blame_lines(blame)]
+    if location.rounding and not location.ops:
+        lines.append("No op is wrong: the difference is rounding. If it is acceptable, raise --rtol or --atol.")
+    elif location.failure and not location.ops:
+        lines.append("No op could be named: no part of the program fails when it is cut out. Try reprokit reduce.")
+    if location.first_non_finite:
+        lines.append(f"Note: {location.first_non_finite}.")
+    return lines
 
 
 def locate(
@@ -70,8 +78,10 @@ def locate(
             options=settings,
             timeout=timeout or None,
         )
-    summary = {key: value for key, value in asdict(location).items() if key != "errors"}
-    say(orjson.dumps(summary, option=orjson.OPT_INDENT_2).decode() if as_json else "\n".join(_location_lines(location)))
+    if as_json:
+        say_json({key: value for key, value in asdict(location).items() if key != "errors"})
+    else:
+        say("\n".join(_location_lines(location)))
     if html:
         from reprokit.bundles.reports.html import render
 

@@ -9,7 +9,7 @@ from reprokit.backends.outside import require_available
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.compare import Policy
 from reprokit.bundles.running import DEBUG_TIMEOUT, Runtime
-from reprokit.bundles.storage import read_bundle, write_bundle
+from reprokit.bundles.storage import read_bundle, require_bundle_name, write_bundle
 from reprokit.bundles.workers import Workers
 from reprokit.debug.fuzzing import Hunt, hunt_failures
 from reprokit.debug.location import Location, locate_in_bundle
@@ -66,6 +66,8 @@ def reduce(
     """
     if (backend is None) == (check is None):
         raise InputError("Give either a backend or a check command.")
+    if path is not None:
+        require_bundle_name(path)
     if path is not None and not isinstance(bundle, Bundle) and Path(path).resolve() == Path(bundle).resolve():
         raise InputError(f"{path}: the reduced bundle would replace the original. Give another name.")
     loaded = bundle if isinstance(bundle, Bundle) else read_bundle(bundle)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -22,14 +23,7 @@ Selection = Callable[[int], Sequence[int]]
 _LONGEST_SHAPE_VECTOR = 8
 _MOST_GAPS = 14
 """Halves, quarters and eighths."""
-# Attributes that restate the shape of an operand, which shrinking that operand would contradict.
-_RESTATED = {
-    "onnx.Conv": "kernel_shape",
-    "onnx.ConvTranspose": "kernel_shape",
-    "onnx.LSTM": "hidden_size",
-    "onnx.GRU": "hidden_size",
-    "onnx.RNN": "hidden_size",
-}
+_CONVOLUTIONS, _RECURRENT = ("onnx.Conv", "onnx.ConvTranspose"), ("onnx.LSTM", "onnx.GRU", "onnx.RNN")
 
 
 def chunks(items: Sequence[T]) -> Iterator[list[T]]:
@@ -38,6 +32,18 @@ def chunks(items: Sequence[T]) -> Iterator[list[T]]:
     while size > 1:
         size = -(-size // 2)
         yield from (list(items[start : start + size]) for start in range(0, len(items), size))
+
+
+def bisected(example: Example, values: Values) -> Candidates:
+    """The first half, then the first half of the rest, and so on.
+
+    Most faults lie in one op. Such a fault is in the second half if it is not in the first, so that needs no check.
+    """
+    rest = surgery.working_ops(example.program.ops)
+    while rest:
+        half = -(-len(rest) // 2)
+        yield surgery.subset(example.program, rest[:half], values)
+        rest = rest[half:]
 
 
 def fewer_ops(example: Example, values: Values) -> Candidates:
@@ -56,8 +62,16 @@ def single_ops(example: Example, values: Values) -> Candidates:
 
 
 def bypasses(example: Example, values: Values) -> Candidates:
-    choices = list(surgery.bypass_choices(example.program, values).items())
-    return (surgery.bypassed(example, dict(chunk)) for chunk in ([choices] if len(choices) == 1 else chunks(choices)))
+    """Inside loops and branches too. Ops that nothing uses there go first, since they need no stand-in."""
+    program = example.program
+    live = surgery.without_dead_ops(program.body, at_any_depth=True)
+    yield surgery.assemble(program, live.ops, live.results, surgery.inputs_of(example))
+    for op in (op for holder in program.walk() for region in holder.regions for op in surgery.unused_ops(region)):
+        yield surgery.bypassed(example, {id(op): {}})
+    choices = surgery.bypass_choices(program, values)
+    for chunk in chunks([(op, ways[0]) for op, ways in choices.items()]):
+        yield surgery.bypassed(example, dict(chunk))
+    yield from (surgery.bypassed(example, {op: way}) for op, ways in choices.items() for way in ways)
 
 
 def fewer_outputs(example: Example, _: Values) -> Candidates:
@@ -79,6 +93,18 @@ def tensors_of(example: Example) -> list[np.ndarray]:
     return [x for x in (*given, *map(_data, example.program.walk())) if isinstance(x, np.ndarray)]
 
 
+def _restated(op: Op, arrays: Mapping[Value | None, np.ndarray]) -> dict[str, Any]:
+    """An op's attributes, with those that repeat the shape of its weights brought in line with them."""
+    attributes = dict(op.attributes)
+    if op.kind in _CONVOLUTIONS and "kernel_shape" in attributes and op.operands[1] in arrays:
+        attributes["kernel_shape"] = arrays[op.operands[1]].shape[2:]
+    if op.kind in _CONVOLUTIONS and attributes.get("group", 1) > 1 and op.operands[1] in arrays:
+        attributes["group"] = math.gcd(attributes["group"], len(arrays[op.operands[1]]))
+    if op.kind in _RECURRENT and op.operands[2] in arrays:
+        attributes["hidden_size"] = arrays[op.operands[2]].shape[-1]
+    return attributes
+
+
 def with_tensors(example: Example, change: Callable[[int, np.ndarray], np.ndarray]) -> Example:
     """`change` gets each tensor with its position in `tensors_of`."""
     program = example.program
@@ -87,21 +113,20 @@ def with_tensors(example: Example, change: Callable[[int, np.ndarray], np.ndarra
         name: np.array(change(position, example.inputs[name])) for position, name in enumerate(names)
     }
     holders = [(op, data) for op in program.walk() if (data := _data(op)) is not None]
-    changed = {
+    changed: dict[Value | None, np.ndarray] = {
         op.results[0]: np.asarray(change(position, data))
         for position, (op, data) in enumerate(holders, start=len(names))
     }
 
+    arrays = changed | {value: inputs[value.name] for value in program.body.arguments if value.name in names}
+
     def update(op: Op) -> Op:
-        attributes = {name: value for name, value in op.attributes.items() if name != _RESTATED.get(op.kind)}
+        attributes = _restated(op, arrays)
         if op.results and op.results[0] in changed:
             data = changed[op.results[0]]
             attributes["value"] = tuple(data.tolist()) if op.kind == "pd_op.full_int_array" else data
         return op._replace(attributes=attributes)
 
-    arrays: dict[Value, Any] = changed | {
-        value: inputs[value.name] for value in program.body.arguments if value.name in names
-    }
     is_reshaped = any(
         old.shape != new.shape
         for old, new in zip(tensors_of(example), [*(inputs[n] for n in names), *changed.values()], strict=True)

@@ -13,12 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from reprokit.bundles.bundle import Outcome
 from reprokit.bundles.verdict import ERROR, TIMEOUT, Finding
-from reprokit.debug.oracle import Oracle, Trial, typed_outputs
+from reprokit.debug.oracle import Oracle, Trial, is_ok, typed_outputs
 from reprokit.debug.surgery import Example
 from reprokit.errors import InputError, ReprokitError, UnsupportedError
 from reprokit.files import replacing
@@ -63,11 +64,25 @@ def _write_candidate(folder: Path, example: Example, expected: Outcome | None, d
         write_npz(folder / "expected.npz", expected.outputs)
 
 
+def _passes_checker(folder: Path) -> bool:
+    """Our backends accept some models that ONNX forbids, and a check would fail on those for a reason of its own."""
+    if not (path := folder / "model.onnx").exists():
+        return True
+    from onnx import checker, shape_inference
+
+    try:
+        checker.check_model(path, full_check=True)
+    except (checker.ValidationError, shape_inference.InferenceError):
+        return False
+    return True
+
+
 @dataclass
 class CommandCheck:
     command: str
     oracle: Oracle
     original: Program
+    _is_strict: bool = False
     _running: set[subprocess.Popen[bytes]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -101,14 +116,16 @@ class CommandCheck:
             process.kill() if sys.platform == "win32" else os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
-    def _trial(self, example: Example, ours: object) -> Trial | None:
-        expected = ours if isinstance(ours, Outcome) and ours.status == "ok" else None
+    def _trial(self, example: Example, ours: Any) -> Trial | None:
+        expected = ours if is_ok(ours) else None
         if expected is None and not isinstance(ours, UnsupportedError):
             return None
         with tempfile.TemporaryDirectory(prefix="candidate") as folder:
             try:
                 _write_candidate(Path(folder), example, expected, _dialect(self.original))
             except ReprokitError:
+                return None
+            if self._is_strict and not _passes_checker(Path(folder)):
                 return None
             self.oracle.checks += 1
             status, output = self._execute(Path(folder))
@@ -127,10 +144,16 @@ class CommandCheck:
     def trials(self, examples: Sequence[Example]) -> list[Trial | None]:
         with ThreadPoolExecutor(len(examples)) as pool:
             try:
-                return list(pool.map(self._trial, examples, self.oracle.ours(examples)))
+                return list(pool.map(self._trial, examples, self.oracle.expectations(examples)))
             finally:
                 for process in list(self._running):
                     self._stop(process)
+
+    def keep_as_valid_as(self, first: Trial) -> None:
+        """From now on the command sees only models that pass the standard's checker, if this one does."""
+        with tempfile.TemporaryDirectory(prefix="candidate") as folder:
+            _write_candidate(Path(folder), first.example, first.expected, _dialect(self.original))
+            self._is_strict = _passes_checker(Path(folder))
 
     def require_working(self) -> None:
         (trial,) = self.trials([trivial_like(self.original)])

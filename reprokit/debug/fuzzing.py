@@ -27,6 +27,7 @@ from reprokit.ir.equality import structural_digest
 from reprokit.runtime import report_progress
 
 _SECONDS_TO_REDUCE = 30
+_NO_KERNEL = "NOT_IMPLEMENTED"
 
 
 @dataclass
@@ -52,21 +53,22 @@ def _examine(
 ) -> None:
     location, program = locate_failure(trial, oracle), trial.example.program
     if not location.ops:
-        hunt.dismissed["only rounding"] += 1
+        hunt.dismissed["only rounding" if location.rounding else "no op could be named"] += 1
     for blame in location.ops:
+        if _NO_KERNEL in blame.message:
+            continue
         group = {other.position for other in location.ops if other is blame or other.name in blame.together_with}
         ops = [op for op in program.ops if not group.isdisjoint(surgery.positions_in(op))]
         cut = surgery.subset(program, ops, oracle.observe(trial.example))
         start = cut and oracle.trials([cut])[0]
         start = start if start and start.finding else trial
-        description = (
-            f"{oracle.runtime.name}, {_describe(blame, start, [x.op for x in location.ops if x.position in group])}"
-        )
+        kinds = [other.op for other in location.ops if other.position in group]
+        description = f"{oracle.runtime.recorded_name}, {_describe(blame, start, kinds)}"
         if description not in hunt.findings:
             shrinker = Shrinker(oracle, start, oracle.trials, time.monotonic() + _SECONDS_TO_REDUCE)
             least = shrinker.run(shrinker.all_passes())
             draft = Bundle(program, [], title=description, notes=f"Found by fuzzing, from seed {seed}.", tags=["fuzz"])
-            name = re.sub(r"\W+", "-", f"{oracle.runtime.name} {blame.op.rpartition('.')[2]} {blame.verdict}")
+            name = re.sub(r"\W+", "-", f"{oracle.runtime.recorded_name} {blame.op.rpartition('.')[2]} {blame.verdict}")
             hunt.findings[description] = path = folder / f"{name}-{structural_digest(description)[:3].hex()}{SUFFIX}"
             write_bundle(bundle_of(least, draft, oracle, is_known=True), path)
             announce(description, path)
@@ -99,7 +101,7 @@ def hunt_failures(
                     ):
                         raise error
                     hunt.dismissed["could not be compared"] += 1
-                elif "NOT_IMPLEMENTED" in trial.outcome.message:
+                elif _NO_KERNEL in trial.outcome.message:
                     hunt.dismissed["the runtime has no kernel"] += 1
                 elif trial.finding is not None:
                     _examine(trial, oracle, seed, hunt, folder, announce)

@@ -14,7 +14,7 @@ from reprokit.bundles.verdict import DIFFERS
 from reprokit.debug import surgery
 from reprokit.debug.oracle import Oracle, Trial
 from reprokit.debug.reduction import examples_of, first_failure
-from reprokit.debug.rounding import Errors, errors_against, in_float64
+from reprokit.debug.rounding import exact_outputs, is_rounding, worst_errors
 from reprokit.debug.shrinking import Shrinker
 from reprokit.debug.surgery import POSITION, Example, Values
 from reprokit.debug.undefined import undefined_behaviour
@@ -180,26 +180,6 @@ class _Search:
                 return False
         return True
 
-    def _exact(self, example: Example, with_integers: bool = False) -> dict[str, Any]:
-        (outcome,) = self._oracle.ours([in_float64(example, with_integers)])
-        return outcome.outputs if isinstance(outcome, Outcome) else {}
-
-    def _errors(self, trial: Trial) -> list[Errors] | None:
-        """For each output that differs. None unless all are floats that a float64 run has too."""
-        assert trial.finding is not None and trial.expected is not None
-        exact, found = self._exact(trial.example), []
-        for difference in trial.finding.differences:
-            name = difference.output
-            ours, theirs = trial.expected.outputs.get(name), trial.outcome.outputs.get(name)
-            if difference.kind != "values" or name not in exact or _floats(ours) is None or ours.dtype == np.float64:
-                return None
-            found.append(
-                errors_against(
-                    exact[name], ours, theirs, beyond_tolerance(theirs, ours, self._oracle.policy.tolerance(name))[0]
-                )
-            )
-        return found
-
     def _blame(self, op: Op, trial: Trial, operands: Sequence[Any] | None, inside: Sequence[str]) -> Blame:
         finding = trial.finding
         assert finding is not None
@@ -217,24 +197,17 @@ class _Search:
         if operands is not None:
             name, result = next(iter(trial.expected.outputs.items()))
             is_integer = isinstance(result, np.ndarray) and result.dtype.kind in "iu"
-            if reason := undefined_behaviour(
-                op, operands, result, self._exact(trial.example, True).get(name) if is_integer else None
-            ):
+            exact = exact_outputs(self._oracle, trial.example, with_integers=True).get(name) if is_integer else None
+            if reason := undefined_behaviour(op, operands, result, exact):
                 return replace(
                     blame,
                     verdict=UNDEFINED if finding.status == DIFFERS else blame.verdict,
                     message=f"{reason}; {message}",
                 )
-        if errors := finding.differences and self._errors(trial):
-            worst = max(errors, key=lambda own: (not own.is_rounding, own.theirs))
-            detail = f"against float64, the runtime is off by {worst.theirs:.3g} and reprokit by {worst.ours:.3g}"
-            return replace(
-                blame,
-                verdict=ROUNDING if worst.is_rounding else WRONG,
-                closer=worst.closer,
-                message=f"{message}; {detail}",
-            )
-        return blame
+        if errors := worst_errors(trial, self._oracle):
+            detail = f"against float64, the runtime is off by {errors.theirs:.3g} and reprokit by {errors.ours:.3g}"
+            blame = replace(blame, closer=errors.closer, message=f"{message}; {detail}")
+        return replace(blame, verdict=ROUNDING) if is_rounding(trial, self._oracle, errors) else blame
 
     def _largest_error(self, trial: Trial) -> float:
         if trial.expected is None or trial.outcome.status != "ok":

@@ -1,7 +1,8 @@
-"""What a program should give, at every value, and whether a runtime gives that. All of it runs in worker processes."""
+"""What a program should give at every value, and whether a runtime gives that. It all runs in worker processes."""
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from reprokit.backends import own_backend
 from reprokit.backends.outside import is_outside
 from reprokit.bundles.bundle import Bundle, Outcome
 from reprokit.bundles.compare import Policy
-from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
+from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime, failure_signature
 from reprokit.bundles.verdict import DIFFERS, Finding, judge
 from reprokit.bundles.workers import Lost, Workers
 from reprokit.debug import surgery
@@ -26,6 +27,8 @@ _MOST_INTERPRETED_BYTES = 1 << 20
 """Below this, NumPy has the result before kernels for a new candidate would have compiled."""
 _MOST_WATCHED_CALLS = 64
 _LEAST_PATIENCE_SECONDS, _PATIENCE = 10.0, 20
+_PASSED_ON = re.compile(r"Non-zero status code returned while running (?:Loop|If|Scan) node. Name:.*? Status Message: ")
+"""What ONNX Runtime puts before an error for each loop or branch around it."""
 
 
 class Trial(NamedTuple):
@@ -38,10 +41,24 @@ class Trial(NamedTuple):
 
 
 def failure_kind(finding: Finding | None) -> str | None:
-    """A signature that stays the same when outputs are renamed by a cut."""
+    """A signature that stays the same when a cut renames outputs, or takes an op out of its loop."""
     if finding is not None and finding.differences:
         return f"{DIFFERS}: {min(difference.kind for difference in finding.differences)}"
-    return finding and finding.signature
+    return None if finding is None else failure_signature(finding.status, _PASSED_ON.sub("", finding.message))
+
+
+def is_ok(result: object) -> bool:
+    return isinstance(result, Outcome) and result.status == "ok"
+
+
+def _values_in_use(program: Program) -> tuple[Value, ...]:
+    used = {value for op in program.ops for value in surgery.used_by(op)}
+    made = [result for op in program.ops for result in op.results if result in used]
+    return tuple(dict.fromkeys([*made, *program.body.results]))
+
+
+def _outputs_among(program: Program, values: Values) -> dict[str, Any]:
+    return {name: values[x] for name, x in zip(program.output_names, program.body.results, strict=True) if x in values}
 
 
 def _attempt(task: tuple[Runtime, Example, int, dict[str, Any]]) -> Outcome | ReprokitError:
@@ -81,10 +98,11 @@ class Oracle:
     checks: int = 0
     """How often the runtime under test has been run."""
     _slowest: float | None = None
+    _observed: list[tuple[Example, dict[Value, Any]]] = field(default_factory=list)
 
     @classmethod
     def for_bundle(cls, bundle: Bundle, runtime: Runtime, workers: Workers, policy: Policy | None = None) -> Oracle:
-        options = {**bundle.runtime_options.get(runtime.name, {}), **runtime.options}
+        options = {**bundle.runtime_options.get(runtime.recorded_name, {}), **runtime.options}
         return cls(
             replace(runtime, options=options),
             workers,
@@ -121,17 +139,39 @@ class Oracle:
         results = self._run([self.runtime] * len(examples), examples)
         return [self.runtime.outcome_of(result)[0] if isinstance(result, Lost) else result for result in results]
 
+    def _run_exposed(self, examples: Sequence[Example]) -> list[tuple[Any, dict[Value, Any] | None]]:
+        """What `ours` gives for each, and all its top-level values if the run went well."""
+        wanted = [_values_in_use(example.program) for example in examples]
+        exposed = [
+            Example(Program(program.body._replace(results=own), list(map(str, range(len(own)))), program.attributes), x)
+            for (program, x), own in zip(examples, wanted, strict=True)
+        ]
+        found: list[tuple[Any, dict[Value, Any] | None]] = []
+        for example, own, outcome in zip(examples, wanted, self.ours(exposed), strict=True):
+            if is_ok(outcome):
+                values = surgery.inputs_of(example) | dict(zip(own, outcome.outputs.values(), strict=True))
+                found.append((replace(outcome, outputs=_outputs_among(example.program, values)), values))
+            else:
+                found.append((outcome, None))
+        return found
+
+    def expectations(self, examples: Sequence[Example]) -> list[Any]:
+        """As `ours`. One of these is usually observed next, which the same run can serve."""
+        runs = self._run_exposed(examples)
+        self._observed = [(example, values) for example, (_, values) in zip(examples, runs, strict=True) if values]
+        # The op that failed may be one that only the exposing made run.
+        return [
+            self.ours([example])[0] if isinstance(outcome, Outcome) and values is None else outcome
+            for example, (outcome, values) in zip(examples, runs, strict=True)
+        ]
+
     def observe(self, example: Example) -> dict[Value, Any]:
         """Every top-level value that can be had. An op that we cannot run is left to the runtime."""
+        recent = next((values for own, values in self._observed if own is example), None)
+        if values := recent or self._run_exposed([example])[0][1]:
+            return values
         program, values = example.program, surgery.inputs_of(example)
-        wanted = {*program.body.results, *(value for op in program.ops for value in surgery.used_by(op))}
-        results = [result for op in program.ops for result in op.results if result in wanted]
-        whole = Program(
-            program.body._replace(results=tuple(results)), [str(i) for i in range(len(results))], program.attributes
-        )
-        (outcome,) = self.ours([Example(whole, example.inputs)])
-        if isinstance(outcome, Outcome) and outcome.status == "ok":
-            return values | dict(zip(results, outcome.outputs.values(), strict=True))
+        wanted = set(_values_in_use(program))
         for op in program.ops:
             own = [result for result in op.results if result in wanted]
             if own and all(value in values for value in surgery.used_by(op)):
@@ -139,25 +179,20 @@ class Oracle:
                 (outcome,) = self.ours([single])
                 if isinstance(outcome, UnsupportedError) and is_outside(self.runtime.name):
                     (outcome,) = self.theirs([single])
-                if isinstance(outcome, Outcome) and outcome.status == "ok":
+                if is_ok(outcome):
                     values.update(zip(own, outcome.outputs.values(), strict=True))
         return values
 
     def _expected(self, example: Example, ours: Any) -> Outcome | None:
         if isinstance(ours, Outcome):
             return ours
-        values, program = self.observe(example), example.program
-        known = {
-            name: values[x] for name, x in zip(program.output_names, program.body.results, strict=True) if x in values
-        }
-        return Outcome(self.runtime.name, outputs=known) if known else None
+        known = _outputs_among(example.program, self.observe(example))
+        return Outcome(self.runtime.recorded_name, outputs=known) if known else None
 
     def trials(self, examples: Sequence[Example]) -> list[Trial | None]:
         """None for an example that is not valid."""
-        ours = self.ours(examples)
-        valid = [
-            i for i, own in enumerate(ours) if isinstance(own, UnsupportedError) or getattr(own, "status", "") == "ok"
-        ]
+        ours = self.expectations(examples)
+        valid = [i for i, own in enumerate(ours) if is_ok(own) or isinstance(own, UnsupportedError)]
         found: list[Trial | None] = [None] * len(examples)
         for position, outcome in zip(valid, self.theirs([examples[i] for i in valid]), strict=True):
             if isinstance(outcome, Outcome):
@@ -184,7 +219,8 @@ class Oracle:
             region = op.regions[number]
             known = dict(zip([*region.arguments, *Op("", (), (), regions=(region,)).captures()], given, strict=True))
             made = {result for inner in surgery.working_ops(region.ops) for result in inner.results}
-            if results := [result for result in region.results if result in made]:
+            unused = [result for inner in surgery.unused_ops(region) for result in inner.results[:1]]
+            if results := [result for result in (*region.results, *unused) if result in made]:
                 yield surgery.assemble(program, region.ops, results, known, constants)
 
 

@@ -12,7 +12,7 @@ from reprokit.bundles.environment import describe_environment
 from reprokit.debug import surgery
 from reprokit.debug.candidates import size_of
 from reprokit.debug.command_check import CommandCheck
-from reprokit.debug.oracle import Oracle, Trial, failure_kind, typed_outputs
+from reprokit.debug.oracle import Oracle, Trial, failure_kind, is_ok, typed_outputs
 from reprokit.debug.shrinking import Judge, Shrinker
 from reprokit.debug.surgery import Example
 from reprokit.errors import InputError, ReprokitError, UnsupportedError
@@ -38,22 +38,30 @@ def examples_of(bundle: Bundle) -> list[Example]:
     return [surgery.with_defaults_fixed(Example(program, feed.inputs)) for feed in bundle.feeds]
 
 
+def _reason_untried(example: Example, oracle: Oracle, judge: Judge) -> ReprokitError:
+    (ours,) = oracle.ours([example])
+    if not is_ok(ours) and not isinstance(ours, UnsupportedError):
+        is_error = isinstance(ours, ReprokitError)
+        return ours if is_error else InputError(f"The program itself fails on its inputs: {ours.message}")
+    if judge != oracle.trials:
+        return InputError("The check cannot tell whether the original fails, or the original cannot be written for it.")
+    (theirs,) = oracle.theirs([example])
+    return theirs if isinstance(theirs, ReprokitError) else InputError("The program could not be tried.")
+
+
 def first_failure(bundle: Bundle, oracle: Oracle, judge: Judge) -> Trial | None:
-    """The first feed that fails against today's outputs of ours. What stops one from being tried is raised."""
+    """The first feed that fails against today's outputs of ours. None only if every feed was tried and holds."""
+    untried = None
     for example in examples_of(bundle):
         (trial,) = judge([example])
         if trial is None:
-            (ours,) = oracle.ours([example])
-            if getattr(ours, "status", "") != "ok" and not isinstance(ours, UnsupportedError):
-                raise (
-                    ours
-                    if isinstance(ours, ReprokitError)
-                    else InputError(f"The program itself fails on its inputs: {ours.message}")
-                )
-            if judge == oracle.trials and isinstance(error := oracle.theirs([example])[0], ReprokitError):
-                raise error
+            untried = untried or _reason_untried(example, oracle, judge)
         elif trial.finding is not None:
             return trial
+        elif trial.expected is None and judge == oracle.trials:
+            untried = untried or InputError("The program runs, but there are no outputs of ours to compare with.")
+    if untried is not None:
+        raise untried
     return None
 
 
@@ -64,7 +72,8 @@ def bundle_of(trial: Trial, original: Bundle, oracle: Oracle, is_known: bool, is
     program = program.map_ops(
         lambda op, _: op._replace(notes={key: note for key, note in op.notes.items() if key != surgery.POSITION})
     )
-    name, failures = oracle.runtime.name, {} if is_checked else {oracle.runtime.name: trial.finding.signature}
+    name = oracle.runtime.recorded_name
+    failures = {} if is_checked else {name: trial.finding.signature}
     observed: list[Outcome] = [] if is_checked else [trial.outcome]
     tolerances = {key: own for key, own in oracle.policy.outputs.items() if key in program.output_names}
     return replace(
@@ -87,8 +96,8 @@ def reduce_bundle(
 ) -> Reduction:
     """`keep` is given each best result so far, the original first."""
     deadline, judge = time.monotonic() + (budget or float("inf")), oracle.trials
-    if check is not None:
-        command = CommandCheck(check, oracle, bundle.program)
+    command = None if check is None else CommandCheck(check, oracle, bundle.program)
+    if command is not None:
         command.require_working()
         judge = command.trials
     first = first_failure(bundle, oracle, judge)
@@ -100,8 +109,13 @@ def reduce_bundle(
         )
         raise InputError(f"There is nothing to reduce: {who}.")
 
+    if command is not None:
+        command.keep_as_valid_as(first)
+
     def as_bundle(trial: Trial) -> Bundle:
-        return bundle_of(trial, bundle, oracle, oracle.runtime.name in bundle.known_failures, check is not None)
+        return bundle_of(
+            trial, bundle, oracle, oracle.runtime.recorded_name in bundle.known_failures, check is not None
+        )
 
     keep(as_bundle(first))
     shrinker = Shrinker(oracle, first, judge, deadline, lambda trial: keep(as_bundle(trial)))

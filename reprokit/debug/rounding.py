@@ -6,7 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprokit.bundles.bundle import Outcome
+from reprokit.bundles.compare import beyond_tolerance
 from reprokit.debug import surgery
+from reprokit.debug.candidates import with_tensors
+from reprokit.debug.oracle import Oracle, Trial
 from reprokit.debug.surgery import Example
 from reprokit.dialects.onnx.nodes import ELEMENT_CODES
 from reprokit.ir.graph import Op
@@ -15,6 +19,11 @@ from reprokit.ir.types import AnyType, DType, TensorType, as_dtype, float64
 
 # Another order of summation can be a few times less accurate than ours without being wrong.
 _SLACK = 16
+_SUMS = {
+    *(f"onnx.{name}" for name in ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "CumSum", "Sum", "Mean")),
+    *(f"onnx.{name}" for name in ("ReduceSum", "ReduceMean", "AveragePool", "GlobalAveragePool")),
+    *(f"pd_op.{name}" for name in ("matmul", "conv2d", "depthwise_conv2d", "sum", "mean", "cumsum")),
+}
 _ROUNDED = ("float16", "bfloat16", "float32")
 _ROUNDED_CODES = [ELEMENT_CODES[as_dtype(name)] for name in _ROUNDED]
 
@@ -76,3 +85,66 @@ def errors_against(exact: np.ndarray, ours: np.ndarray, theirs: np.ndarray, is_d
         return Errors(
             float(distance(ours)[comparable].max(initial=0)), float(distance(theirs)[is_different].max(initial=0))
         )
+
+
+def exact_outputs(oracle: Oracle, example: Example, with_integers: bool = False) -> dict[str, Any]:
+    (outcome,) = oracle.ours([in_float64(example, with_integers)])
+    return outcome.outputs if isinstance(outcome, Outcome) else {}
+
+
+def _differing_floats(trial: Trial, oracle: Oracle) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """By output: ours, theirs and where they differ. Nothing if anything else differs, or if the bits must match."""
+    if trial.finding is None or trial.expected is None or trial.outcome.is_exact:
+        return {}
+    found = {}
+    for difference in trial.finding.differences:
+        name = difference.output
+        ours, theirs = trial.expected.outputs.get(name), trial.outcome.outputs.get(name)
+        if difference.kind != "values" or ours is None or theirs is None or not as_dtype(ours.dtype).is_float:
+            return {}
+        found[name] = ours, theirs, beyond_tolerance(theirs, ours, oracle.policy.tolerance(name))[0]
+    return found
+
+
+def worst_errors(trial: Trial, oracle: Oracle) -> Errors | None:
+    """Among the outputs that differ. None unless all are floats that a float64 run can judge."""
+    differing = _differing_floats(trial, oracle)
+    if not differing or any(ours.dtype == np.float64 for ours, _, _ in differing.values()):
+        return None
+    exact = exact_outputs(oracle, trial.example)
+    if not differing.keys() <= exact.keys():
+        return None
+    errors = [errors_against(exact[name], *sides) for name, sides in differing.items()]
+    return max(errors, key=lambda own: (not own.is_rounding, own.theirs))
+
+
+def _magnitude(_: int, x: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(x), abs(x), np.zeros_like(x)) if as_dtype(x.dtype).is_float else x
+
+
+def _is_order_of_summation(trial: Trial, oracle: Oracle) -> bool:
+    """Where terms cancel or overflow, one order can be exact by luck and another far off, and both are right.
+
+    The sum of the terms' magnitudes says how far.
+    """
+    import ml_dtypes
+
+    differing = _differing_floats(trial, oracle)
+    if not differing or any(op.kind not in _SUMS for op in surgery.working_ops(trial.example.program.walk())):
+        return False
+    with np.errstate(all="ignore"):
+        totals = exact_outputs(oracle, with_tensors(trial.example, _magnitude))
+        for name, (ours, theirs, is_different) in differing.items():
+            if name not in totals:
+                return False
+            limits, total = ml_dtypes.finfo(ours.dtype), abs(totals[name])
+            gap = abs(ours.astype(np.float64) - theirs.astype(np.float64))
+            is_explained = (gap <= _SLACK * float(limits.eps) * total) | (total > float(limits.max))
+            if (is_different & ~is_explained).any():
+                return False
+    return True
+
+
+def is_rounding(trial: Trial, oracle: Oracle, errors: Errors | None) -> bool:
+    """`errors` are the trial's `worst_errors`."""
+    return (errors is not None and errors.is_rounding) or _is_order_of_summation(trial, oracle)

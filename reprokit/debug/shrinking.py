@@ -11,6 +11,7 @@ from typing import Any
 from reprokit.debug import candidates
 from reprokit.debug.candidates import Candidates, size_of
 from reprokit.debug.oracle import Oracle, Trial, failure_kind
+from reprokit.debug.rounding import is_rounding, worst_errors
 from reprokit.debug.surgery import Example, Values
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.graph import Value
@@ -34,7 +35,7 @@ class Shrinker:
         return (body for op in example.program.ops for body in self.oracle.region_examples(example.program, op, values))
 
     def structure_passes(self) -> list[Pass]:
-        return [candidates.fewer_ops, self.hoisted, candidates.bypasses, candidates.fewer_outputs]
+        return [candidates.bisected, candidates.fewer_ops, self.hoisted, candidates.bypasses, candidates.fewer_outputs]
 
     def all_passes(self) -> list[Pass]:
         return [*self.structure_passes(), candidates.single_ops, candidates.smaller_shapes, candidates.simpler_values]
@@ -64,11 +65,20 @@ class Shrinker:
                 return False
             report_progress(f"Reducing ({size[0]} ops, {size[2]} elements), checks", self.oracle.checks, 0)
             for trial in self.judge(batch):
-                if trial is not None and failure_kind(trial.finding) == kind:
+                if trial is not None and failure_kind(trial.finding) == kind and not self._slips_into_rounding(trial):
                     self.best = trial
                     self.on_improvement(trial)
                     return True
         return False
+
+    def _slips_into_rounding(self, trial: Trial) -> bool:
+        """Other shapes and values can lose a wrong answer and bring a harmless difference in its place."""
+
+        def only_rounds(own: Trial) -> bool:
+            return is_rounding(own, self.oracle, worst_errors(own, self.oracle))
+
+        has_same_ops = size_of(trial.example)[0] == size_of(self.best.example)[0]
+        return has_same_ops and only_rounds(trial) and not only_rounds(self.best)
 
     def _is_new(self, example: Example) -> bool:
         key, count = structural_digest(tuple(example)), len(self._tried)

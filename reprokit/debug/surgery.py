@@ -13,6 +13,7 @@ from reprokit.ir.types import AnyType, SequenceType, TensorType, TupleType, type
 
 Values = Mapping[Value, Any]
 POSITION = "position"
+_MOST_STAND_INS = 4
 
 
 class Example(NamedTuple):
@@ -62,13 +63,20 @@ def substituted(
     return Region(values(region.arguments), tuple(ops), values(region.results), region.notes)
 
 
-def without_dead_ops(region: Region) -> Region:
-    needed, ops = set(region.results), []
+def without_dead_ops(region: Region, at_any_depth: bool) -> Region:
+    needed, ops = set(region.results), list[Op]()
     for op in reversed(region.ops):
         if not needed.isdisjoint(op.results):
-            ops.append(op._replace(regions=tuple(map(without_dead_ops, op.regions))))
+            regions = tuple(without_dead_ops(inner, True) for inner in op.regions) if at_any_depth else op.regions
+            ops.append(op._replace(regions=regions))
             needed.update(used_by(ops[-1]))
     return region._replace(ops=tuple(reversed(ops)))
+
+
+def unused_ops(region: Region) -> list[Op]:
+    """A runtime may still run them, and fail there."""
+    used = {*region.results, *(value for op in region.ops for value in used_by(op))}
+    return [op for op in working_ops(region.ops) if used.isdisjoint(op.results)]
 
 
 def retyped(region: Region, retype: Callable[[Value], AnyType]) -> Region:
@@ -82,7 +90,7 @@ def assemble(
     like: Program, ops: Sequence[Op], results: Sequence[Value], values: Values, constants: Collection[Value] = ()
 ) -> Example:
     """The ops that `results` need. What they use and do not make becomes an input, unless it is in `constants`."""
-    region = without_dead_ops(Region((), tuple(ops), tuple(dict.fromkeys(results))))
+    region = without_dead_ops(Region((), tuple(ops), tuple(dict.fromkeys(results))), at_any_depth=False)
     free = Op("", (), (), regions=(region,)).captures()
     taken: set[str] = set()
 
@@ -143,32 +151,38 @@ def subset(program: Program, kept: Sequence[Op], values: Values, expose: bool = 
     return assemble(program, ops, results, values, constant_values(program))
 
 
-def bypass_choices(program: Program, values: Values) -> dict[int, dict[Value, Value]]:
-    """By the id of each op that can be left out: for each of its results, an earlier value of the same type."""
+def bypass_choices(program: Program, values: Values) -> dict[int, list[dict[Value, Value]]]:
+    """By the id of each op, the ways to leave it out, the likeliest first: an earlier value for each of its results."""
 
-    def kind(value: Value) -> Any:
+    def kind(value: Value) -> TensorType | None:
         declared = type_of_value(values[value], value.type) if value in values else value.type
         return declared if isinstance(declared, TensorType) else None
 
-    choices: dict[int, dict[Value, Value]] = {}
-    regions = [program.body, *(region for op in program.walk() for region in op.regions)]
     constants = {result for op in program.walk() if is_constant(op) for result in op.results}
-    for region in regions:
+
+    def stand_ins(result: Value, sources: Sequence[Value]) -> list[Value]:
+        wanted = kind(result)
+        fitting = [x for x in dict.fromkeys(sources) if wanted is None or kind(x) in (wanted, None)]
+        return sorted(fitting, key=lambda value: value in constants)[:_MOST_STAND_INS]
+
+    choices = {}
+    for region in (program.body, *(region for op in program.walk() for region in op.regions)):
         for op in working_ops(region.ops):
-            sources = sorted(
-                [*filter(None, op.operands), *region.arguments[::-1]], key=lambda value: value in constants
-            )
-            found = {}
-            for result in op.results:
-                # Where nothing is known of a type, the first operand is the likeliest to share it.
-                fitting = [
-                    source for source in sources if kind(source) == kind(result) or None in (kind(source), kind(result))
+            fitting = [stand_ins(result, [*used_by(op), *region.arguments[::-1]]) for result in op.results]
+            if fitting and all(fitting):
+                choices[id(op)] = [
+                    {result: own[min(rank, len(own) - 1)] for result, own in zip(op.results, fitting, strict=True)}
+                    for rank in range(max(map(len, fitting)))
                 ]
-                if fitting:
-                    found[result] = fitting[0]
-            if len(found) == len(op.results):
-                choices[id(op)] = found
     return choices
+
+
+def _count_outer_results(body: Region) -> int:
+    return sum(
+        len(set(region.results) - {*region.arguments, *(result for inner in region.ops for result in inner.results)})
+        for op in body.walk()
+        for region in op.regions
+    )
 
 
 def bypassed(example: Example, choices: Mapping[int, Mapping[Value, Value]]) -> Example | None:
@@ -183,7 +197,10 @@ def bypassed(example: Example, choices: Mapping[int, Mapping[Value, Value]]) -> 
     body = substituted(program.body, final, lambda op: None if id(op) in choices else op)
     made = {result for op in working_ops(body.ops) for result in op.results}
     results = [result for result in body.results if result in made]
-    return assemble(program, body.ops, results, inputs_of(example)) if results else None
+    # ONNX does not let a subgraph hand back a value of the graph around it.
+    if not results or _count_outer_results(body) > _count_outer_results(program.body):
+        return None
+    return assemble(program, body.ops, results, inputs_of(example))
 
 
 def inputs_of(example: Example) -> dict[Value, Any]:
