@@ -1,4 +1,5 @@
 import json
+import pickle
 import random
 import signal
 import struct
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import reprokit as rk
 from reprokit.formats import msgpack_format
+from reprokit.formats.arrays import write_npz
 from tests import strategies
 from tests.support import FIXTURES, ROOT
 
@@ -215,3 +217,8 @@ def test_tvm_files_load():
     assert np.isnan(rk.load_json(inline)[0]) and rk.load_json(inline)[1].axis == 0
     with pytest.raises(rk.FormatError, match=r"relax\.expr\.Call"):
         rk.load_json(inline.replace("attrs.SoftmaxAttrs", "expr.Call"))
+
+
+def test_an_array_from_another_process_keeps_its_dtype_in_an_npz_file(tmp_path):
+    write_npz(tmp_path / "a.npz", {"y": pickle.loads(pickle.dumps(np.ones(2, np.float32)))})
+    assert np.load(tmp_path / "a.npz")["y"].dtype == np.float32

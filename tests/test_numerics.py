@@ -354,3 +354,8 @@ def test_random_numbers_follow_the_seed_alone(backend):
         and abs(drawn.std() - 1) < 0.06
         and not np.array_equal(drawn, rk.run(program, {}, backend, seed=6)["y0"])
     )
+
+
+def test_an_infinite_weight_of_a_transposed_convolution_reaches_only_its_own_outputs(backend):
+    x, weights = np.ones((1, 2, 2), np.float32), np.float32([[[-np.inf, -2]], [[0, -1]]])
+    assert run_node("ConvTranspose", x, weights, strides=[2], backend=backend).tolist() == [[[-np.inf, -3] * 2]]

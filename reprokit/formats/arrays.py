@@ -114,6 +114,6 @@ def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
         for name, array in arrays.items():
             if not isinstance(array, np.ndarray):
                 raise UnsupportedError(f"The output {name!r} is not a tensor, so it cannot go in an .npz file.")
-            raw = array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}")
+            raw = array if array.dtype.type.__module__ == "numpy" else array.view(f"V{array.itemsize}")
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, raw.astype(bytes) if raw.dtype == object else raw, allow_pickle=False)

@@ -1,11 +1,15 @@
 """Matrix products and convolutions."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from reprokit import loops
 from reprokit.errors import ProgramError
 from reprokit.loops import Expr, Select, Tensor, Var, compute
 from reprokit.loops.tensors import broadcast_index, broadcast_shapes, may_equal, same_extent
+from reprokit.ops.lowering import value_of
 from reprokit.ops.pooling import Window
 from reprokit.ops.reduction import sum_
 from reprokit.ops.rules import Ints, core_op
@@ -47,10 +51,21 @@ def conv(
 
     The contraction runs over the kernel's positions in row-major order, with channels innermost.
     """
+    return _convolve(x, weights, (strides, before, after, dilations), groups)
+
+
+def _convolve(
+    x: Tensor,
+    weights: Tensor,
+    geometry: Sequence[Ints],
+    groups: int,
+    is_real: Callable[[Sequence[Expr]], Expr] | None = None,
+) -> Tensor:
+    """Where `is_real` is false for a position of `x`, a weight that is not finite is left out."""
     fits = x.ndim == weights.ndim > 2 and groups > 0 and may_equal(x.shape[1], weights.shape[1] * groups)
     if not fits or not may_equal(weights.shape[0] % groups, 0):
         raise ProgramError(f"{x!r} cannot be convolved with {weights!r} in {groups} groups.")
-    window = Window.of(x.shape[2:], weights.shape[2:], strides, before, after, dilations)
+    window = Window.of(x.shape[2:], weights.shape[2:], *geometry)
     padded = pad(x, before=(0, 0, *window.before), after=(0, 0, *window.after))
     filters, channels = weights.shape[0] // groups, weights.shape[1]
 
@@ -62,7 +77,10 @@ def conv(
             value = Select(is_inside(index, window.space), x[[n, group * channels + c, *index]], 0)
         else:
             value = padded[[n, group * channels + c, *window.padded_index(position, kernel)]]
-        return loops.contract(value, weights[[group * filters + f, c, *kernel]], [*kernel, c])
+        weight = weights[[group * filters + f, c, *kernel]]
+        if is_real is not None:
+            weight = Select(is_real(window.index(position, kernel)) | (abs(weight) < math.inf), weight, 0)
+        return loops.contract(value, weight, [*kernel, c])
 
     grouped = compute((x.shape[0], groups, filters, *window.output), element)
     shape = (x.shape[0], weights.shape[0], *window.output)
@@ -91,20 +109,25 @@ def conv_transpose(
     channels, filters, *kernel = weights.shape
     reach = [(size - 1) * dilation for size, dilation in zip(kernel, dilations, strict=True)]
 
-    def spread(n: Var, c: Var, *position: Var) -> Expr:
+    def source_of(position: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
         offsets = [p - extra + low for p, extra, low in zip(position, reach, before, strict=True)]
         source = [offset // stride for offset, stride in zip(offsets, strides, strict=True)]
         present = is_inside(source, x.shape[2:])
         for offset, stride in zip(offsets, strides, strict=True):
             present &= offset % stride == 0
+        return present, source
+
+    def spread(n: Var, c: Var, *position: Var) -> Expr:
+        present, source = source_of(position)
         return Select(present, x[[n, c, *source]], 0)
 
     dense = compute((*x.shape[:2], *(size + extra for size, extra in zip(output, reach, strict=True))), spread)
     grouped = reshape(flip(weights, range(2, weights.ndim)), (groups, channels // groups, filters, *kernel))
     swapped = transpose(grouped, axes=(0, 2, 1, *range(3, grouped.ndim)))
-    return conv(
-        dense, reshape(swapped, (groups * filters, channels // groups, *kernel)), dilations=dilations, groups=groups
-    )
+    # The zeros are no part of the op's definition, so an infinite weight must not turn them into NaN.
+    is_finite = not weights.dtype.is_float or (weights.is_constant and np.isfinite(value_of(weights)).all())
+    turned = reshape(swapped, (groups * filters, channels // groups, *kernel))
+    return _convolve(dense, turned, ((), (), (), dilations), groups, None if is_finite else lambda at: source_of(at)[0])
 
 
 def _letters(term: str, rank: int) -> list[str]:
