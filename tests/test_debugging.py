@@ -1,29 +1,62 @@
+import functools
 import json
+import os
+import platform
 import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper
 
 import reprokit as rk
 from reprokit.debug.candidates import complexity
 from reprokit.dialects.onnx.reader import from_model
-from tests.support import FIXTURES, ONNX_MODELS, model_of, node_program, normal
+from tests.support import FIXTURES, ONNX_MODELS, arrays_in, model_of, node_program, normal
+
+KNOWN_FAILURES = FIXTURES / "known-failures"
 
 
+def graph(nodes, inputs, outputs):
+    declared = ([helper.make_tensor_value_info(*entry) for entry in side] for side in (inputs, outputs))
+    return helper.make_graph(nodes, "inner", *declared)
+
+
+def node(op_type, inputs, output, **attributes):
+    return helper.make_node(op_type, inputs, [output], output, **attributes)
+
+
+def recorded(program, inputs):
+    return rk.record(program, inputs, backend="reference").bundle
+
+
+def bundle_with(nodes, inputs, **initializers):
+    return recorded(from_model(model_of(nodes, inputs, ["y"], initializers=initializers)), inputs)
+
+
+def in_a_loop(model):
+    """No case model has a loop, so one is run twice as the body of one."""
+    body = graph(model.graph.node, [("round", 7, []), ("going", 9, [])], [("going", 9, [])])
+    body.output.append(model.graph.output[0])
+    loop = node("Loop", ["twice", ""], "rounds", body=body)
+    del model.graph.node[:], model.graph.output[:], model.graph.value_info[:]
+    model.graph.node.append(loop)
+    model.graph.output.add(name="rounds")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(2), "twice"))
+    return model
+
+
+@functools.cache
 def bundle_of(name):
-    if name != "loop":
-        return rk.record(FIXTURES / "onnx" / name / "model.onnx", FIXTURES / "onnx" / name / "inputs.npz").bundle
+    if name == "loop":
+        return loop_with_branches()
+    folder = FIXTURES / "onnx" / name.removesuffix("_loop")
+    model = onnx.load(folder / "model.onnx")
+    return recorded(from_model(in_a_loop(model) if name.endswith("_loop") else model), arrays_in(folder / "inputs.npz"))
 
-    def graph(nodes, inputs, outputs):
-        return helper.make_graph(
-            nodes, "inner", *([helper.make_tensor_value_info(*entry) for entry in side] for side in (inputs, outputs))
-        )
 
-    def node(op_type, inputs, output, **attributes):
-        return helper.make_node(op_type, inputs, [output], output, **attributes)
-
+def loop_with_branches():
     branches = {
         f"{side}_branch": graph([node(op, ["scaled"], side)], [], [(side, 1, [4, 6])])
         for side, op in (("then", "Cos"), ("else", "Sin"))
@@ -40,15 +73,13 @@ def bundle_of(name):
         node("Loop", ["four", "", "start"], "end", body=body),
         node("Neg", ["end"], "y"),
     ]
-    return rk.record(
-        from_model(model_of(nodes, {"x": normal(4, 6)}, ["y"], initializers={"one": 1, "four": 4})), {"x": normal(4, 6)}
-    ).bundle
+    return bundle_with(nodes, {"x": normal(4, 6)}, one=1, four=4)
 
 
 def label_of(program, which):
     """`Add:3` is the fourth Add. `>` is the op that uses the result of the one before."""
     kind, _, number = which.partition(":")
-    return [op.label for op in program.ops if op.kind == f"onnx.{kind}"][int(number)] if number else which
+    return [op.label for op in program.walk() if op.kind == f"onnx.{kind}"][int(number)] if number else which
 
 
 def labels_of(program, *ops):
@@ -56,20 +87,29 @@ def labels_of(program, *ops):
     for which in ops[1:]:
         (first,) = (op for op in program.walk() if op.label == labels[0])
         labels.append(
-            next(op.label for op in program.ops if first.results[0] in op.operands)
+            next(op.label for op in program.walk() if first.results[0] in op.operands)
             if which == ">"
             else label_of(program, which)
         )
     return labels
 
 
-FAULTS = [
-    ("bert", "op", "Softmax:1"), ("bert", "op", "MatMul:7"), ("bert", "op", "LayerNormalization:2"), ("gpt2", "op", "Tanh:0"), ("gpt2", "op", "Gemm:5"),
-    ("resnet", "op", "Conv:4"), ("resnet", "op", "MaxPool:0"), ("vit", "op", "Gelu:1"), ("vit", "op", "Conv:0"), ("lstm", "op", "LSTM:0"),
-    ("bert", "fused", "MatMul:0", ">"), ("resnet", "fused", "Conv:1", ">"), ("gpt2", "fused", "Pow:1", ">"),
-    ("bert", "shape", "LayerNormalization:3"), ("vit", "shape", "MatMul:1"), ("loop", "op", "then"), ("loop", "op", "next"), ("loop", "nested", "scaled"),
-    ("resnet", "distant", "Relu:0", "Relu:6"), ("bert", "distant", "Softmax:0", "Gelu:1"), ("gpt2", "crash", "Softmax:1"), ("resnet", "hang", "Add:2"),
-]  # fmt: skip
+def faults(text):
+    return [tuple(fault.split()) for fault in text.split(",")]
+
+
+FAULTS_IN_CI = faults("""
+    bert op Softmax:1, resnet op Conv:4, lstm op LSTM:0, resnet fused Conv:1 >, vit shape MatMul:1,
+    loop op then, loop op next, loop nested scaled, resnet_loop op Conv:2, resnet distant Relu:0 Relu:6,
+    resnet crash MaxPool:0, lstm hang LogSoftmax:0
+""")
+OTHER_FAULTS = faults("""
+    bert op MatMul:7, bert op LayerNormalization:2, gpt2 op Tanh:0, gpt2 op Gemm:5, resnet op MaxPool:0,
+    vit op Gelu:1, vit op Conv:0, bert fused MatMul:0 >, gpt2 fused Pow:1 >, bert shape LayerNormalization:3,
+    bert_loop op Softmax:1, resnet_loop nested Relu:3, loop nested then, bert distant Softmax:0 Gelu:1,
+    gpt2 crash Softmax:1, resnet hang Add:2
+""")
+FAULTS = FAULTS_IN_CI + (OTHER_FAULTS if os.environ.get("ALL_FAULTS") else [])
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids="-".join)
@@ -81,13 +121,13 @@ def test_a_planted_fault_is_located_exactly_and_reduced_to_its_ops(fault, tmp_pa
     location = rk.locate(bundle, runtime, timeout=timeout)
     assert [blame.name for blame in location.ops] == labels
     assert {blame.verdict for blame in location.ops} == {{"crash": "crash", "hang": "timeout"}.get(kind, "wrong")}
-    assert bool(location.ops[0].inside) == (model == "loop")
+    assert bool(location.ops[0].inside) == model.endswith("loop")
     reduction = rk.reduce(bundle, runtime, path := tmp_path / "small.repro.zip", timeout=timeout)
     small = rk.read_bundle(path)
     assert reduction.ops[1] == len(labels) + (kind == "nested")
     assert kind == "shape" or sum(x.size for x in small.feeds[0].inputs.values()) <= 4
     assert all(complexity(x) < 5 for x in small.program.columns.table.tensors)
-    report = rk.replay(path, ["cpu", "onnxruntime", runtime], timeout=timeout + 2)
+    report = rk.replay(path, ["reference", "onnxruntime", runtime], timeout=timeout + 2)
     assert [result.status for result in report.results] == [
         "passed",
         "passed",
@@ -95,7 +135,7 @@ def test_a_planted_fault_is_located_exactly_and_reduced_to_its_ops(fault, tmp_pa
     ]
 
 
-@pytest.mark.parametrize("name", [*ONNX_MODELS, "loop"])
+@pytest.mark.parametrize("name", [*ONNX_MODELS, "loop", "resnet_loop"])
 def test_nothing_is_blamed_on_a_healthy_runtime(name):
     location = rk.locate(bundle_of(name), "onnxruntime")
     assert (location.ops, location.exit_status) == ([], 0)
@@ -106,9 +146,37 @@ def test_rounding_is_told_from_a_wrong_answer():
     location = rk.locate(
         rk.record(*node_program("ReduceSum", np.stack([cancelling, np.roll(cancelling, 7)]), [1])).bundle, "onnxruntime"
     )
-    assert location.failure and not location.ops and location.rounding[0].closer
+    assert location.failure and not location.ops and location.rounding[0].closer and location.exit_status == 0
     (blame,) = rk.locate(rk.record(*node_program("Exp", normal(9))).bundle, "tests.runtimes:wrong").ops
     assert (blame.verdict, blame.closer) == ("wrong", "reprokit")
+
+
+def test_a_sum_that_we_get_exactly_by_luck_is_no_fault_of_a_runtime_with_another_order(tmp_path, monkeypatch):
+    (tmp_path / "in_order.py").write_text("def run(model, inputs):\n    return [inputs['x0'].cumsum()[-1:]]\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    bundle = recorded(*node_program("ReduceSum", np.float32([1e30, 1, -1e30])))
+    assert bundle.feeds[0].expected[0].outputs["y0"] == 1
+    location = rk.locate(bundle, "in_order:run")
+    assert (location.ops, [blame.closer for blame in location.rounding]) == ([], ["reprokit"])
+
+
+def test_an_unused_op_that_fails_inside_a_loop_is_blamed_alone_and_hoisted():
+    steps = [node("Sub", ["n", "n"], "zero"), node("Mod", ["n", "zero"], "unused"), node("Abs", ["n"], "next")]
+    body = graph(steps, [("i", 7, []), ("going", 9, []), ("n", 7, [3])], [("going", 9, []), ("next", 7, [3])])
+    bundle = bundle_with([node("Loop", ["twice", "", "x"], "y", body=body)], {"x": np.arange(3)}, twice=2)
+    (blame,) = rk.locate(bundle, "onnxruntime").ops
+    assert (blame.name, blame.inside, blame.verdict) == ("unused", ["y"], "error")
+    assert dict(rk.reduce(bundle, "onnxruntime").bundle.program.op_counts()) == {"onnx.Mod": 1}
+
+
+def test_an_op_that_we_cannot_run_is_left_to_the_runtime():
+    nodes = [node("QuickGelu", ["x"], "a", domain="com.microsoft"), node("Exp", ["a"], "b"), node("Neg", ["b"], "y")]
+    inputs = {"x": normal(4, 6)}
+    bundle = rk.record(from_model(model_of(nodes, inputs, ["y"])), inputs, backend="onnxruntime").bundle
+    assert [blame.name for blame in rk.locate(bundle, "tests.runtimes:op|b").ops] == ["b"]
+    for kind, label in (("op", "b"), ("crash", "a")):
+        reduction = rk.reduce(bundle, f"tests.runtimes:{kind}|{label}")
+        assert [op.label for op in reduction.bundle.program.ops] == [label]
 
 
 def test_undefined_behaviour_and_the_first_nan_are_named(cli, tmp_path):
@@ -153,6 +221,25 @@ def test_a_check_command_judges_candidates_and_a_broken_one_is_noticed(cli, tmp_
     )
 
 
+def test_a_check_that_cannot_tell_about_the_original_gives_no_verdict():
+    with pytest.raises(rk.ReprokitError, match="cannot tell"):
+        rk.reduce(bundle_of("lstm"), check="exit 125 # {}")
+
+
+def test_a_check_keeps_its_exit_status_and_sees_only_valid_models(tmp_path):
+    (script := tmp_path / "check.sh").write_text(
+        f'cp "$1/model.onnx" "$(mktemp {tmp_path}/seenXXXXXX)"\n'
+        """grep -q '".Cos' "$1/model.onnx" && exit 3\n"""
+        """grep -q '".Exp' "$1/model.onnx" && exit 4\n"""
+        "exit 0\n"
+    )
+    reduction = rk.reduce(bundle_of("loop"), check=f"sh {script} {{}}")
+    assert dict(reduction.bundle.program.op_counts()) == {"onnx.Cos": 1} and "status 3" in reduction.signature
+    assert len(seen := list(tmp_path.glob("seen*"))) == reduction.checks
+    for path in seen:
+        onnx.checker.check_model(onnx.load_from_string(path.read_bytes()), full_check=True)
+
+
 def test_a_spent_budget_leaves_a_failing_bundle(tmp_path):
     reduction = rk.reduce(bundle_of("bert"), "tests.runtimes:wrong", tmp_path / "a.repro.zip", budget=0.001)
     assert reduction.is_out_of_time and rk.replay(tmp_path, "tests.runtimes:wrong").counts == {"differs": 1}
@@ -160,13 +247,30 @@ def test_a_spent_budget_leaves_a_failing_bundle(tmp_path):
 
 def test_fuzz_leaves_one_reduced_bundle_for_each_distinct_failure(cli, tmp_path):
     (tmp_path / "mine.py").write_text(
-        "from tests.runtimes import healthy\ndef run(model, inputs):\n    assert 'Transpose' not in str(model), 'no such kernel'\n    return healthy(model, inputs)\n"
+        "from tests.runtimes import healthy\n"
+        "def run(model, inputs):\n"
+        "    assert 'Transpose' not in str(model), 'no such kernel'\n"
+        "    return healthy(model, inputs)\n"
     )
     assert "onnx.Transpose: error" in cli("fuzz", "-b", "mine:run", "--count", 25, "-o", "found", status=1).stdout
     (path,) = (tmp_path / "found").glob("*Transpose*")
     assert list(rk.load(path).op_counts()) in (["onnx.Transpose"], ["core.constant", "onnx.Transpose"])
     assert "KNOWN FAILURE" in cli("replay", path, "-b", "mine:run").stdout
     assert "0 distinct failures" in cli("fuzz", "--count", 5, "-o", "none").stdout
+
+
+def test_the_known_failures_of_onnx_runtime_are_small_and_hold_on_our_side():
+    paths = sorted(KNOWN_FAILURES.glob("*.repro.zip"))
+    assert {"ReduceMax-drops-nan", "Div-overflow-kills-the-process"} <= {path.name.split(".")[0] for path in paths}
+    assert all(sum(op.kind != "core.constant" for op in rk.load(path).walk()) <= 2 for path in paths)
+    assert rk.replay(KNOWN_FAILURES, "reference").counts == {"passed": len(paths)}
+
+
+@pytest.mark.parametrize("path", sorted(KNOWN_FAILURES.glob("*.repro.zip")), ids=lambda path: path.name.split(".")[0])
+def test_onnx_runtime_still_has_each_known_failure(path):
+    if rk.read_bundle(path).environment["onnxruntime"] != onnxruntime.__version__ or platform.machine() != "x86_64":
+        pytest.skip("it was recorded with another build of ONNX Runtime")
+    assert rk.replay(path, "onnxruntime").counts == {"known-failure": 1}
 
 
 def test_generated_programs_pass_the_standards_checker():

@@ -14,7 +14,7 @@ from reprokit.debug import surgery
 from reprokit.debug.surgery import Example, Values
 from reprokit.ir.graph import Op, Value
 from reprokit.ir.program import Program
-from reprokit.ir.types import as_dtype, type_of_array
+from reprokit.ir.types import DType, TensorType, as_dtype, type_of_array
 
 T = TypeVar("T")
 Candidates = Iterator[Example | None]
@@ -72,6 +72,18 @@ def bypasses(example: Example, values: Values) -> Candidates:
     for chunk in chunks([(op, ways[0]) for op, ways in choices.items()]):
         yield surgery.bypassed(example, dict(chunk))
     yield from (surgery.bypassed(example, {op: way}) for op, ways in choices.items() for way in ways)
+
+
+def constant_results(example: Example, _: Values) -> Candidates:
+    """A branch or a loop's body has to give something, even where the fault needs none of its ops."""
+    program = example.program
+    for region in (region for holder in program.walk() for region in holder.regions):
+        for op in surgery.working_ops(region.ops):
+            declared = op.results[0].type if len(op.results) == 1 and op.results[0] in region.results else None
+            if isinstance(declared, TensorType) and isinstance(declared.dtype, DType):
+                shape = [extent if isinstance(extent, int) else 1 for extent in declared.shape or ()]
+                zeros = Op("core.constant", (), op.results, {"value": np.zeros(shape, declared.dtype.numpy)})
+                yield Example(program.replace(op, zeros), example.inputs)
 
 
 def fewer_outputs(example: Example, _: Values) -> Candidates:

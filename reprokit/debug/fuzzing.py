@@ -96,10 +96,9 @@ def hunt_failures(
         for oracle in oracles:
             for seed, example, trial in zip(batch, examples, oracle.trials(examples), strict=True):
                 if trial is None:
-                    if isinstance(error := oracle.theirs([example])[0], SetupError) and not is_outside(
-                        oracle.runtime.name
-                    ):
-                        raise error
+                    (outcome,) = oracle.theirs([example])
+                    if isinstance(outcome, SetupError) and not is_outside(oracle.runtime.name):
+                        raise outcome
                     hunt.dismissed["could not be compared"] += 1
                 elif _NO_KERNEL in trial.outcome.message:
                     hunt.dismissed["the runtime has no kernel"] += 1

@@ -131,9 +131,9 @@ class _Generator:
     def _array(self, dtype: DType, shape: Sequence[int]) -> np.ndarray:
         with np.errstate(all="ignore"):
             if dtype.is_float:
-                values = (self._numbers.standard_normal(shape) * self._random.choice([1, 1, 1, 0.1, 4])).astype(
-                    np.float64
-                )
+                values: np.ndarray = (
+                    self._numbers.standard_normal(shape) * self._random.choice([1, 1, 1, 0.1, 4])
+                ).astype(np.float64)
                 tiny, huge = (
                     (5e-324, 1.7e308)
                     if dtype.bits == 64

@@ -35,7 +35,8 @@ class Shrinker:
         return (body for op in example.program.ops for body in self.oracle.region_examples(example.program, op, values))
 
     def structure_passes(self) -> list[Pass]:
-        return [candidates.bisected, candidates.fewer_ops, self.hoisted, candidates.bypasses, candidates.fewer_outputs]
+        cuts: list[Pass] = [candidates.bisected, candidates.fewer_ops, self.hoisted]
+        return [*cuts, candidates.bypasses, candidates.constant_results, candidates.fewer_outputs]
 
     def all_passes(self) -> list[Pass]:
         return [*self.structure_passes(), candidates.single_ops, candidates.smaller_shapes, candidates.simpler_values]

@@ -194,6 +194,9 @@ def bypassed(example: Example, choices: Mapping[int, Mapping[Value, Value]]) -> 
             value = forward[value]
         return value
 
+    # A chain through values of unknown type may end at one of another dtype.
+    if any(len({x.type.dtype for x in (old, final(old)) if isinstance(x.type, TensorType)}) > 1 for old in forward):
+        return None
     body = substituted(program.body, final, lambda op: None if id(op) in choices else op)
     made = {result for op in working_ops(body.ops) for result in op.results}
     results = [result for result in body.results if result in made]
