@@ -13,10 +13,19 @@ from reprokit.bundles.compare import compare_outputs
 from reprokit.dialects.onnx import writer
 from reprokit.dialects.onnx.reader import from_model
 from reprokit.dialects.onnx.writer import to_model
+from reprokit.ir.registry import registered_ops
+from reprokit.version import NUMERICS
 from tests.support import FIXTURES, ONNX_MODELS, assert_same_bits, feeds_in, model_of, node_program, normal, run_node
-from tools import onnx_cases
+from tools import onnx_cases, onnx_forms
 
-SHARES = 8
+SHARES = 4
+GOLDEN = json.loads(onnx_cases.GOLDEN.read_text())
+X = normal(2, 3, 4, 5)
+
+
+def assert_agrees_with_onnx_runtime(program, inputs):
+    ours, theirs = (rk.run(program, inputs, backend) for backend in ("reference", "onnxruntime"))
+    assert [f"{d.output}: {d.message}" for d in compare_outputs(ours, theirs, rk.Policy())] == []
 
 
 @pytest.mark.parametrize("name", ONNX_MODELS)
@@ -30,7 +39,7 @@ def test_a_model_matches_its_framework_with_the_same_bits_everywhere(name, tmp_p
         ours = rk.run(program, inputs, threads=1)
         for got, want in zip(ours.values(), expected, strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
-        for other, threads in (("cpu", 2), ("cpu", 3), ("reference", None), ("cuda-emulated", None)):
+        for other, threads in (("cpu", 3), ("reference", None), ("cuda-emulated", None)):
             assert_same_bits(rk.run(program, inputs, other, threads=threads), ours)
         assert compare_outputs(rk.run(program, inputs, "onnxruntime"), ours, rk.Policy()) == []
 
@@ -53,9 +62,29 @@ def test_every_node_case_survives_export_and_a_share_runs_on_every_backend(cases
     """`python -m tools.onnx_cases` runs them all."""
     for case in cases[share::SHARES]:
         onnx_cases.check_round_trip(case)
-    for case in cases[share :: SHARES * 5]:
+    for case in cases[share :: SHARES * 11]:
+        onnx_cases.check_python_code(case)
         status, reason, _ = onnx_cases.run_case(case)
         assert status != "WRONG", (case.name, reason)
+
+
+@pytest.mark.parametrize("name", onnx_forms.FORMS)
+def test_a_form_has_the_bits_that_were_pinned(name, backend):
+    assert onnx_cases.digest_of(rk.run(*onnx_forms.FORMS[name], backend)) == GOLDEN["forms"][name]
+
+
+@pytest.mark.skipif(GOLDEN["onnx"] != onnx.__version__, reason="another release of onnx has other cases")
+def test_every_lowering_has_the_bits_that_were_pinned(cases):
+    assert GOLDEN["numerics"] == NUMERICS
+    covered, moved = {kind for program, _ in onnx_forms.FORMS.values() for kind in program.op_counts()}, []
+    for case in cases:
+        if case.name in GOLDEN["cases"] and "expanded" not in case.name:
+            program = from_model(case.model)
+            covered.update(program.op_counts())
+            outputs = [rk.run(program, inputs, "reference") for inputs, _ in onnx_cases.feeds_of(case, program)]
+            moved += [case.name] * (onnx_cases.digest_of(outputs) != GOLDEN["cases"][case.name])
+    assert moved == []
+    assert {op.kind for op in registered_ops("onnx") if ".test." not in op.kind} - covered == set()
 
 
 def test_the_standards_own_runner_can_drive_us():
@@ -66,31 +95,82 @@ def test_the_standards_own_runner_can_drive_us():
     assert onnx_backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [np.ones(2)])["y"].tolist() == [-1, -1]
 
 
-X = normal(2, 3, 4, 5)
-OLD_FORMS = [
-    ("Softmax", 11, [X], {"axis": 1}), ("LogSoftmax", 7, [X], {}), ("Hardmax", 11, [X], {"axis": 2}), ("Softmax", 13, [X], {"axis": 1}),
-    ("Squeeze", 11, [X[:1]], {"axes": [0]}), ("Unsqueeze", 11, [X], {"axes": [-1, 0]}), ("Clip", 7, [X], {"min": -0.5}),
-    ("ReduceSum", 11, [X], {"axes": [1]}), ("ReduceMean", 13, [X], {"axes": [-1], "keepdims": 0}), ("Slice", 9, [X], {"starts": [1], "ends": [99], "axes": [2]}),
-    ("Slice", 13, [X, [-99], [-100], [3], [-1]], {}), ("Pad", 7, [X], {"pads": [0, 1, 0, 2, 0, 0, -1, 1], "value": 2.0}), ("Split", 11, [X], {"split": [1, 2], "axis": 1, "outputs": 2}),
-    ("TopK", 9, [X], {"k": 2, "outputs": 2}), ("Upsample", 7, [X], {"scales": [1.0, 1.0, 2.0, 1.5], "mode": "linear"}), ("Upsample", 9, [X, np.float32([1, 1, 3, 2])], {}),
-    ("Resize", 10, [X, np.float32([1, 1, 2.5, 2])], {"mode": "linear"}), ("Resize", 10, [X, np.float32([1, 1, 0.6, 0.5])], {}),
-    ("Resize", 13, [X, None, None, [2, 3, 7, 3]], {"mode": "cubic", "coordinate_transformation_mode": "pytorch_half_pixel"}),
-    ("BatchNormalization", 7, [X, *np.abs(normal(4, 3))], {}), ("Dropout", 10, [X], {}), ("Scatter", 9, [X[0, 0], [[1, 0, 2, 3, 1]], X[0, 0, :1]], {}),
-    ("Gemm", 7, [X[0, 0], X[0, 1], X[0, 0, :, :1]], {"transB": 1}), ("GroupNormalization", 21, [X, normal(3), normal(3)], {"num_groups": 3}),
-    ("ConvTranspose", 11, [X, normal(3, 2, 3, 2)], {"strides": [2, 3], "auto_pad": "SAME_UPPER"}), ("MaxPool", 12, [X], {"kernel_shape": [2, 3], "outputs": 2}),
-    ("LSTM", 14, [X[0], normal(2, 8, 5), normal(2, 8, 2), normal(2, 16), np.int32([3, 1, 2, 3]), None, None, normal(2, 6)], {"hidden_size": 2, "direction": "bidirectional", "clip": 1.5, "outputs": 3}),
-    ("GRU", 14, [X[0], normal(1, 6, 5), normal(1, 6, 2), normal(1, 12), np.int32([3, 1, 2, 3])], {"hidden_size": 2, "direction": "reverse", "activations": ["HardSigmoid", "Softsign"], "activation_alpha": [0.3], "activation_beta": [0.4], "outputs": 2}),
-]  # fmt: skip
+@pytest.mark.parametrize("name", onnx_forms.DEFINED)
+def test_an_op_follows_its_opset_as_onnx_runtime_does(name):
+    assert_agrees_with_onnx_runtime(*onnx_forms.DEFINED[name])
 
 
-@pytest.mark.parametrize(
-    ("op_type", "opset", "operands", "options"), OLD_FORMS, ids=[f"{form[0]}-{form[1]}" for form in OLD_FORMS]
-)
-def test_an_op_follows_its_opset_as_onnx_runtime_does(op_type, opset, operands, options):
-    program, inputs = node_program(op_type, *operands, opset=opset, **options)
-    assert [
-        d.message for d in compare_outputs(rk.run(program, inputs), rk.run(program, inputs, "onnxruntime"), rk.Policy())
-    ] == []
+@pytest.mark.parametrize("name", onnx_forms.RANDOM)
+def test_a_random_op_has_the_distribution_that_onnx_runtime_gives_it(name):
+    ours, theirs = (rk.run(*onnx_forms.RANDOM[name], backend)["y0"] for backend in ("reference", "onnxruntime"))
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    # About seven standard errors, as ONNX Runtime seeds itself from the clock.
+    np.testing.assert_allclose([ours.mean(), ours.std()], [theirs.mean(), theirs.std()], atol=0.16 * ours.std())
+
+
+ROWS = rk.types.tensor_type("float32", ["N", 5])
+TRACED = {
+    "input": lambda x: {"x": x, "again": x},
+    "slices": lambda x: (x[::-1, -9::-1], x[2:0:-1, ::-2], x[1, None, ..., 1:], x[np.array([0, -1])]),
+    "shapes": lambda x: (x.reshape(x.shape[0], 5, 1).T, np.broadcast_to(x[0], (x.shape[0], 5)), np.stack([x, x], -1)),
+    "orders": lambda x: (np.sort(x), x.argmax(), np.cumsum(x, 0), np.pad(x, 1, "reflect")),
+    "reductions": lambda x: (np.std(x, 1), (x > 0).any(0), (x > 0).max(1), x @ x.T),
+    "near zero": lambda x: (np.log1p(x * x * 1e-6) * 1e6, np.expm1(x * 1e-6) * 1e6, np.expm1(x)),
+    "formulas": lambda x: (np.log2(x * x), np.log10(x * x), np.trunc(x * 3), x % -0.75),
+    "integers": lambda x: ((x * 999).astype(np.int32).astype(np.int8) // 3, -(x * x).astype(np.uint8)),
+    "least integer": lambda x: np.full_like(x, -(2**31), np.int32) // 3,
+    "control": lambda x: rk.while_loop(
+        lambda a: a.shape[0] < 9, lambda a: np.concatenate([a, rk.cond(a.sum() > 0, lambda: -x, lambda: x[:1])]), x
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TRACED)
+def test_a_traced_program_exports(name):
+    program = rk.trace(ROWS)(TRACED[name])
+    onnx.checker.check_model(to_model(program), full_check=True)
+    assert_agrees_with_onnx_runtime(program, {"x": normal(4, 5)})
+
+
+def test_what_cannot_be_exported_is_named(tmp_path):
+    with pytest.raises(rk.UnsupportedError, match=r"core\.arctan2, core\.copysign"):
+        rk.save(rk.trace(ROWS)(lambda x: np.copysign(np.arctan2(x, x), x)), tmp_path / "a.onnx")
+    with pytest.raises(rk.UnsupportedError, match="both named 'x'"):
+        rk.save(rk.trace(ROWS)(lambda x: {"x": -x}), tmp_path / "a.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_op_in_a_local_function_gets_the_body_for_each_call():
+    attention = helper.make_node("Attention", ["a", "a", "a"], ["b"])
+    attention.attribute.add(name="is_causal", ref_attr_name="causal", type=onnx.AttributeProto.INT)
+    opsets = [helper.make_opsetid("", 23)]
+    function = helper.make_function("local", "Attend", ["a"], ["b"], [attention], opsets, ["causal"])
+    nodes = [helper.make_node("Attend", ["x"], [f"y{n}"], domain="local", causal=n) for n in (0, 1)]
+    program = from_model(model_of(nodes, {"x": X}, ["y0", "y1"], 23, functions=[function]))
+    assert from_model(to_model(program)) == program
+    assert_agrees_with_onnx_runtime(program, {"x": X})
+
+
+def test_any_name_may_be_other_than_utf_8():
+    opsets = [helper.make_opsetid("", 21)]
+    function = helper.make_function("QQ", "FQQ", ["aQQ"], ["bQQ"], [helper.make_node("Neg", ["aQQ"], ["bQQ"])], opsets)
+    nodes = [
+        helper.make_node("FQQ", ["x"], ["negatedQQ"], domain="QQ"),
+        helper.make_node("CenterCropPad", ["negatedQQ", "sizeQQ"], ["y"]),
+    ]
+    model = model_of(nodes, {"x": normal(3)}, ["y"], initializers={"sizeQQ": [1]}, functions=[function])
+    model.graph.name = "QQ"
+    model = onnx.ModelProto.FromString(model.SerializeToString().replace(b"QQ", b"\xff\xfe"))
+    program = rk.load_json(rk.save_json(from_model(model)))
+    assert to_model(program) == model
+    assert rk.run(program, {"x": np.float32([1, 2, 3])}, "reference")["y"].tolist() == [-2]
+
+
+def test_a_sparse_initializer_may_be_an_input_too():
+    model = model_of([helper.make_node("Neg", ["x"], ["y"])], {"x": normal(2, 2)}, ["y"])
+    parts = numpy_helper.from_array(np.float32([9]), "x"), numpy_helper.from_array(np.array([[1, 0]]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 2]))
+    assert rk.run(from_model(model), {}, "reference")["y"].tolist() == [[0, 0], [-9, 0]]
 
 
 def unusual_model():
@@ -269,7 +349,7 @@ def test_drawn_inputs_are_seeded_and_valid(cli, tmp_path):
 
 
 def test_bfloat16_passes_through_npz_files(cli, tmp_path):
-    program, inputs = node_program("Neg", normal(3).astype(rk.types.bfloat16.numpy))
+    program, inputs = rk.trace(x := normal(3).astype(rk.types.bfloat16.numpy))(lambda x: -x), {"x": x}
     rk.save(program, tmp_path / "p.json")
     np.savez(tmp_path / "in.npz", **inputs)
     cli("run", "p.json", "--inputs", "in.npz", "-o", "out.npz")

@@ -3,13 +3,15 @@
     python -m tools.onnx_cases [--write] [-b BACKEND ...] [TEXT ...]
 
 A case passes if `cpu` matches its expected outputs within its own tolerance, and each other backend gives the bits of
-`cpu`. Each case, runnable or not, must also survive ONNX, msgpack, ONNX. With --write, docs/onnx-ops.md and the golden
-digests in fixtures/ are written anew.
+`cpu`. Each case, runnable or not, must also survive ONNX, msgpack, ONNX, and Python code. With --write,
+docs/onnx-ops.md and the golden digests in fixtures/ are written anew. A digest may change only with the numerics or
+the onnx version.
 """
 
 import argparse
 import json
 import re
+import tempfile
 import warnings
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -25,18 +27,33 @@ from reprokit.dialects.onnx.reader import from_model
 from reprokit.dialects.onnx.writer import to_model
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.registry import registered_ops
+from reprokit.version import NUMERICS
+from tools.onnx_forms import FORMS
 
 ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "fixtures" / "golden" / "onnx.json"
 OTHER_BACKENDS = ("reference", "cuda-emulated")
 # Cases whose expected outputs the standard does not actually require.
 EXPLAINED = {
-    r"test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?": "A float outside the integer's range, which ONNX leaves undefined. The case expects wrapping; we saturate.",
-    r"test_(bernoulli(_double|_seed)?(_expanded)?|training_dropout(_default)?(_mask)?)": "The case expects the numbers of NumPy's random generator.",
-    r"test_logsoftmax_small_log_probability.*_expanded(_ver18)?": "The expansion rounds a sum to 1 before its logarithm, so it cannot give what the case expects. The op itself passes.",
-    r"test_dft_inverse(_opset19)?": "The case expects the rounding noise of a float32 transform where the exact result is 0.",
-    r"test_attention_4d_causal_fp16(_expanded)?": "The expansion rounds to float16 after each step, and the case's tolerance is about one such rounding.",
-    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "The case counts what a window covers beyond the padding. We and ONNX Runtime do not.",
+    r"test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?": (
+        "A float outside the integer's range, which ONNX leaves undefined. The case expects wrapping; we saturate."
+    ),
+    r"test_(bernoulli(_double|_seed)?(_expanded)?|training_dropout(_default)?(_mask)?)": (
+        "The case expects the numbers of NumPy's random generator."
+    ),
+    r"test_logsoftmax_small_log_probability.*_expanded(_ver18)?": (
+        "The expansion rounds a sum to 1 before its logarithm, so it cannot give what the case expects. "
+        "The op itself passes."
+    ),
+    r"test_dft_inverse(_opset19)?": (
+        "The case expects the rounding noise of a float32 transform where the exact result is 0."
+    ),
+    r"test_attention_4d_causal_fp16(_expanded)?": (
+        "The expansion rounds to float16 after each step, and the case's tolerance is about one such rounding."
+    ),
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "The case counts what a window covers beyond the padding. We and ONNX Runtime do not."
+    ),
 }
 
 
@@ -71,6 +88,17 @@ def check_round_trip(case):
     rk.assert_structural_equal(from_model(model), program)
 
 
+def check_python_code(case):
+    program = from_model(case.model)
+    with tempfile.TemporaryDirectory() as folder:
+        rk.save(program, Path(folder) / "case.py")
+        rk.assert_structural_equal(rk.load(Path(folder) / "case.py"), program)
+
+
+def digest_of(outputs):
+    return structural_digest(outputs)[:8].hex()
+
+
 def run_case(case, backends=OTHER_BACKENDS):
     """The status (`passed`, `refused`, `explained` or `WRONG`), the reason, and a digest of our outputs."""
     program, outputs = from_model(case.model), []
@@ -91,11 +119,11 @@ def run_case(case, backends=OTHER_BACKENDS):
                 return (
                     "explained" if reason else "WRONG",
                     reason or differences[0].message,
-                    structural_digest(outputs)[:8].hex(),
+                    digest_of(outputs),
                 )
     except rk.UnsupportedError as error:
         return "refused", str(error), None
-    return "passed", "", structural_digest(outputs)[:8].hex()
+    return "passed", "", digest_of(outputs)
 
 
 def _page(cases, results):
@@ -116,21 +144,23 @@ def _page(cases, results):
     ruled = {definition.kind.rpartition(".")[2] for definition in registered_ops("onnx")}
     rows = []
     for schema in sorted(onnx.defs.get_all_schemas(), key=lambda schema: (schema.domain, schema.name)):
+        name = f"{schema.domain}.{schema.name}".lstrip(".")
         has_body = schema.has_function or schema.has_context_dependent_function
         how = "rule" if schema.name in ruled else "function body" if has_body else "**no**"
         counts = by_op[schema.name]
-        rows.append(
-            f"| {schema.domain + '.' if schema.domain else ''}{schema.name} | {how} | {counts['passed']} of {counts.total()} |"
-        )
+        rows.append(f"| {name} | {how} | {counts['passed']} of {counts.total()} |")
     failures = [f"| {len(names)} | {reason} | `{names[0]}` |" for reason, names in sorted(by_reason.items())]
     return f"""# ONNX ops
 
 Written by `python -m tools.onnx_cases --write`, from the node cases of onnx {onnx.__version__}. A case passes if `cpu`
 matches it within the case's own tolerance, and `reference` and `cuda-emulated` give the same bits as `cpu`.
 
-Of the {numeric.total():,} cases whose inputs and outputs are numeric tensors, **{numeric["passed"]:,} pass**, {numeric["refused"]} are refused and {numeric["explained"]} differ
-for a reason below. Of the other {others.total()}, with sequences, optionals or strings, {others["passed"]} pass and {others["refused"]} are refused.
+Of the {numeric.total():,} cases whose inputs and outputs are numeric tensors, **{numeric["passed"]:,} pass**,
+{numeric["refused"]} are refused and {numeric["explained"]} differ for a reason below.
+Of the other {others.total()}, with sequences, optionals or strings, {others["passed"]} pass
+and {others["refused"]} are refused.
 All {len(cases):,} survive ONNX, msgpack, ONNX structurally equal, and still pass ONNX's checker.
+They also survive being written as Python code.
 
 ## Cases that do not pass
 
@@ -149,6 +179,18 @@ with just that op.
 """
 
 
+def _pin(digests):
+    versions = {"numerics": NUMERICS, "onnx": onnx.__version__}
+    forms = {name: digest_of(rk.run(*form)) for name, form in FORMS.items()}
+    old = json.loads(GOLDEN.read_text()) if GOLDEN.exists() else {}
+    if old.get("numerics") == NUMERICS:
+        # Another release of onnx may give a case other inputs.
+        pinned = old["forms"] | (old["cases"] if old["onnx"] == onnx.__version__ else {})
+        if moved := [name for name, digest in (forms | digests).items() if pinned.get(name, digest) != digest]:
+            raise SystemExit(f"The bits have changed, but the numerics version has not: {', '.join(moved)}")
+    GOLDEN.write_text(json.dumps({**versions, "forms": forms, "cases": digests}, indent=0) + "\n")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("texts", nargs="*", help="run only cases with one of these in their names")
@@ -160,6 +202,7 @@ def main():
     for case in cases:
         try:
             check_round_trip(case)
+            check_python_code(case)
             results[case.name] = run_case(case, [name for name in options.backend or OTHER_BACKENDS if name != "cpu"])
         except Exception as error:
             results[case.name] = "WRONG", f"{type(error).__name__}: {error}", None
@@ -169,8 +212,7 @@ def main():
     print(dict(counts))
     if options.write and not counts["WRONG"] and not options.texts and not options.backend:
         (ROOT / "docs" / "onnx-ops.md").write_text(_page(cases, results))
-        digests = {name: digest for name, (_, _, digest) in sorted(results.items()) if digest}
-        GOLDEN.write_text(json.dumps({"onnx": onnx.__version__, "digests": digests}, indent=0) + "\n")
+        _pin({name: digest for name, (_, _, digest) in sorted(results.items()) if digest})
     raise SystemExit(bool(counts["WRONG"]))
 
 

@@ -108,7 +108,7 @@ def _run_onnxruntime(runtime: Any, session: Any, feed: dict[str, Any]) -> list[A
                 return np.array([item.decode() for item in value.flat], object).reshape(value.shape)
             except UnicodeDecodeError:
                 raise SetupError("ONNX Runtime's Python API cannot pass a string that is not UTF-8.") from None
-        if value.dtype.isbuiltin == 1:
+        if value.dtype.type.__module__ == "numpy":
             return value
         return runtime.OrtValue.ortvalue_from_numpy_with_onnx_type(
             value.view(f"u{value.itemsize}"), ELEMENT_CODES[as_dtype(value.dtype)]

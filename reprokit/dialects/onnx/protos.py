@@ -110,9 +110,9 @@ def _read_element(code: int) -> AnyType:
 def _write_element(element: AnyType) -> int:
     if isinstance(element, nodes.UnknownElementType):
         return element.code
-    if element not in nodes.ELEMENT_CODES:
+    if not isinstance(element, DType) or element not in nodes.ELEMENT_CODES:
         raise UnsupportedError(f"ONNX has no element type {element}.")
-    return nodes.ELEMENT_CODES[element]  # type: ignore[index]
+    return nodes.ELEMENT_CODES[element]
 
 
 def _read_tensor_type(message: Any) -> TensorType:
@@ -224,6 +224,8 @@ def read_tensor(message: Any, model: Path | None = None) -> np.ndarray:
                 return tensor_from_bytes(dtype, shape, data)
             message = onnx.TensorProto(dims=shape, data_type=message.data_type, raw_data=data.tobytes())
         return adopt_array(numpy_helper.to_array(message))
+    except FormatError:
+        raise
     except (ValueError, TypeError) as error:
         raise FormatError(f"the tensor {message.name!r} is malformed: {error}") from None
 

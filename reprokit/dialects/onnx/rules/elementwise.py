@@ -6,6 +6,8 @@ import struct
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+
 from reprokit import loops
 from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
@@ -88,6 +90,11 @@ def clip(
     min: float | None = None,
     max: float | None = None,
 ) -> Tensor:
+    if x.dtype.is_float:
+        # An absent bound is the largest finite value, so infinities do not pass.
+        infinity = np.array([math.inf], x.dtype.numpy).view(f"u{x.dtype.itemsize}")
+        largest = float((infinity - 1).view(x.dtype.numpy)[0])
+        min, max = -largest if min is None else min, largest if max is None else max
     for function, operand, attribute in ((loops.maximum, low, min), (loops.minimum, high, max)):
         if operand is not None or attribute is not None:
             x = function(x, attribute if operand is None else only(operand))

@@ -1,5 +1,6 @@
 """RNN, GRU and LSTM."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -36,12 +37,16 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
 }
 
 
+def _activate(function: Callable[..., Tensor], parameters: Sequence[float], x: Tensor) -> Tensor:
+    return function(x, *parameters)
+
+
 def _activations(names: Names, alphas: Floats, betas: Floats) -> Iterator[Activation]:
     supplies = iter(alphas), iter(betas)
     for name in names:
         function, defaults = _ACTIVATIONS[name.lower()]
         parameters = [float(next(supply, default)) for supply, default in zip(supplies, defaults, strict=False)]
-        yield lambda x, function=function, parameters=parameters: function(x, *parameters)  # type: ignore[misc]
+        yield functools.partial(_activate, function, parameters)
 
 
 @dataclass

@@ -24,6 +24,7 @@ Transformation = Literal[
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 ]
+_CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
@@ -85,7 +86,8 @@ def resize(
     is_cropped = transformation == "tf_crop_and_resize"
     corners = (is_cropped and _given(roi)) or [0.0] * len(resized) + [1.0] * len(resized)
     regions = list(zip(corners[: len(resized)], corners[len(resized) :], strict=True))
-    if bool(factors) == (sizes is not None and sizes.size > 0) or min(factors, default=1) <= 0:
+    sized = [] if sizes is None else integers(sizes)
+    if bool(factors) == bool(sized) or min(factors, default=1) <= 0:
         raise ProgramError("It needs either positive scales or sizes.")
     if factors:
         counts = [
@@ -93,7 +95,7 @@ def resize(
             for n, (start, end), factor in zip(extents, regions, factors, strict=True)
         ]
     else:
-        counts = integers(sizes)  # type: ignore[arg-type]
+        counts = sized
         factors = [count / extent if extent else 1.0 for count, extent in zip(counts, extents, strict=True)]
         if keep_aspect_ratio_policy != "stretch":
             factors = [(min if keep_aspect_ratio_policy == "not_larger" else max)(factors)] * len(factors)
@@ -101,11 +103,13 @@ def resize(
     result, outside = x, []
     for axis, extent, count, factor, region in zip(resized, extents, counts, factors, regions, strict=True):
         positions = _positions(transformation, extent, count, factor, region)
-        if np.array_equal(positions, np.arange(extent)):
+        # Even where the transformation would shift it, an axis that keeps its scale and region is left alone.
+        if count == extent and ((factor == 1 and region == (0, 1)) or np.array_equal(positions, np.arange(extent))):
             continue
         if mode == "nearest":
             # Scales are float32, so a position that is whole or halfway is so only to that precision.
-            rounded = positions.astype(np.float32).astype(np.float64)
+            shift = 0.5 if transformation in _CENTRED else 0
+            rounded = (positions + shift).astype(np.float32).astype(np.float64) - shift
             # Opset 10 names no rounding. Its own test case, and ONNX Runtime, round up when shrinking.
             rounding = "ceil" if opset() == 10 and factor < 1 else nearest_mode
             result = resampling.pick(result, axis, _NEAREST[rounding](rounded))
