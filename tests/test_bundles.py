@@ -13,6 +13,7 @@ from onnx import helper
 
 import reprokit as rk
 from reprokit.bundles.compare import compare_outputs
+from reprokit.bundles.environment import without_paths
 from reprokit.dialects.onnx.reader import from_model
 from tests.support import FIXTURES, ROOT, model_of, node_program, normal
 
@@ -134,6 +135,21 @@ def test_a_bundle_names_no_person_host_or_path(tmp_path):
     )
     assert rk.read_bundle(path).failures.keys() == {"runtimes:raising"}
     assert "/encoder/layer.0/Exp" in data and "encoder/Exp" in data and rk.load(path) == program
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("/var/Gemm_output_0", "/var/Gemm_output_0"),
+        ("in /var/run/someone", "in ..."),
+        ("/Users/Someone", "..."),
+        ("/home/first.last", "..."),
+        ("at /cluster/someone/kernel.cc:12", "at .../kernel.cc:12"),
+        (f"{ROOT}/Models", "..."),
+    ],
+)
+def test_a_path_is_told_from_a_label(text, kept):
+    assert without_paths(text) == kept
 
 
 def test_digest_only_keeps_no_outputs_and_still_decides(tmp_path):

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -265,6 +266,7 @@ def test_being_killed_at_any_step_or_running_out_of_room_loses_nothing(tmp_path,
     rk.Archive(tmp_path / "start" / "kept", create=True).add(first, "a")
     monkeypatch.chdir(tmp_path / "start")
     before, interrupted = contents(), []
+    import_module("reprokit.cli.application")
     for limit in range(60):
         monkeypatch.chdir(shutil.copytree(tmp_path / "start", tmp_path / str(limit)))
         process = multiprocessing.get_context("fork").Process(
@@ -326,7 +328,7 @@ def test_the_plugin_costs_other_suites_no_import_and_snapshots_a_program(pyteste
 
 @pytest.fixture
 def cluster(tmp_path):
-    """The address of a scheduler on loopback, and its two worker processes, which have a folder of their own."""
+    """The address of a scheduler on loopback, its process, and those of two workers in a folder of their own."""
     distributed = pytest.importorskip("distributed")
     (elsewhere := tmp_path / "elsewhere").mkdir()
     contact, processes = tmp_path / "scheduler.json", []
@@ -338,7 +340,7 @@ def cluster(tmp_path):
         wait_until(lambda: contact.exists() and contact.stat().st_size)
         with distributed.Client(address := json.loads(contact.read_text())["address"]) as client:
             client.wait_for_workers(2, timeout=60)
-        yield address, processes[1:]
+        yield address, *processes
     finally:
         for process in processes:
             process.kill()
@@ -346,7 +348,7 @@ def cluster(tmp_path):
 
 
 def test_a_cluster_that_loses_a_worker_gives_each_bundle_the_local_verdict(tmp_path, monkeypatch, cluster):
-    address, workers = cluster
+    address, scheduler, *workers = cluster
     # These relative paths lead nowhere from the workers' folder.
     monkeypatch.chdir(tmp_path)
     for seed in range(16):
@@ -370,6 +372,8 @@ def test_a_cluster_that_loses_a_worker_gives_each_bundle_the_local_verdict(tmp_p
     if missing_driver():
         assert rk.replay("suite", scheduler=address, keyword="01").not_run == {"cuda": "no worker has a GPU."}
         assert rk.replay("suite", "cuda", scheduler=address, keyword="01").exit_status == 2
+    orphaned = rk.replay("suite", "cpu", scheduler=address, on_result=lambda *_: scheduler.kill())
+    assert len(orphaned.results) == 18 and "the cluster lost this case" in orphaned.results[-1].message
 
 
 def test_cuda_cases_go_to_the_worker_that_has_a_gpu(tmp_path, cluster):

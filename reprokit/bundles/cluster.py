@@ -6,6 +6,7 @@ import io
 import itertools
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +15,13 @@ from typing import Any
 from reprokit.backends.cuda.presence import missing_driver
 from reprokit.bundles.containers import write_zip
 from reprokit.bundles.storage import SUFFIX, bundle_members, read_bundle
-from reprokit.bundles.verdict import NOT_RUN, UNCHECKED, Case, Result, check_case, result_of
+from reprokit.bundles.verdict import UNCHECKED, Case, Result, check_case, refusal, result_of
 from reprokit.bundles.workers import Workers
 from reprokit.errors import ReprokitError, SetupError, missing_extra
 from reprokit.files import reading
 from reprokit.version import VERSION
 
-_CONNECT_SECONDS = 15
+_CONNECT_SECONDS, _POLL_SECONDS = 15, 0.005
 _local = threading.local()
 
 
@@ -65,41 +66,53 @@ def run_on_cluster(
         try:
             client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
             workers = client.run(_describe_worker)
-        except (TimeoutError, ImportError) as error:
+        except (OSError, ImportError) as error:
             raise SetupError(f"The scheduler at {address} has no workers with reprokit installed: {error}") from None
         if versions := {version for version, _ in workers.values()} - {VERSION}:
             raise SetupError(f"A worker has reprokit {versions.pop()}, and this is {VERSION}.")
         with_gpu = [worker for worker, (_, has_gpu) in workers.items() if has_gpu]
-        remaining, finished, submitted = iter(cases), distributed.as_completed(loop=client.loop), dict[Any, Case]()
+        remaining, submitted = iter(cases), dict[Any, Case]()
         window = 4 * max(sum(client.nthreads().values()), 1)
         # Only a window of bundles is in flight, which keeps memory flat however many there are.
         while (batch := list(itertools.islice(remaining, window - len(submitted)))) or submitted:
             for case in batch:
-                is_cuda = case.runtime.name == "cuda"
                 try:
-                    if is_cuda and not with_gpu:
-                        raise SetupError("no worker has a GPU.")
-                    arguments = (case, _bundle_bytes(case.path), timeout, tuple(imports))
-                except ReprokitError as error:
-                    yield Result(
-                        case.path,
-                        case.runtime.name,
-                        NOT_RUN if case.is_optional else UNCHECKED,
-                        str(error).removeprefix(f"{case.path}: "),
-                    )
-                    continue
-                future = client.submit(_check_remotely, *arguments, pure=False, workers=with_gpu if is_cuda else None)
-                submitted[future] = case
-                finished.add(future)
-            if submitted:
-                future = next(finished)
-                yield _result(future, submitted.pop(future))
+                    submitted[_submit(client, case, with_gpu, timeout, tuple(imports))] = case
+                except Exception as error:
+                    yield _without_verdict(case, error)
+            # Dask's own ways of waiting never return for a task that was submitted as the scheduler died.
+            finished = [future for future in submitted if future.done() or client.status != "running"]
+            for future in finished:
+                yield _result(client, future, submitted.pop(future))
+            if submitted and not finished:
+                time.sleep(_POLL_SECONDS)
 
 
-def _result(future: Any, case: Case) -> Result:
+def _require_scheduler(client: Any) -> None:
+    if client.status != "running":
+        raise ConnectionError("the scheduler is gone.")
+
+
+def _submit(client: Any, case: Case, with_gpu: list[str], timeout: float | None, imports: tuple[str, ...]) -> Any:
+    is_cuda = case.runtime.name == "cuda"
+    if is_cuda and not with_gpu:
+        raise SetupError("no worker has a GPU.")
+    _require_scheduler(client)
+    arguments = (case, _bundle_bytes(case.path), timeout, imports)
+    return client.submit(_check_remotely, *arguments, pure=False, workers=with_gpu if is_cuda else None)
+
+
+def _result(client: Any, future: Any, case: Case) -> Result:
     try:
+        _require_scheduler(client)
         return future.result()
     except Exception as error:
-        return Result(
-            case.path, case.runtime.name, UNCHECKED, f"the cluster lost this case: {type(error).__name__}: {error}"
-        )
+        return _without_verdict(case, error)
+
+
+def _without_verdict(case: Case, error: Exception) -> Result:
+    """Dask has many errors for a scheduler that is gone, and they share no base."""
+    if isinstance(error, ReprokitError):
+        return refusal(case, error)
+    message = f"the cluster lost this case: {type(error).__name__}: {error}"
+    return Result(case.path, case.runtime.name, UNCHECKED, message)

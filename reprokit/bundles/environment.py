@@ -20,9 +20,8 @@ from reprokit.version import VERSION
 _PATH = re.compile(
     r"""(?<![\w./\\-])(?:file://|~)?(?:/[^\s/"'():,]+){2,}/?|\b[A-Za-z]:[\\/][^"'\n:,)]*|\\\\[\w.-]+\\[^\s"']*"""
 )
-_FILE_ROOTS = re.compile(
-    r"(?:file://|~)|/(?:home|Users|root|usr|opt|mnt|tmp|var|private|data|work\w*|srv|content|app|scratch)/"
-)
+_HOMES = re.compile(r"/(?:home|Users)/")
+_FILE_ROOTS = re.compile(r"/(?:root|usr|opt|mnt|tmp|var|private|data|work\w*|srv|content|app|scratch)/")
 _FILE_SUFFIX = r"\.[a-z]{1,4}$"
 _REMOVED = "(removed: it held a path)"
 
@@ -59,12 +58,10 @@ def environment_changes(recorded: Mapping[str, str], now: Mapping[str, str]) -> 
 
 
 def _is_path(text: str) -> bool:
-    return bool(
-        not text.startswith("/")
-        or _FILE_ROOTS.match(text)
-        or re.search(_FILE_SUFFIX, text)
-        or os.path.exists("/".join(text.split("/")[:3]))
-    )
+    if not text.startswith("/") or re.search(_FILE_SUFFIX, text) or os.path.exists("/".join(text.split("/")[:3])):
+        return True
+    # A module may be called `var` or `data`. The labels of its nodes end in the kind of an op, which has a capital.
+    return bool(_HOMES.match(text) or (_FILE_ROOTS.match(text) and not text.rpartition("/")[2][:1].isupper()))
 
 
 def without_paths(text: str) -> str:
@@ -73,8 +70,9 @@ def without_paths(text: str) -> str:
     def shortened(match: re.Match[str]) -> str:
         if not _is_path(match[0]):
             return match[0]
-        last = re.split(r"[\\/]", match[0].rstrip("\\/"))[-1]
-        return f".../{last}" if re.search(_FILE_SUFFIX, last) else "..."
+        *folders, last = re.split(r"[\\/]", match[0].rstrip("\\/"))
+        # A home folder such as first.last is not a file's name.
+        return f".../{last}" if re.search(_FILE_SUFFIX, last) and folders[-1:] not in (["home"], ["Users"]) else "..."
 
     return _PATH.sub(shortened, text)
 

@@ -206,6 +206,15 @@ def _with_known_failure(result: Result, case: Case, known_failures: Mapping[str,
     return replace(result, notes=[*result.notes, f"it is known to fail, but in another way: {known}"])
 
 
+def refusal(case: Case, error: ReprokitError) -> Result:
+    """The result of a case that the input or the set-up keeps from being checked."""
+    is_absent = case.is_optional and isinstance(error, SetupError)
+    message = str(error).removeprefix(f"{case.path}: ")
+    if isinstance(error, UnsupportedError) and not is_outside(case.runtime.name):
+        message += " Or name an outside runtime with -b."
+    return Result(case.path, case.runtime.name, NOT_RUN if is_absent else UNCHECKED, message)
+
+
 def check_case(case: Case) -> Result:
     start = time.perf_counter()
     try:
@@ -213,11 +222,7 @@ def check_case(case: Case) -> Result:
         with warnings.catch_warnings(action="ignore", category=FingerprintWarning):
             result = check_bundle(read_bundle(case.path), case)
     except ReprokitError as error:
-        is_absent = case.is_optional and isinstance(error, SetupError)
-        message = str(error).removeprefix(f"{case.path}: ")
-        if isinstance(error, UnsupportedError) and not is_outside(case.runtime.name):
-            message += " Or name an outside runtime with -b."
-        result = Result(case.path, case.runtime.name, NOT_RUN if is_absent else UNCHECKED, message)
+        result = refusal(case, error)
     except Exception as error:
         # One bundle that trips over a fault of ours must not cost the verdicts of the rest.
         message = f"a fault in reprokit stopped the check: {type(error).__name__}: {error}"

@@ -110,7 +110,9 @@ def show(
     return None
 
 
-def doctor(clear_cache: Annotated[bool, Option("--clear-cache", help="Remove all compiled kernels.")] = False) -> None:
+def doctor(
+    clear_cache: Annotated[bool, Option("--clear-cache", help="Remove all compiled kernels and plans.")] = False,
+) -> None:
     """Say what this machine can run.
 
     Example: reprokit doctor
@@ -133,7 +135,7 @@ def doctor(clear_cache: Annotated[bool, Option("--clear-cache", help="Remove all
     facts["gpu"] = f"none: {gpu}" if isinstance(gpu, str) else gpu.description
     size = sum(status.st_size for _, status in entries) / 2**20
     usage = (
-        f"{len(entries)} kernels, {size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB"
+        f"{len(entries)} entries, {size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB"
         if cache.is_private(cache.cache_folder())
         else "not used: it cannot be made, or others can write to it"
     )
