@@ -14,10 +14,11 @@ from reprokit.backends.outside import is_outside
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.running import Runtime
 from reprokit.bundles.storage import SUFFIX, write_bundle
+from reprokit.bundles.verdict import Finding
 from reprokit.bundles.workers import Workers
 from reprokit.debug import surgery
 from reprokit.debug.generator import generate
-from reprokit.debug.location import UNDEFINED, WRONG, Blame, locate_failure
+from reprokit.debug.location import UNDEFINED, WRONG, Blame, Location, locate_failure
 from reprokit.debug.oracle import Oracle, Trial, failure_kind
 from reprokit.debug.reduction import bundle_of
 from reprokit.debug.shrinking import Shrinker
@@ -39,38 +40,52 @@ class Hunt:
     """Runs that were no finding, by the reason."""
 
 
-def _describe(blame: Blame, trial: Trial, ops: Sequence[str]) -> str:
+def _describe(blame: Blame, location: Location) -> str:
     """Failures with the same description count as one."""
     if cause := re.match(r"undefined in [^;]*", blame.message):
         how = cause[0] if blame.verdict == UNDEFINED else f"{blame.verdict}, {cause[0]}"
     else:
-        how = WRONG if blame.verdict == WRONG else str(failure_kind(trial.finding))
-    return f"{' + '.join(sorted(set(ops)))}: {how}"
+        how = WRONG if blame.verdict == WRONG else str(failure_kind(Finding(blame.verdict, blame.message)))
+    return f"{' + '.join(sorted({other.op for other in _group_of(blame, location)}))}: {how}"
+
+
+def _group_of(blame: Blame, location: Location) -> list[Blame]:
+    return [other for other in location.ops if other is blame or other.name in blame.together_with]
+
+
+def _reduced(trial: Trial, blame: Blame, location: Location, oracle: Oracle) -> Trial:
+    """It keeps its description: an undefined result must not turn into a wrong one, or the other way round."""
+
+    def is_alike(other: Trial | None) -> bool:
+        if other is None or other.finding is None:
+            return False
+        own = locate_failure(other, oracle)
+        return _describe(blame, location) in (_describe(one, own) for one in own.ops)
+
+    def judge(examples: Sequence[Example]) -> list[Trial | None]:
+        return [other if is_alike(other) else None for other in oracle.trials(examples)]
+
+    program, group = trial.example.program, {other.position for other in _group_of(blame, location)}
+    ops = [op for op in program.ops if not group.isdisjoint(surgery.positions_in(op))]
+    cut = surgery.subset(program, ops, oracle.observe(trial.example))
+    shrinker = Shrinker(oracle, (cut and judge([cut])[0]) or trial, judge, time.monotonic() + _SECONDS_TO_REDUCE)
+    return shrinker.run(shrinker.all_passes())
 
 
 def _examine(
     trial: Trial, oracle: Oracle, seed: int, hunt: Hunt, folder: Path, announce: Callable[[str, Path], None]
 ) -> None:
-    location, program = locate_failure(trial, oracle), trial.example.program
+    location, backend = locate_failure(trial, oracle), oracle.runtime.recorded_name
     if not location.ops:
         hunt.dismissed["only rounding" if location.rounding else "no op could be named"] += 1
     for blame in location.ops:
-        if _NO_KERNEL in blame.message:
-            continue
-        group = {other.position for other in location.ops if other is blame or other.name in blame.together_with}
-        ops = [op for op in program.ops if not group.isdisjoint(surgery.positions_in(op))]
-        cut = surgery.subset(program, ops, oracle.observe(trial.example))
-        start = cut and oracle.trials([cut])[0]
-        start = start if start and start.finding else trial
-        kinds = [other.op for other in location.ops if other.position in group]
-        description = f"{oracle.runtime.recorded_name}, {_describe(blame, start, kinds)}"
-        if description not in hunt.findings:
-            shrinker = Shrinker(oracle, start, oracle.trials, time.monotonic() + _SECONDS_TO_REDUCE)
-            least = shrinker.run(shrinker.all_passes())
-            draft = Bundle(program, [], title=description, notes=f"Found by fuzzing, from seed {seed}.", tags=["fuzz"])
-            name = re.sub(r"\W+", "-", f"{oracle.runtime.recorded_name} {blame.op.rpartition('.')[2]} {blame.verdict}")
+        description = f"{backend}, {_describe(blame, location)}"
+        if description not in hunt.findings and _NO_KERNEL not in blame.message:
+            notes = f"Found by fuzzing, from seed {seed}."
+            draft = Bundle(trial.example.program, [], title=description, notes=notes, tags=["fuzz"])
+            name = re.sub(r"\W+", "-", f"{backend} {blame.op.rpartition('.')[2]} {blame.verdict}")
             hunt.findings[description] = path = folder / f"{name}-{structural_digest(description)[:3].hex()}{SUFFIX}"
-            write_bundle(bundle_of(least, draft, oracle, is_known=True), path)
+            write_bundle(bundle_of(_reduced(trial, blame, location, oracle), draft, oracle, is_known=True), path)
             announce(description, path)
 
 

@@ -160,15 +160,17 @@ def bypass_choices(program: Program, values: Values) -> dict[int, list[dict[Valu
 
     constants = {result for op in program.walk() if is_constant(op) for result in op.results}
 
-    def stand_ins(result: Value, sources: Sequence[Value]) -> list[Value]:
+    def stand_ins(result: Value, op: Op, region: Region) -> list[Value]:
+        """An operand may have the result's type unless we know better. An argument must be known to have it."""
         wanted = kind(result)
-        fitting = [x for x in dict.fromkeys(sources) if wanted is None or kind(x) in (wanted, None)]
-        return sorted(fitting, key=lambda value: value in constants)[:_MOST_STAND_INS]
+        operands = [x for x in used_by(op) if wanted is None or kind(x) in (wanted, None)]
+        arguments = [x for x in reversed(region.arguments) if wanted is not None and kind(x) == wanted]
+        return sorted(dict.fromkeys([*operands, *arguments]), key=lambda x: x in constants)[:_MOST_STAND_INS]
 
     choices = {}
     for region in (program.body, *(region for op in program.walk() for region in op.regions)):
         for op in working_ops(region.ops):
-            fitting = [stand_ins(result, [*used_by(op), *region.arguments[::-1]]) for result in op.results]
+            fitting = [stand_ins(result, op, region) for result in op.results]
             if fitting and all(fitting):
                 choices[id(op)] = [
                     {result: own[min(rank, len(own) - 1)] for result, own in zip(op.results, fitting, strict=True)}
@@ -194,9 +196,6 @@ def bypassed(example: Example, choices: Mapping[int, Mapping[Value, Value]]) -> 
             value = forward[value]
         return value
 
-    # A chain through values of unknown type may end at one of another dtype.
-    if any(len({x.type.dtype for x in (old, final(old)) if isinstance(x.type, TensorType)}) > 1 for old in forward):
-        return None
     body = substituted(program.body, final, lambda op: None if id(op) in choices else op)
     made = {result for op in working_ops(body.ops) for result in op.results}
     results = [result for result in body.results if result in made]
