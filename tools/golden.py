@@ -3,7 +3,7 @@
     python -m tools.golden
 
 This adds a digest for each new case, and drops those of cases that are gone. It refuses to change a digest
-unless the numerics version has changed too.
+unless the numerics version has changed too, so a case whose program or inputs change needs a new name.
 """
 
 import json

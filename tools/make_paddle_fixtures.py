@@ -287,7 +287,12 @@ def plumbing(layers, x, counts):
 @case(x=[None, 4, 7, 6], table=[4, 5], labels=([4], 4))
 def corner_cases(_, x, table, labels):
     """Paddle declares the wrong dtype for some of these, and others take a path of their own in its kernels."""
-    p, scalar, assigned, row = paddle, table[0, 0], paddle.static.setitem, table[0]
+    p, scalar, row = paddle, table[0, 0], table[0]
+
+    def assigned(target, index, value):
+        # It works in place, and Paddle's threads race when several outputs share memory.
+        return p.static.setitem(target.clone(), index, value)
+
     misdeclared = [p.any(labels), p.all(table, 0), p.equal_all(table, table), p.exp(labels), p.log(labels + 1)]
     of_scalars = [F.softmax(scalar), F.log_softmax(scalar), *p.topk(scalar, 1), p.argsort(scalar)]
     pooled = [

@@ -178,7 +178,7 @@ class _Writer:
 
     def op(self, op: Op) -> dict[str, Any]:
         dialect, _, name = op.kind.partition(".")
-        if op.kind in (PARAMETER, "core.constant"):
+        if op.kind in (PARAMETER, "core.constant") and len(op.results) == 1:
             return self._parameter(op)
         if dialect not in _PREFIXES:
             raise UnsupportedError(f"A saved Paddle model cannot hold {op.describe()}.")

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from reprokit.errors import FormatError, InputError
+from reprokit.errors import FormatError, InputError, UnsupportedError
 from reprokit.files import PathLike, reading, replacing
 from reprokit.formats.arrays import read_arrays
 from reprokit.formats.varints import read_varints, varint
@@ -48,7 +48,9 @@ def _records(stream: BinaryIO) -> Iterator[np.ndarray]:
 def write_parameters(parameters: Mapping[str, np.ndarray], path: PathLike) -> None:
     codes = {name: code for code, name in _DTYPES.items()}
     with replacing(path) as stream:
-        for _, array in sorted(parameters.items()):
+        for name, array in sorted(parameters.items()):
+            if not isinstance(array, np.ndarray) or as_dtype(array.dtype).name not in codes:
+                raise UnsupportedError(f"The parameter {name!r} is not a tensor of a dtype that Paddle saves.")
             fields = [
                 _DTYPE_FIELD,
                 codes[as_dtype(array.dtype).name],
