@@ -176,3 +176,14 @@ def test_the_debug_setting_prints_by_level(cli, tmp_path):
             REPROKIT_CACHE_DIR=str(tmp_path / "cache") if level == 5 else os.environ["REPROKIT_CACHE_DIR"],
         ).stderr
         assert [mark in printed for mark in marks] == [number < level for number in range(5)]
+
+
+@pytest.mark.parametrize("columns", [5, 64, 97, 250, 1100])
+def test_interleaved_polynomials_and_the_scaling_instruction_keep_the_bits(columns):
+    def function(x):
+        return np.exp(x), np.tanh(x).sum(1), rk.softmax(x), np.exp(x[0, 0])
+
+    x = normal(20_000 // columns, columns) * 60
+    x[1, :3] = np.nan, np.inf, -np.inf
+    for got, expected in zip(call(function, x), call(function, x, backend="reference"), strict=True):
+        assert_same_bits(got, expected)

@@ -49,6 +49,8 @@ def fits_32_bits(expression: Expr) -> bool:
 
 
 class Renderer(Writer):
+    native: tuple[str, ...] = ()
+    """Ops that `float_intrinsic` takes besides the primitives."""
     narrows_scalars = False
     """Whether scalar index arithmetic is done in 32 bits where its range allows. That on vectors always is."""
 
@@ -60,7 +62,7 @@ class Renderer(Writer):
         self._expanded: dict[Expr, Expr] = {}
 
     def expanded(self, expression: Expr) -> Expr:
-        return expand(expression, self._expanded)
+        return expand(expression, self._expanded, self.native)
 
     @contextmanager
     def binding(self, variables: Mapping[Any, Operand]) -> Iterator[None]:

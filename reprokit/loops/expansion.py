@@ -1,16 +1,22 @@
 """Rewriting an expression into the primitives that backends implement."""
 
-from reprokit.loops import conversions
+from collections.abc import Container
+
+from reprokit.loops import conversions, exponential
 from reprokit.loops.expressions import SIGNATURES, Expr, make
 from reprokit.loops.simplify import build, rewrite
 
 
-def expand(expression: Expr, done: dict[Expr, Expr] | None = None) -> Expr:
-    """`done` may be shared between calls, so that expressions with parts in common are expanded once."""
+def expand(expression: Expr, done: dict[Expr, Expr] | None = None, native: Container[str] = ()) -> Expr:
+    """`done` may be shared between calls, so that expressions with parts in common are expanded once.
+
+    `native` names the ops that the caller implements itself.
+    """
     results = {} if done is None else done
 
     def rule(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
-        defined = _definition(node, args)
+        is_native = node.op in native and any(argument.op != "const" for argument in args)
+        defined = None if is_native else _definition(node, args)
         if defined is None:
             return None
         # The arguments are already expanded, and need not be walked again.
@@ -23,6 +29,8 @@ def expand(expression: Expr, done: dict[Expr, Expr] | None = None) -> Expr:
 def _definition(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
     if node.op == "canonical":
         return conversions.canonical_nan(args[0])
+    if node.op == "scale":
+        return exponential.scale(*args)
     if node.op == "bitcast":
         return conversions.bitcast(args[0], node.dtype)
     definition = SIGNATURES[node.op].definition if node.op in SIGNATURES else None

@@ -25,7 +25,7 @@ from reprokit.loops.arithmetic import (
     sqrt,
     with_sign_of,
 )
-from reprokit.loops.expressions import Cast, Expr, Select, constant, function, signed_type
+from reprokit.loops.expressions import Cast, Expr, Select, constant, function, make, signed_type
 from reprokit.loops.pairs import Pair, as_pair, exact_product, exact_sum, ordered_sum, select_pair
 
 # Below this, an odd function that starts as x + O(x^3) rounds to x.
@@ -62,7 +62,7 @@ def _nearest_multiple(x: Expr) -> tuple[Expr, Expr]:
     return aligned - aligner, reinterpret(signed_type(x.dtype), bits_of(aligned) - aligner.value)
 
 
-def _scale(x: Expr, exponent: Expr) -> Expr:
+def scale(x: Expr, exponent: Expr) -> Expr:
     """x * 2^exponent in two steps, of which only the second can round, overflow or underflow."""
     half = exponent >> 1
     return x * power_of_two(half, x.dtype) * power_of_two(exponent - half, x.dtype)
@@ -87,19 +87,22 @@ def _exp_parts_64(x: Pair) -> tuple[Pair, Expr]:
 def _exp_64(x: Pair, halvings: int = 0) -> Expr:
     excess, exponent = _exp_parts_64(x)
     total = ordered_sum(1, excess.high)
-    return _scale(total.high + (total.low + excess.low), exponent - halvings)
+    return scale(total.high + (total.low + excess.low), exponent - halvings)
 
 
 def _expm1_pair(x: Expr) -> Pair:
     """For |x| up to 80."""
     excess, exponent = _exp_parts_64(as_pair(x))
-    scale = power_of_two(exponent, float64)
-    return exact_sum(scale, -1) + excess.scaled(scale)
+    factor = power_of_two(exponent, float64)
+    return exact_sum(factor, -1) + excess.scaled(factor)
 
 
 @function("f")
 def exp(x: Expr) -> Expr:
-    return _scale(*_exp_parts_32(_limited(x, -105, 89))) if x.dtype is float32 else _exp_64(as_pair(x))
+    if x.dtype is not float32:
+        return _exp_64(as_pair(x))
+    # A node of its own, because some CPUs do `scale` in one instruction with the same bits.
+    return make("scale", float32, _exp_parts_32(_limited(x, -105, 89)))
 
 
 @function("f")
@@ -174,7 +177,7 @@ def _log_parts(x: Expr) -> tuple[Expr, Expr]:
 def _log_pair(x: Pair, extra_precise: bool = False) -> Pair:
     """For a positive finite x. Good to 2^-58, or to 2^-68 if `extra_precise`."""
     mantissa, exponent = _log_parts(x.high)
-    excess = exact_sum(mantissa - 1, _scale(x.low, -exponent))
+    excess = exact_sum(mantissa - 1, scale(x.low, -exponent))
     ratio = excess / (excess + 2)
     if extra_precise:
         square = ratio * ratio

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from reprokit.backends.cpu.target import Target
 from reprokit.backends.llvm_writer import Operand, Variable, memory_type, number, suffix
 from reprokit.backends.renderer import Renderer, fits_32_bits
-from reprokit.ir.types import float32
+from reprokit.ir.types import float32, float64
 from reprokit.loops import Expr, Var
 from reprokit.loops.expressions import BINDERS, postorder
 from reprokit.loops.reductions import LANES, reducer_of
@@ -17,6 +17,7 @@ from reprokit.plan.kernels import Kernel
 
 _ELEMENTS_PER_TASK = 4096
 _WIDEST_SHUFFLED_STRIDE = 4
+_LEAST_INTERLEAVED_WORK = 100_000
 _CACHE_LINE, _PREFETCHED_LINES, _LEAST_PREFETCHED = 64, 48, 1 << 21
 
 
@@ -38,6 +39,7 @@ class VectorRenderer(Renderer):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__()
         self.kernel, self.target = kernel, target
+        self.native = ("scale",) if "+avx512f" in target.features.split(",") else ()
         self._lane: Var | None = None
         self._first_lane = number(0)
         for position, buffer in enumerate(kernel.parameters):
@@ -76,7 +78,20 @@ class VectorRenderer(Renderer):
     def _vectors_at_once(self, axis: Var, value: Expr) -> int:
         """An inner loop down columns should use several cache lines of each row that it visits."""
         has_inner_loop = any(node.op in BINDERS for node in postorder([value], self.known))
-        return 4 if has_inner_loop and axis.size >= 8 * self.target.lanes(float32) else 1
+        return 4 if has_inner_loop and axis.size >= 8 * self.target.lanes(float32) else self._chains(axis, [value])
+
+    def _chains(self, axis: Var, values: Sequence[Expr]) -> int:
+        """The steps of a polynomial wait for each other, so several vectors take them side by side."""
+        nodes = [node for node in postorder(values, self.known) if axis in node.free]
+        steps = sum(node.op == "fma" for node in nodes)
+        if not 4 <= steps <= 32 or self.kernel.work < _LEAST_INTERLEAVED_WORK:
+            return 1
+        if any(node.op in BINDERS or node.dtype is float64 for node in nodes):
+            return 1
+        most, lanes = 4 if steps <= 12 and self.target.registers > 16 else 2, self.target.lanes(float32)
+        # The last vector steps back, which must not repeat much.
+        fitting = (n for n in (most, 2) if n * lanes <= axis.size and -axis.size % (n * lanes) <= axis.size // 8)
+        return next(fitting, 1)
 
     @contextmanager
     def lanes(self, axis: Var, first: Operand, width: int) -> Iterator[None]:
@@ -139,6 +154,23 @@ class VectorRenderer(Renderer):
             return self.call(f"llvm.masked.load.{suffix(element, width)}.p0", element, width, *arguments)
         return super().load(pointer, index, size)
 
+    def float_intrinsic(self, op: str, operands: Sequence[Operand]) -> Operand:
+        if op != "scale":
+            return super().float_intrinsic(op, operands)
+        width, lanes = operands[0].width, self.target.lanes(float32)
+        whole = [self.splat(x, width or lanes) for x in (operands[0], self.convert("sitofp", operands[1], "float"))]
+        # Nothing is masked off, and the thread's rounding mode holds.
+        options = Operand("poison", "float", lanes), number(-1, "i16"), number(4, "i32")
+        result = whole[0]
+        for start in range(0, result.width, lanes):
+            taken = [min(start + lane, result.width - 1) for lane in range(lanes)]
+            arguments = (self.shuffle(x, x, taken) for x in whole)
+            part = self.call("llvm.x86.avx512.mask.scalef.ps.512", "float", lanes, *arguments, *options)
+            every = range(result.width)
+            spread = self.shuffle(part, part, [lane % lanes for lane in every])
+            result = self.shuffle(result, spread, [lane + result.width * (lane >= start) for lane in every])
+        return result if width else self.let(f"extractelement {result}, i32 0", "float")
+
     def prefetch(self, address: Operand, locality: int) -> None:
         self.call("llvm.prefetch.p0", "void", 0, address, *(number(n, "i32") for n in (0, locality, 1)))
 
@@ -180,7 +212,7 @@ class VectorRenderer(Renderer):
             with self.loop(0, axis.size) as position, self.binding({axis: position}):
                 self.store(row, axis, axis.size, body)
         else:
-            with self.vector_loop(axis):
+            with self.vector_loop(axis, vectors=self._chains(axis, [body])):
                 self.store(row, axis, axis.size, body)
         return row
 
@@ -201,9 +233,14 @@ class VectorRenderer(Renderer):
             ):
                 total.set(value)
 
-        if whole:
-            with self.loop(0, whole, LANES) as first, self.lanes(axis, first, LANES):
-                take_in([self.operand(body, LANES) for body in bodies])
+        wide = max(self._chains(axis, bodies) * self.target.lanes(float32), LANES)
+        middle = whole - whole % wide
+        for start, end, width in ((0, middle, wide), (middle, whole, LANES)):
+            if start < end:
+                with self.loop(start, end, width) as first, self.lanes(axis, first, width):
+                    taken = [self.operand(body, width) for body in bodies]
+                    for lane in range(0, width, LANES):
+                        take_in([x if width == LANES else self.shuffle(x, x, range(lane, lane + LANES)) for x in taken])
         if rest:
             with self.lanes(axis, number(whole), rest):
                 pairs = zip((self.operand(body, rest) for body in bodies), self.neutral(node, rest), strict=True)
