@@ -209,7 +209,7 @@ def test_locate_works_between_our_own_backends(monkeypatch):
 def test_a_check_command_judges_candidates_and_a_broken_one_is_noticed(cli, tmp_path):
     rk.write_bundle(bundle_of("resnet"), tmp_path / "a.repro.zip")
     check = "test -f {}/inputs.npz || exit 125; ! grep -q '\".MaxPool' {}/model.onnx"
-    assert "ops to 1," in cli("reduce", "a.repro.zip", "--check", check, "-j", 2, "-o", "small.repro.zip").stdout
+    assert " -> 1, elements" in cli("reduce", "a.repro.zip", "--check", check, "-j", 2, "-o", "small.repro.zip").stdout
     assert list(rk.load(tmp_path / "small.repro.zip").op_counts()) == ["onnx.MaxPool"]
     printed = cli(
         "reduce", "a.repro.zip", "--check", f"{sys.executable} -c 'imprt os' {{}}", "-o", "other.repro.zip", status=2

@@ -35,10 +35,10 @@ def _location_lines(location: "Location") -> list[str]:
     else:
         lines = [f"{location.backend} agrees with our outputs. No op is at fault."]
     lines += [line for blame in (*location.ops, *location.rounding[:_MOST_ROUNDING]) for line in _blame_lines(blame)]
-    if location.rounding and not location.ops:
+    if location.is_only_rounding:
         lines.append("No op is wrong: the difference is rounding. If it is acceptable, raise --rtol or --atol.")
     elif location.failure and not location.ops:
-        lines.append("No op could be named: no part of the program fails when it is cut out. Try reprokit reduce.")
+        lines.append("No op could be named: none is wrong when it is cut out. Try reprokit reduce.")
     if location.first_non_finite:
         lines.append(f"Note: {location.first_non_finite}.")
     return lines
@@ -136,8 +136,8 @@ def reduce(
             options=settings,
             timeout=timeout or None,
         )
-    sizes = "{} ops to {}".format(*result.ops), "{} elements to {}".format(*result.elements)
-    say(f"Wrote {output}: {', '.join(sizes)}, in {result.checks} checks. It still fails ({result.signature}).")
+    sizes = "ops {} -> {}, elements {} -> {}".format(*result.ops, *result.elements)
+    say(f"Wrote {output}: {sizes}, checks {result.checks}. It still fails ({result.signature}).")
     if result.is_out_of_time:
         say("The time ran out. Reduce this result again to go on.")
 

@@ -77,7 +77,7 @@ def _examine(
 ) -> None:
     location, backend = locate_failure(trial, oracle), oracle.runtime.recorded_name
     if not location.ops:
-        hunt.dismissed["only rounding" if location.rounding else "no op could be named"] += 1
+        hunt.dismissed["only rounding" if location.is_only_rounding else "no op could be named"] += 1
     for blame in location.ops:
         description = f"{backend}, {_describe(blame, location)}"
         if description not in hunt.findings and _NO_KERNEL not in blame.message:

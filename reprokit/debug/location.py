@@ -50,6 +50,8 @@ class Location:
     ops: list[Blame] = field(default_factory=list)
     rounding: list[Blame] = field(default_factory=list)
     """Ops that differ beyond the tolerance by rounding alone."""
+    is_only_rounding: bool = False
+    """Whether those account for the whole failure."""
     first_non_finite: str = ""
     errors: list[tuple[str, float]] = field(default_factory=list)
     """For each top-level op on our inputs, its largest error as a share of the tolerance."""
@@ -57,7 +59,7 @@ class Location:
     @property
     def exit_status(self) -> int:
         """A difference that rounding accounts for is no fault. One that nothing accounts for is."""
-        return int(bool(self.ops or (self.failure and not self.rounding)))
+        return int(bool(self.ops or (self.failure and not self.is_only_rounding)))
 
 
 def name_of(op: Op) -> str:
@@ -251,6 +253,10 @@ def locate_failure(trial: Trial, oracle: Oracle) -> Location:
     location = Location(oracle.runtime.name, trial.finding.signature)
     _Search(oracle, location).search(trial)
     location.ops.sort(key=lambda blame: blame.position)
+    if location.rounding and not location.ops:
+        # An op that rounds badly alone was left out of the cuts, where it might have shown a fault as well.
+        were_all_cut = all(blame.together_with for blame in location.rounding)
+        location.is_only_rounding = were_all_cut or is_rounding(trial, oracle, worst_errors(trial, oracle))
     return location
 
 

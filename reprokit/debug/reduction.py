@@ -121,7 +121,8 @@ def reduce_bundle(
     shrinker = Shrinker(oracle, first, judge, deadline, lambda trial: keep(as_bundle(trial)))
     best = shrinker.run(shrinker.all_passes())
     before, after = size_of(first.example), size_of(best.example)
-    signature = str(failure_kind(best.finding))
+    assert best.finding is not None
+    signature = (check and best.finding.message) or str(failure_kind(best.finding))
     return Reduction(
         as_bundle(best), signature, (before[0], after[0]), (before[2], after[2]), oracle.checks, shrinker.is_out_of_time
     )
