@@ -88,6 +88,14 @@ def test_a_model_is_written_in_the_current_form_or_not_at_all(tmp_path):
     assert not (tmp_path / "novel.json").exists()
 
 
+def test_a_vec_goes_in_and_out_of_a_saved_model_as_its_tensors(tmp_path):
+    builder = rk.Builder()
+    element = rk.TensorType(rk.DType("float32"), (2,))
+    rk.save_paddle_model(builder.finish({"y": builder.input("x", rk.TupleType((element,) * 2))}), tmp_path / "m.json")
+    saved = rk.load(tmp_path / "m.json")
+    assert (saved.inputs, saved.outputs) == ({"x[0]": element, "x[1]": element}, {"y[0]": element, "y[1]": element})
+
+
 def test_the_ops_of_the_compiler_give_what_paddle_gave_before_compiling():
     program = rk.load(FIXTURES / "golden" / "compiler-ops.pir")
     for inputs, expected in feeds_in(FIXTURES / "paddle" / "before_compiling"):

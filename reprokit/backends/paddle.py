@@ -1,15 +1,37 @@
 """Paddle's own CPU executor, as a runtime under test."""
 
+import os
 import tempfile
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from reprokit.dialects.paddle.saved_model import save_paddle_model
+import numpy as np
+
+from reprokit.dialects.paddle.saved_model import part_name, save_paddle_model
 from reprokit.dialects.paddle.weights import PARAMETER
 from reprokit.errors import InputError, SetupError
 from reprokit.ir.program import Program
+from reprokit.ir.types import TupleType
+
+
+def _as_tensors(program: Program, feed: dict[str, Any]) -> dict[str, Any]:
+    tensors = {}
+    for name, declared in program.inputs.items():
+        if isinstance(declared, TupleType):
+            tensors |= {part_name(name, position): np.array(part) for position, part in enumerate(feed[name])}
+        else:
+            tensors[name] = feed[name]
+    return tensors
+
+
+def _as_outputs(program: Program, tensors: Iterator[Any]) -> list[Any]:
+    return [
+        [next(tensors) for _ in declared.elements] if isinstance(declared, TupleType) else next(tensors)
+        for declared in program.outputs.values()
+    ]
 
 
 def paddle_starter(program: Program) -> Callable[[], Callable[[dict[str, Any]], Any]]:
@@ -18,8 +40,11 @@ def paddle_starter(program: Program) -> Callable[[], Callable[[dict[str, Any]], 
     # The folder is removed when nothing refers to it any more.
     folder = tempfile.TemporaryDirectory()
     save_paddle_model(program, Path(folder.name) / "model.json")
+    # Paddle announces each executor that it starts, and warns on import about build tools that we never use.
+    os.environ.setdefault("GLOG_minloglevel", "1")
     try:
-        paddle = import_module("paddle")
+        with warnings.catch_warnings(action="ignore"):
+            paddle = import_module("paddle")
     except ImportError:
         raise SetupError("The paddle backend needs Paddle. Run: pip install paddlepaddle") from None
 
@@ -31,7 +56,8 @@ def paddle_starter(program: Program) -> Callable[[], Callable[[dict[str, Any]], 
 
         def run(feed: dict[str, Any]) -> Any:
             with in_static_mode(None):
-                return executor.run(loaded, feed=feed, fetch_list=targets, scope=scope)
+                tensors = executor.run(loaded, feed=_as_tensors(program, feed), fetch_list=targets, scope=scope)
+            return _as_outputs(program, iter(tensors))
 
         return run
 

@@ -171,7 +171,7 @@ class _Writer:
         return {"%": self._numbers.setdefault(value, next(self._results)), "TT": _write_type(value.type)}
 
     def _parameter(self, op: Op) -> dict[str, Any]:
-        name = op.attributes.get("parameter_name", f"constant_{len(self.parameters)}")
+        name = str(op.attributes.get("parameter_name", f"constant_{len(self.parameters)}"))
         if "value" in op.attributes:
             self.parameters[name] = op.attributes["value"]
         return {"#": "p", "A": [0, 1, 1, name], "DA": [], "QA": [], "O": self._result(op.results[0]), "OA": [1, 1, 0]}
@@ -208,23 +208,43 @@ class _Writer:
         return {"#": f"region_{number}", "blocks": [{"#": f"block_{number}", "args": listed, "ops": records}]}
 
 
-def as_module_ops(program: Program) -> list[Op]:
+def part_name(name: str, position: int) -> str:
+    """Paddle can feed and fetch only tensors, so each tensor of a vec gets a name of its own."""
+    return f"{name}[{position}]"
+
+
+def _parts(name: str, value: Value) -> dict[str, Value]:
+    if isinstance(value.type, TupleType):
+        return {part_name(name, position): Value(element) for position, element in enumerate(value.type.elements)}
+    return {name: value}
+
+
+def _tensor_type(name: str, value: Value) -> TensorType:
+    if not isinstance(value.type, TensorType):
+        raise UnsupportedError(f"The inputs and outputs of a Paddle model are tensors, but {name!r} is {value.type}.")
+    return value.type
+
+
+def _module_ops(program: Program) -> list[Op]:
     """The program's ops between one `pd_op.data` for each input and one `pd_op.fetch` for each output."""
-    body, inputs = program.body, []
+    body, ops, columns = program.body, [], itertools.count()
     for value in body.arguments:
-        dimensions = _write_type(value.type)["D"][1] if isinstance(value.type, TensorType) else ()
-        attributes = {
-            "name": value.name,
-            "shape": tuple(dimensions),
-            "dtype": getattr(value.type, "dtype", "Undefined"),
-        }
-        inputs.append(Op("pd_op.data", (), (value,), attributes))
-    pairs = enumerate(zip(program.output_names, body.results, strict=True))
-    return [
-        *inputs,
-        *body.ops,
-        *(Op("pd_op.fetch", (x,), (Value(x.type),), {"name": name, "col": column}) for column, (name, x) in pairs),
-    ]
+        parts = _parts(value.name, value)
+        for name, part in parts.items():
+            declared = _tensor_type(name, part)
+            attributes = {"name": name, "shape": tuple(_write_type(declared)["D"][1]), "dtype": declared.dtype}
+            ops.append(Op("pd_op.data", (), (part,), attributes))
+        if isinstance(value.type, TupleType):
+            ops.append(Op("builtin.combine", tuple(parts.values()), (value,)))
+    ops += body.ops
+    for output, value in zip(program.output_names, body.results, strict=True):
+        parts = _parts(output, value)
+        if isinstance(value.type, TupleType):
+            ops.append(Op("builtin.split", (value,), tuple(parts.values())))
+        for name, part in parts.items():
+            result = Value(_tensor_type(name, part))
+            ops.append(Op("pd_op.fetch", (part,), (result,), {"name": name, "col": next(columns)}))
+    return ops
 
 
 def save_paddle_model(program: Program, path: PathLike) -> None:
@@ -232,7 +252,7 @@ def save_paddle_model(program: Program, path: PathLike) -> None:
     writer = _Writer()
     header = {"magic": "pir", "trainable": True, "version": _VERSION}
     try:
-        text = orjson.dumps({"base_code": header, "program": {"regions": [writer.region((), as_module_ops(program))]}})
+        text = orjson.dumps({"base_code": header, "program": {"regions": [writer.region((), _module_ops(program))]}})
     except (TypeError, ValueError, OverflowError) as error:
         raise UnsupportedError(f"The program has an attribute that a saved Paddle model cannot hold: {error}") from None
     with replacing(path) as stream:
