@@ -20,7 +20,7 @@ import reprokit as rk
 from benchmarks.timing import print_header, print_row, timed
 from benchmarks.workloads import Graph, normal
 
-BLOCKS, WIDTH = 30, 64
+BLOCKS, WIDTH = 30, 128
 FAULTY_BLOCKS = (4, 17, 28)
 RUNTIME = Path(__file__).with_name("faulty_runtime.py")
 

@@ -235,7 +235,8 @@ def test_a_check_keeps_its_exit_status_and_sees_only_valid_models(tmp_path):
     )
     reduction = rk.reduce(bundle_of("loop"), check=f"sh {script} {{}}")
     assert dict(reduction.bundle.program.op_counts()) == {"onnx.Cos": 1} and "status 3" in reduction.signature
-    assert len(seen := list(tmp_path.glob("seen*"))) == reduction.checks
+    seen = list(tmp_path.glob("seen*"))
+    assert len(seen) == reduction.checks
     for path in seen:
         onnx.checker.check_model(onnx.load_from_string(path.read_bytes()), full_check=True)
 

@@ -23,8 +23,9 @@ from reprokit.ir.program import Program
 from reprokit.plan.executor import Executable
 from reprokit.plan.functions import Functions
 
-_MOST_INTERPRETED_BYTES = 1 << 20
-"""Below this, NumPy has the result before kernels for a new candidate would have compiled."""
+_INTERPRETED_BYTES = ((1 << 20, 1 << 20), (8 << 20, 16 << 10))
+"""Limits on all tensors and on the inputs alone. Within either pair, NumPy has the result before kernels would have
+compiled: small inputs mean that each weight is used only a few times."""
 _MOST_WATCHED_CALLS = 64
 _LEAST_PATIENCE_SECONDS, _PATIENCE = 10.0, 20
 _PASSED_ON = re.compile(r"Non-zero status code returned while running (?:Loop|If|Scan) node. Name:.*? Status Message: ")
@@ -112,11 +113,12 @@ class Oracle:
         )
 
     def _own(self, example: Example) -> Runtime:
-        tensors = [*example.program.columns.table.tensors, *example.inputs.values()]
-        is_small = sum(getattr(tensor, "nbytes", 0) for tensor in tensors) <= _MOST_INTERPRETED_BYTES
-        return Runtime(
-            "cpu" if self.runtime.name == "reference" or not (is_small or self.runtime.name == "cpu") else "reference"
-        )
+        given = sum(getattr(value, "nbytes", 0) for value in example.inputs.values())
+        total = given + sum(tensor.nbytes for tensor in example.program.columns.table.tensors)
+        is_small = any(total <= most and given <= most_given for most, most_given in _INTERPRETED_BYTES)
+        if self.runtime.name == "reference":
+            return Runtime("cpu")
+        return Runtime("reference" if is_small or self.runtime.name == "cpu" else "cpu")
 
     def _run(self, runtimes: Sequence[Runtime], examples: Sequence[Example], timeout: float | None = None) -> list[Any]:
         tasks = [

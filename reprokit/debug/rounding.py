@@ -9,7 +9,7 @@ import numpy as np
 from reprokit.bundles.bundle import Outcome
 from reprokit.bundles.compare import beyond_tolerance
 from reprokit.debug import surgery
-from reprokit.debug.candidates import with_tensors
+from reprokit.debug.candidates import tensors_of, with_tensors
 from reprokit.debug.oracle import Oracle, Trial
 from reprokit.debug.surgery import Example
 from reprokit.dialects.onnx.nodes import ELEMENT_CODES
@@ -20,10 +20,10 @@ from reprokit.ir.types import AnyType, DType, TensorType, as_dtype, float64
 # Another order of summation can be a few times less accurate than ours without being wrong.
 _SLACK = 16
 _SUMS = {
-    *(f"onnx.{name}" for name in ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "CumSum", "Sum", "Mean")),
-    *(f"onnx.{name}" for name in ("ReduceSum", "ReduceMean", "AveragePool", "GlobalAveragePool")),
-    *(f"pd_op.{name}" for name in ("matmul", "conv2d", "depthwise_conv2d", "sum", "mean", "cumsum")),
+    *(f"onnx.{name}" for name in ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "CumSum", "Sum", "ReduceSum")),
+    *(f"pd_op.{name}" for name in ("matmul", "conv2d", "depthwise_conv2d", "sum", "cumsum")),
 }
+_MEANS = {"onnx.Mean", "onnx.ReduceMean", "onnx.AveragePool", "onnx.GlobalAveragePool", "pd_op.mean"}
 _ROUNDED = ("float16", "bfloat16", "float32")
 _ROUNDED_CODES = [ELEMENT_CODES[as_dtype(name)] for name in _ROUNDED]
 
@@ -130,8 +130,11 @@ def _is_order_of_summation(trial: Trial, oracle: Oracle) -> bool:
     import ml_dtypes
 
     differing = _differing_floats(trial, oracle)
-    if not differing or any(op.kind not in _SUMS for op in surgery.working_ops(trial.example.program.walk())):
+    kinds = {op.kind for op in surgery.working_ops(trial.example.program.walk())}
+    if not differing or not kinds <= _SUMS | _MEANS:
         return False
+    # A mean can overflow before it divides.
+    most_terms = max((x.size for x in tensors_of(trial.example)), default=1) if kinds & _MEANS else 1
     with np.errstate(all="ignore"):
         totals = exact_outputs(oracle, with_tensors(trial.example, _magnitude))
         for name, (ours, theirs, is_different) in differing.items():
@@ -139,7 +142,8 @@ def _is_order_of_summation(trial: Trial, oracle: Oracle) -> bool:
                 return False
             limits, total = ml_dtypes.finfo(ours.dtype), abs(totals[name])
             gap = abs(ours.astype(np.float64) - theirs.astype(np.float64))
-            is_explained = (gap <= _SLACK * float(limits.eps) * total) | (total > float(limits.max))
+            is_overflow = ~np.isfinite(gap) & (total * most_terms > float(limits.max))
+            is_explained = is_overflow | (gap <= _SLACK * float(limits.eps) * total)
             if (is_different & ~is_explained).any():
                 return False
     return True
