@@ -18,7 +18,7 @@ from reprokit.ir.types import TupleType
 
 
 def _as_tensors(program: Program, feed: dict[str, Any]) -> dict[str, Any]:
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for name, declared in program.inputs.items():
         if isinstance(declared, TupleType):
             tensors |= {part_name(name, position): np.array(part) for position, part in enumerate(feed[name])}
