@@ -57,7 +57,7 @@ def conv(
 def _convolve(
     x: Tensor,
     weights: Tensor,
-    geometry: Sequence[Ints],
+    geometry: tuple[Ints, Ints, Ints, Ints],
     groups: int,
     is_real: Callable[[Sequence[Expr]], Expr] | None = None,
 ) -> Tensor:
