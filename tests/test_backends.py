@@ -187,3 +187,12 @@ def test_interleaved_polynomials_and_the_scaling_instruction_keep_the_bits(colum
     x[1, :3] = np.nan, np.inf, -np.inf
     for got, expected in zip(call(function, x), call(function, x, backend="reference"), strict=True):
         assert_same_bits(got, expected)
+
+
+def test_a_tuple_input_takes_arrays_of_different_shapes():
+    builder, arrays = rk.Builder(), [normal(2), normal(3)]
+    pair = builder.input("pair", rk.TupleType((rk.tensor_type("float32", [2]), rk.tensor_type("float32", [3]))))
+    program = builder.finish({"same": pair})
+    assert rk.structural_equal(rk.run(program, {"pair": arrays})["same"], arrays)
+    with pytest.raises(rk.InputError, match="a list of 2 arrays"):
+        rk.run(program, {"pair": arrays[:1]})
