@@ -267,10 +267,12 @@ def test_the_known_failures_of_onnx_runtime_are_small_and_hold_on_our_side():
     assert rk.replay(KNOWN_FAILURES, "reference").counts == {"passed": len(paths)}
 
 
+@pytest.mark.skipif(
+    not onnxruntime.__version__.startswith("1.32.") or platform.machine() != "x86_64",
+    reason="they are failures of ONNX Runtime 1.32 on x86-64",
+)
 @pytest.mark.parametrize("path", sorted(KNOWN_FAILURES.glob("*.repro.zip")), ids=lambda path: path.name.split(".")[0])
 def test_onnx_runtime_still_has_each_known_failure(path):
-    if rk.read_bundle(path).environment["onnxruntime"] != onnxruntime.__version__ or platform.machine() != "x86_64":
-        pytest.skip("it was recorded with another build of ONNX Runtime")
     assert rk.replay(path, "onnxruntime").counts == {"known-failure": 1}
 
 
