@@ -13,6 +13,7 @@ from reprokit.backends import cache
 from reprokit.backends.cpu.backend import CpuBackend
 from reprokit.debug.generator import generate
 from reprokit.plan.executor import Executable
+from reprokit.plan.kernels import Options
 from reprokit.plan.planner import make_plan
 from tests.support import FIXTURES, assert_same_bits, call, normal
 from tools import differential
@@ -40,7 +41,7 @@ def plan_of(program, inputs):
 
     class Watching(CpuBackend):
         def prepare(self, given, outputs):
-            plans.append(make_plan(given, outputs, self.options))
+            plans.append(make_plan(given, outputs, Options(staging=True, panel_width=self.target.panel_width)))
             return super().prepare(given, outputs)
 
     Executable(program, Watching())(inputs)

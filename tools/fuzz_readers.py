@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the document readers. Only a ReprokitError may come out. Needs atheris.
 
-    python -m tools.fuzz_readers json|msgpack [libFuzzer options, such as -max_total_time=600]
+python -m tools.fuzz_readers json|msgpack [libFuzzer options, such as -max_total_time=600]
 """
 
 import sys
