@@ -5,6 +5,7 @@ import platform
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -23,6 +24,7 @@ _PATH = re.compile(
 _HOMES = re.compile(r"/(?:home|Users)/")
 _FILE_ROOTS = re.compile(r"/(?:root|usr|opt|mnt|tmp|var|private|data|work\w*|srv|content|app|scratch)/")
 _FILE_SUFFIX = r"\.[a-z]{1,4}$"
+_DISTRIBUTIONS = {"onnxruntime": ("onnxruntime", "onnxruntime-gpu"), "paddle": ("paddlepaddle", "paddlepaddle-gpu")}
 _REMOVED = "(removed: it held a path)"
 
 
@@ -46,8 +48,15 @@ def describe_environment(backends: Iterable[str] = ()) -> dict[str, str]:
             from reprokit.backends.cuda.gpu import find_gpu
 
             facts["gpu"] = getattr(find_gpu(), "description", "none")
-        elif name in ("onnxruntime", "paddle") and name in sys.modules:
+        elif name in _DISTRIBUTIONS and name in sys.modules:
             facts[name] = sys.modules[name].__version__
+        elif name in _DISTRIBUTIONS:
+            # The runtime has crashed in a worker, and may do so here too if it is imported.
+            from importlib import metadata
+
+            for distribution in _DISTRIBUTIONS[name]:
+                with suppress(metadata.PackageNotFoundError):
+                    facts[name] = metadata.version(distribution)
     return facts
 
 

@@ -62,7 +62,7 @@ class Runtime:
 
     def outcome_of(self, result: Any) -> tuple[Outcome, dict[str, str]]:
         if isinstance(result, Lost):
-            return Outcome(self.recorded_name, result.status, message=result.message), {}
+            return Outcome(self.recorded_name, result.status, message=result.message), describe_environment([self.name])
         return result
 
 

@@ -84,7 +84,7 @@ class Group:
 
     def evaluations(self, load: Expr) -> int:
         # The last chunk of a long reduction may be nearly empty, and then counts for nearly twice its elements.
-        slack = 2 if sum(v in self.enclosing for v in load.free) > 1 and any(v.size == CHUNK for v in load.free) else 1
+        slack = 2 if any(v in self.enclosing and v.size == CHUNK for v in load.free) else 1
         is_per_row = self.rows is not None and self.depth(load) <= self.rows
         return self.points(self.rows if is_per_row else len(self.axes)) * self.inner_points(load) // slack  # type: ignore[arg-type]
 
