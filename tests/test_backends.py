@@ -197,3 +197,14 @@ def test_a_tuple_input_takes_arrays_of_different_shapes():
     assert rk.structural_equal(rk.run(program, {"pair": arrays})["same"], arrays)
     with pytest.raises(rk.InputError, match="a list of 2 arrays"):
         rk.run(program, {"pair": arrays[:1]})
+
+
+@pytest.mark.parametrize("columns", [1025, 2048, 2050, 3071, 4096, 4097])
+def test_many_rows_of_a_few_chunks_keep_the_order(columns):
+    def function(x):
+        return x.sum(1), (x * 0.01 + 1).prod(1), np.round(x).argmin(1), x.max(1), rk.log_softmax(x), x.var(1), x.sum(0)
+
+    x = normal(33, columns) * np.float32(10) ** np.arange(-3, 1, dtype=np.float32)[np.arange(columns) % 4]
+    x[1, -1], x[2], x[3, -1] = np.nan, -0.0, -50
+    for got, expected in zip(call(function, x), call(function, x, backend="reference"), strict=True):
+        assert_same_bits(got, expected)

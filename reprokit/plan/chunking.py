@@ -20,6 +20,7 @@ from reprokit.loops.reductions import (
 )
 from reprokit.loops.simplify import integer, rewrite, substitute
 
+FEW_CHUNKS = 4
 Lift = Callable[[Var, Expr], Callable[[Var], Expr]]
 """Given an expression of a chunk's number, provides a way to get its value for another variable."""
 
@@ -43,9 +44,23 @@ def _with_presence(reducer: Reducer) -> Reducer:
     return make_reducer(combine, (False, *reducer.identity), (boolean, *(value.dtype for value in reducer.identity)))
 
 
+def _unmasked(reducer: Any, axis: Var, bodies: Sequence[Expr]) -> Sequence[Expr]:
+    """Each chunk is a reduction of its own length, so that no element needs a test."""
+    outer = Var("chunk", -(-axis.size // CHUNK))
+    chosen: Sequence[Expr] = ()
+    for chunk in range(outer.size):
+        inner = Var("k", min(CHUNK, axis.size - chunk * CHUNK))
+        done: dict[Expr, Expr] = {axis: rewrite(inner + chunk * CHUNK, {})}
+        own = reduction(reducer, inner, [rewrite(body, done) for body in bodies])
+        chosen = [Select(outer < chunk, a, b) for a, b in zip(chosen, own, strict=True)] if chunk else own
+    return reduction(reducer, outer, chosen)
+
+
 def _chunked(reducer: Any, axis: Var, bodies: Sequence[Expr], lift: Lift) -> Sequence[Expr]:
     if axis.size <= CHUNK:
         return reduction(reducer, axis, bodies)
+    if lift is _in_place and axis.size <= FEW_CHUNKS * CHUNK:
+        return _unmasked(reducer, axis, bodies)
     neutral = neutral_of(make("reduce", bodies[0].dtype, (axis, *bodies), reducer))
     chunk, inner = Var("chunk", -(-axis.size // CHUNK)), Var("k", CHUNK)
     position = chunk * CHUNK + inner

@@ -19,7 +19,7 @@ from reprokit.loops.reductions import CHUNK
 from reprokit.loops.simplify import build, integer, rewrite, terms_of, unravel
 from reprokit.loops.tensors import Computed, Step, ancestors, loaded_tensors
 from reprokit.ops.shapes import linear_index
-from reprokit.plan.chunking import Lift, chunk_reductions
+from reprokit.plan.chunking import FEW_CHUNKS, Lift, chunk_reductions
 from reprokit.plan.kernels import Options
 
 _MOST_FUSED = 64
@@ -191,9 +191,7 @@ class Fusion:
         if tensor not in self._forms:
             body = tensor.body
             if any(node.op in BINDERS for node in postorder([body])):
-                body = chunk_reductions(
-                    body, lambda node: self._lift(tensor) if node.free <= set(tensor.axes) else None
-                )
+                body = chunk_reductions(body, lambda node: self._lift(tensor) if self._lifts(tensor, node) else None)
             self._set_form(tensor, body)
         return self._forms[tensor]
 
@@ -202,6 +200,15 @@ class Fusion:
         is_index = all(node.op != "load" and node.op not in BINDERS and not node.dtype.is_float for node in nodes[:-1])
         is_view = is_index and (body.op in ("load", "const") or (body.dtype is int64 and len(nodes) < 8))
         self._forms[tensor] = Form(tensor.axes, body, [node for node in nodes if node.op in BINDERS], is_view)
+
+    def _lifts(self, owner: Computed, reduction: Expr) -> bool:
+        """Many rows of a few chunks each keep the threads busy as they are, and are then read from memory once."""
+        axis = reduction.args[0]
+        assert isinstance(axis, Var)
+        loads = [node for node in postorder(reduction.args[1:]) if node.op == "load" and axis in node.free]
+        is_row = all(load.args[-1] is axis for load in loads) and axis.size <= FEW_CHUNKS * CHUNK
+        has_rows = self._options.staging and owner.size >= 4 * self._options.least_rows
+        return reduction.free <= set(owner.axes) and not (is_row and has_rows)
 
     def _lift(self, owner: Computed) -> Lift:
         """The chunks of a long reduction become a tensor, so that they can run in parallel."""
