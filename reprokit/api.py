@@ -12,9 +12,9 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from reprokit.backends import compile_program, require_known
+from reprokit.backends import compile_program, require_installed
 from reprokit.backends.cpu.threads import available_threads
-from reprokit.backends.outside import is_outside, require_available
+from reprokit.backends.outside import is_outside
 from reprokit.bundles import feed_files, suite
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.compare import Policy
@@ -197,8 +197,7 @@ def record(
     """
     names, remarks = _as_names(backend), list[str]()
     for name in names:
-        require_known(name)
-        require_available(name)
+        require_installed(name)
     if path is not None:
         require_bundle_name(path)
     loaded, origin = load_with_bundle(program, weights)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from reprokit.backends.outside import compile_outside, is_outside
+from reprokit.backends.outside import compile_outside, is_outside, require_available
 from reprokit.errors import InputError, suggestion
 from reprokit.ir.program import Program
 from reprokit.plan.executor import Backend, Executable
@@ -16,6 +16,11 @@ def require_known(name: str) -> None:
     if name not in OWN_BACKENDS and not is_outside(name):
         known = (*OWN_BACKENDS, "onnxruntime", "paddle", "MODULE:FUNCTION")
         raise InputError(f"There is no backend {name!r}.{suggestion(name, known)} There are: {', '.join(known)}.")
+
+
+def require_installed(name: str) -> None:
+    require_known(name)
+    require_available(name)
 
 
 def own_backend(name: str, threads: int | None = None, fusion: bool = True) -> Backend:
@@ -34,12 +39,13 @@ def own_backend(name: str, threads: int | None = None, fusion: bool = True) -> B
 
 def executable(program: Program, backend: Backend, seed: int = 0, functions: Functions | None = None) -> Executable:
     """With the cache of plans, for a backend that has one."""
+    if backend.name != "cpu":
+        return Executable(program, backend, seed, functions)
     from reprokit.backends.cpu.backend import CpuBackend
     from reprokit.backends.cpu.plan_cache import PlanCache
 
-    return Executable(
-        program, backend, seed, functions, PlanCache(program, backend) if isinstance(backend, CpuBackend) else None
-    )
+    assert isinstance(backend, CpuBackend)
+    return Executable(program, backend, seed, functions, PlanCache(program, backend))
 
 
 def compile_program(

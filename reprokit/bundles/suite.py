@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reprokit.backends import require_known
+from reprokit.backends import require_installed, require_known
 from reprokit.backends.cuda.presence import missing_driver
-from reprokit.backends.outside import require_available
 from reprokit.bundles.containers import MANIFEST
 from reprokit.bundles.storage import SUFFIX
 from reprokit.bundles.verdict import EXIT_STATUS, NOT_RUN, Case, Result, check_case, result_of
@@ -100,9 +99,7 @@ class Report:
 def choose_backends(names: Sequence[str], report: Report, is_local: bool = True) -> dict[str, bool]:
     """Each backend, and whether it is optional. The default is `cpu`, and `cuda` where there is a GPU."""
     for name in names:
-        require_known(name)
-        if is_local:
-            require_available(name)
+        (require_installed if is_local else require_known)(name)
     if names:
         return dict.fromkeys(names, False)
     if is_local and (reason := missing_driver()):

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reprokit.backends import require_known
-from reprokit.backends.outside import require_available
+from reprokit.backends import require_installed
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.compare import Policy
 from reprokit.bundles.running import DEBUG_TIMEOUT, Runtime
@@ -20,8 +19,7 @@ from reprokit.files import PathLike
 
 
 def _runtime(name: str, threads: int | None, options: Mapping[str, Any] | None) -> Runtime:
-    require_known(name)
-    require_available(name)
+    require_installed(name)
     return Runtime(name, threads, options or {})
 
 

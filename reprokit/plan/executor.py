@@ -285,19 +285,16 @@ class Executable:
     ) -> tuple[_Segment, tuple[int, ...]]:
         block, start = key[:2]
         is_plain = all(isinstance(held, np.ndarray | Constant) for held in values.values())
-        store = self._store if block.region is self.program.body and start == 0 and is_plain else None
+        if self._store is None or block.region is not self.program.body or start or not is_plain:
+            return self._plan_segment(block, start, arrays, values, attributes)
         # A caller may pass one input's default for another input.
         names = {self._defaults.get(id(array)): name for name, array in self.program.defaults.items()}
-        signature = (
-            repr([(x.dtype.name, x.shape, isinstance(x, Constant) and names[x]) for x in values.values()])
-            if store
-            else ""
-        )
-        if store is not None and (found := store.load(signature)) is not None:
+        signature = repr([(x.dtype.name, x.shape, isinstance(x, Constant) and names[x]) for x in values.values()])
+        if (found := self._store.load(signature)) is not None:
             return _Segment.restore(*found), ()
         segment, folded = self._plan_segment(block, start, arrays, values, attributes)
-        if store is not None and segment.runner is not None and segment.is_self_contained:
-            store.save(signature, segment.runner, segment.facts())
+        if segment.runner is not None and segment.is_self_contained:
+            self._store.save(signature, segment.runner, segment.facts())
         return segment, folded
 
     def _plan_segment(
