@@ -12,7 +12,7 @@ from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
-from reprokit.errors import SetupError
+from reprokit.errors import FormatError, SetupError
 
 
 class Debug(IntEnum):
@@ -46,14 +46,25 @@ class Limit(NamedTuple):
         return f"{-(-size >> 20):,} MiB, and the limit is {self.bytes >> 20:,}. To raise it, set {self.variable}."
 
 
+FILE_LIMIT = Limit("REPROKIT_MAX_FILE_MB", 32768)
+JSON_LIMIT = Limit("REPROKIT_MAX_JSON_MB", 256)
+MEMORY_LIMIT = Limit("REPROKIT_MAX_MEMORY_MB", 32768)
+CACHE_LIMIT = Limit("REPROKIT_CACHE_MB", 1024)
+_REPEATS_VARIABLE, _MOST_REPEATS = "REPROKIT_MAX_REPEATS", 4_000_000
+
+
 def require_memory(size: int) -> None:
     if size > 1 << 20 and size > MEMORY_LIMIT.bytes:
         raise SetupError(f"Running this needs {MEMORY_LIMIT.excess(size)}")
 
 
-FILE_LIMIT = Limit("REPROKIT_MAX_FILE_MB", 32768)
-MEMORY_LIMIT = Limit("REPROKIT_MAX_MEMORY_MB", 32768)
-CACHE_LIMIT = Limit("REPROKIT_CACHE_MB", 1024)
+def require_few_repeats(count: float) -> None:
+    """A part that is stored once and used twice, sixty levels deep, makes a small file that nothing can walk."""
+    limit = integer_setting(_REPEATS_VARIABLE, _MOST_REPEATS)
+    if count > limit:
+        raise FormatError(
+            f"its shared parts unfold to more than {limit:,} repeats. To raise that limit, set {_REPEATS_VARIABLE}."
+        )
 
 
 @cache
