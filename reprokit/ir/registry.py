@@ -64,6 +64,11 @@ def register_op(
     return _definitions[kind]
 
 
+def register_built_in(definition: OpDefinition) -> None:
+    assert definition.kind not in _definitions, definition.kind
+    _definitions[definition.kind] = definition
+
+
 def find_op(kind: str) -> OpDefinition | None:
     if kind not in _definitions:
         load_plugins(kind)

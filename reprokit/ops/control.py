@@ -6,8 +6,8 @@ from reprokit.errors import ProgramError
 from reprokit.ir.builder import compatible
 from reprokit.ir.functions import EnvFunc
 from reprokit.ir.graph import EMPTY, Op
-from reprokit.ir.nodes import field
-from reprokit.ir.registry import register_op
+from reprokit.ir.nodes import Field
+from reprokit.ir.registry import OpDefinition, register_built_in
 from reprokit.ir.types import AnyType, TensorType, tensor_type
 from reprokit.loops import Tensor, clip, compute
 from reprokit.ops.lowering import Lowered, current
@@ -85,6 +85,8 @@ def _lower_call(op: Op, operands: list[Lowered]) -> list[Lowered]:
     return lowering.call_host(function, operands, keywords) if body is None else lowering.call_program(body, operands)
 
 
-register_op("core.while", {}, infer=_infer_while, lower=lower_while)
-register_op("core.if", {}, infer=_infer_if, lower=lower_if)
-register_op("core.call", {"function": EnvFunc, "keywords": field(None, kind=dict)}, lower=_lower_call)
+register_built_in(OpDefinition("core.while", {}, _infer_while, lower_while))
+register_built_in(OpDefinition("core.if", {}, _infer_if, lower_if))
+register_built_in(
+    OpDefinition("core.call", {"function": Field(kind=EnvFunc), "keywords": Field(None, kind=dict)}, lower=_lower_call)
+)

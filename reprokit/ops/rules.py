@@ -11,7 +11,7 @@ import numpy as np
 from reprokit.errors import ProgramError, ReprokitError, UnsupportedError
 from reprokit.ir.graph import Op
 from reprokit.ir.nodes import Field, bind_fields
-from reprokit.ir.registry import register_op
+from reprokit.ir.registry import OpDefinition, register_built_in, register_op
 from reprokit.ir.types import AnyType, TensorType, tensor_type
 from reprokit.loops import Cast, Placeholder, Tensor, Var
 from reprokit.loops.expressions import arithmetic_type
@@ -119,10 +119,17 @@ def register_lowering(
     return register
 
 
+def built_in_lowering(kind: str, function: Callable[..., Any], rounds: bool, ignored: Sequence[str]) -> None:
+    """`register_lowering` for the dialects that we ship, whose plans can be cached."""
+    rule = Rule(function, rounds, ignored)
+    register_built_in(OpDefinition(kind, rule, lower=rule.lower))
+
+
 def core_op(function: Function, name: str = "", rounds: bool = True) -> Function:
     """Register `function` as `core.NAME`. Rules of other dialects call it directly."""
     rule = Rule(function, rounds)
-    register_op(f"core.{name or function.__name__.removesuffix('_')}", rule, infer=rule.infer, lower=rule.lower)
+    kind = f"core.{name or function.__name__.removesuffix('_')}"
+    register_built_in(OpDefinition(kind, rule, rule.infer, rule.lower))
     return function
 
 

@@ -9,7 +9,7 @@ from reprokit.ir.types import DType, TensorType, float64, int64
 from reprokit.loops import Cast, Tensor, constant
 from reprokit.ops import shapes
 from reprokit.ops.lowering import current, integers
-from reprokit.ops.rules import Function, register_lowering
+from reprokit.ops.rules import Function, built_in_lowering
 
 DataType = DType | str
 """An attribute that names a dtype, or is `Undefined`."""
@@ -22,7 +22,7 @@ def paddle_op(*names: str, rounds: bool = True, ignored: Sequence[str] = ()) -> 
     def register(function: Function) -> Function:
         for name in names:
             for kind in [name] if "." in name else [f"pd_op.{name}", f"pd_op.{name}_"]:
-                register_lowering(kind, rounds=rounds, ignored=(*ignored, *HINTS))(function)
+                built_in_lowering(kind, function, rounds, (*ignored, *HINTS))
         return function
 
     return register

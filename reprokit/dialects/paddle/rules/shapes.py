@@ -8,8 +8,8 @@ import numpy as np
 from reprokit.dialects.paddle.rules.common import Integers, declared_dtype, integer_list, number, paddle_op
 from reprokit.dialects.paddle.weights import PARAMETER
 from reprokit.errors import ProgramError
-from reprokit.ir.nodes import field
-from reprokit.ir.registry import register_op
+from reprokit.ir.nodes import Field
+from reprokit.ir.registry import OpDefinition, register_built_in
 from reprokit.ir.types import float64, int64
 from reprokit.loops import Cast, Constant, Select, Tensor, compute
 from reprokit.loops.tensors import broadcast_shapes
@@ -17,13 +17,12 @@ from reprokit.ops import shapes
 from reprokit.ops.lowering import Lowered, integers
 from reprokit.ops.rules import Floats, Ints, normalize_axis, only, replaced, wide
 
-register_op(
-    PARAMETER,
-    {
-        "parameter_name": str,
-        "value": field(kind=np.ndarray, doc="Give the weights with --weights FILE (.npz or .pdiparams)."),
-    },
-    lower=lambda op, _: [Constant(op.attributes["value"])],
+_PARAMETER_ATTRIBUTES = {
+    "parameter_name": Field(kind=str),
+    "value": Field(kind=np.ndarray, doc="Give the weights with --weights FILE (.npz or .pdiparams)."),
+}
+register_built_in(
+    OpDefinition(PARAMETER, _PARAMETER_ATTRIBUTES, lower=lambda op, _: [Constant(op.attributes["value"])])
 )
 
 
