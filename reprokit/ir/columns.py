@@ -10,18 +10,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from reprokit.errors import FormatError, ProgramError
+from reprokit.ir.attribute_map import AttributeMap
 from reprokit.ir.context import Opaque, freeze
 from reprokit.ir.digests import Digest
 from reprokit.ir.graph import EMPTY, Op, Region, Value
 from reprokit.ir.nodes import brief
-from reprokit.ir.table import INDEX, Table, encode, first_use_order, offsets, require_counts, require_range
-from reprokit.ir.types import Type
+from reprokit.ir.table import INDEX, Table, encode, names_in_first_use_order, offsets, require_counts, require_range
+from reprokit.ir.types import AnyType, Type
 from reprokit.runtime import paused_collector
 
 REGION, YIELD = "ir.region", "ir.yield"
@@ -101,12 +101,12 @@ class Columns:
             if not len(names) == len(set(names)) == count:
                 raise FormatError(f"{count} inputs or outputs need as many different names, not {brief(names)}.")
         canonical = self.table.validate(self.references)
-        for entry in np.flatnonzero(np.bincount(self.references[attributes:])).tolist():
+        for entry in np.bincount(self.references[attributes:]).nonzero()[0].tolist():
             if not isinstance(self.table.get(entry), Type | Opaque):
                 raise FormatError(f"{brief(self.table.get(entry))} stands where a type should.")
         self._validate_notes()
         for column, names in ((self.kind, self.kinds), (self.attribute_name, self.attribute_names)):
-            canonical &= first_use_order(column, len(names)) and len(set(names)) == len(names)
+            canonical &= names_in_first_use_order(column, names)
         return canonical and self._attributes_are_sorted()
 
     def _validate_notes(self) -> None:
@@ -120,8 +120,8 @@ class Columns:
     def _attributes_are_sorted(self) -> bool:
         ranks = {name: rank for rank, name in enumerate(sorted(set(self.attribute_names)))}
         rank = np.array([ranks[name] for name in self.attribute_names], np.int64)[self.attribute_name]
-        keys = np.repeat(np.arange(len(self.kind)), self.attribute_count) * len(ranks) + rank
-        if (np.diff(keys) > 0).all():
+        keys = np.arange(len(self.kind)).repeat(self.attribute_count) * len(ranks) + rank
+        if (keys[1:] > keys[:-1]).all():
             return True
         if len(np.unique(keys)) < len(keys):
             raise FormatError("an op has two attributes of one name.")
@@ -130,7 +130,7 @@ class Columns:
     def _validate_scopes(self) -> None:
         rows = len(self.kind)
         opens, closes = self.rows_of(REGION), self.rows_of(YIELD)
-        depth = np.cumsum(opens.astype(np.int32) - closes)
+        depth = (opens.astype(np.int32) - closes).cumsum()
         unowned = (closes[:-1] & closes[1:]).any()
         if not rows or not opens[0] or depth[-1] != 0 or depth[:-1].min(initial=1) < 1 or unowned:
             raise FormatError("the regions of a program are not properly nested.")
@@ -139,7 +139,7 @@ class Columns:
         if self.attribute_count[opens | closes][1:].any():
             raise FormatError("the start or end of an inner region has attributes.")
         # Between two markers all rows are in one region, so only the markers are walked in Python.
-        markers = np.flatnonzero(opens | closes)
+        markers = (opens | closes).nonzero()[0]
         stack: list[int] = []
         end_of, region_after = {-1: 0}, []
         for row, is_open in zip(markers.tolist(), opens[markers].tolist(), strict=True):
@@ -148,49 +148,68 @@ class Columns:
             else:
                 end_of[stack.pop()] = row
             region_after.append(stack[-1] if stack else -1)
-        scope_end = np.repeat([end_of[start] for start in region_after], np.diff(markers, append=rows))
-        used_at = np.repeat(np.arange(rows), self.operand_count)
+        lengths = np.concatenate([markers[1:], [rows]]) - markers
+        scope_end = np.array([end_of[start] for start in region_after]).repeat(lengths)
+        used_at = np.arange(rows).repeat(self.operand_count)
         present = self.operands >= 0
         if closes[used_at[~present]].any():
             raise FormatError("a region leaves out one of its results.")
         used_at = used_at[present]
-        defined_at = np.repeat(np.arange(rows), self.result_count)[self.operands[present]]
+        defined_at = np.arange(rows).repeat(self.result_count)[self.operands[present]]
         wrong = (used_at <= defined_at) | (used_at > scope_end[defined_at])
         if wrong.any():
             row = int(used_at[wrong][0])
             raise FormatError(f"row {row} ({self.kinds[self.kind[row]]}) uses a value that is not defined there.")
 
-    def to_region(self) -> tuple[Region, Mapping[str, Any]]:
-        """The program's body as objects, and the program's attributes."""
+    def program_attributes(self) -> dict[str, Any]:
+        count = self.attribute_count[0]
+        pairs = zip(self.attribute_name[:count].tolist(), self.references[:count].tolist(), strict=True)
+        return {self.attribute_names[name]: self.table.get(entry) for name, entry in pairs}
+
+    def types_of(self, values: np.ndarray) -> list[AnyType]:
+        """The types of the values with these numbers."""
+        return list(map(self.table.get, self.references[len(self.attribute_name) + values].tolist()))
+
+    def to_region(self) -> Region:
+        """The program's body as objects."""
         with paused_collector():
             objects = self.table.get_all()
             types = [objects[entry] for entry in self.references[len(self.attribute_name) :].tolist()]
-            names = [self.attribute_names[name] for name in self.attribute_name.tolist()]
             value_names = self.value_names or [""] * len(types)
-            value_names = self.input_names + value_names[len(self.input_names) :]
-            values = tuple(map(Value, types, value_names))
-            operands = tuple(map((*values, None).__getitem__, self.operands.tolist()))
-            attributes = self._attributes_by_row(names, objects)
-            notes = [EMPTY] * len(attributes)
+            values = tuple(map(Value, types, self.input_names + value_names[len(self.input_names) :]))
+            results = _runs(values, self.result_count)
+            operands = _runs(tuple(map((*values, None).__getitem__, self.operands.tolist())), self.operand_count)
+            # An op often takes just what another gives. One tuple then serves both, which saves memory.
+            shared = dict(zip(results, results, strict=True))
+            notes = [EMPTY] * len(results)
             for row, entry in zip(self.noted_rows.tolist(), self.note_references.tolist(), strict=True):
                 notes[row] = self.notes.get(entry)
             rows = zip(
                 [self.kinds[kind] for kind in self.kind.tolist()],
-                _runs(operands, self.operand_count),
-                _runs(values, self.result_count),
-                attributes,
-                [()] * len(notes),
-                self.labels or [""] * len(notes),
+                map(shared.get, operands, operands),
+                results,
+                self._attributes_by_row(objects),
+                [()] * len(results),
+                self.labels or [""] * len(results),
                 notes,
                 strict=True,
             )
-            return _nest(map(Op._make, rows)), attributes[0]
+            return _nest(map(Op._make, rows))
 
-    def _attributes_by_row(self, names: list[str], objects: list[Any]) -> list[Mapping[str, Any]]:
+    def _attributes_by_row(self, objects: list[Any]) -> Iterator[Mapping[str, Any]]:
         """Rows with the same attributes share one mapping."""
-        runs = _runs(tuple(zip(names, self.references.tolist(), strict=False)), self.attribute_count)
-        shared = {run: MappingProxyType({name: objects[entry] for name, entry in run}) for run in dict.fromkeys(runs)}
-        return list(map(shared.__getitem__, runs))
+        name_runs = _runs(tuple(self.attribute_name.tolist()), self.attribute_count)
+        entry_runs = _runs(tuple(self.references[: len(self.attribute_name)].tolist()), self.attribute_count)
+        positions = {
+            names: {self.attribute_names[name]: position for position, name in enumerate(names)}
+            for names in set(name_runs)
+        }
+        rows = list(zip(name_runs, entry_runs, strict=True))
+        shared = {
+            (names, entries): AttributeMap(positions[names], [objects[entry] for entry in entries])
+            for names, entries in dict.fromkeys(rows)
+        }
+        return map(shared.__getitem__, rows)
 
 
 def _runs(items: tuple[Any, ...], counts: np.ndarray) -> list[tuple[Any, ...]]:
@@ -247,8 +266,9 @@ def flatten(body: Region, attributes: Mapping[str, Any], output_names: list[str]
         try:
             operands = [numbers[operand] for row in rows for operand in row.operands]
         except (KeyError, TypeError):
-            known = list(numbers)
-            row, stray = next((row, v) for row in rows for v in row.operands if not any(v is k for k in known))
+            # By id, because what stands in a value's place need not be hashable.
+            known = set(map(id, numbers))
+            row, stray = next((row, operand) for row in rows for operand in row.operands if id(operand) not in known)
             raise ProgramError(f"{row.describe()} uses {brief(stray)}, which this program does not define.") from None
         pairs = [pair for row in rows if row.attributes for pair in sorted(row.attributes.items())]
         referred = [freeze(value) for _, value in pairs] + [value.type for value in values]

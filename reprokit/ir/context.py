@@ -57,7 +57,8 @@ _entered: ContextVar[tuple[Context, ...]] = ContextVar("contexts", default=(Cont
 
 class _Interning(type):
     def __call__(cls: Any, *values: Any, **named: Any) -> Any:
-        return cls._intern(cls._bind(tuple(map(freeze, values)), {name: freeze(v) for name, v in named.items()}))
+        frozen = {name: freeze(value) for name, value in named.items()}
+        return cls._intern(cls._bind(tuple(map(freeze, values)), frozen))
 
 
 class Interned(Node, metaclass=_Interning):
@@ -81,7 +82,10 @@ class Interned(Node, metaclass=_Interning):
     def normalize(cls, fields: dict[str, Any]) -> dict[str, Any]:
         """Give one spelling to values that mean the same, such as 2 and 2.0 in a float field."""
         declared = cls.declared_fields()
-        return {n: float(v) if declared[n].kind is float and type(v) is int else v for n, v in fields.items()}
+        return {
+            name: float(value) if declared[name].kind is float and type(value) is int else value
+            for name, value in fields.items()
+        }
 
     def _in_current_context(self) -> Self:
         if self.__dict__.get("_context") in (None, Context.current()):
@@ -91,7 +95,8 @@ class Interned(Node, metaclass=_Interning):
     def _structure(self) -> Hashable:
         if "_structure_key" not in self.__dict__:
             key, fields = self.signature() if self.type_key else (type(self), self._fields)
-            values = [(n, _key(self.field_value(n), exact=False)) for n, f in fields.items() if f.structural]
+            names = [name for name, declared in fields.items() if declared.structural]
+            values = [(name, _key(self.field_value(name), exact=False)) for name in names]
             self.__dict__["_structure_key"] = (key, frozenset(values))
         return self.__dict__["_structure_key"]  # type: ignore[no-any-return]
 
@@ -107,11 +112,11 @@ class Opaque(Interned):
 
     key: str
     marks: Mapping[str, str]
-    """For each field: "~" if it is not structure, "^" if it binds variables, else empty."""
+    """For each field, its `Field.mark`."""
     values: Mapping[str, Any]
 
     def signature(self) -> tuple[str, Mapping[str, Field]]:
-        return self.key, {n: Field(structural=mark != "~", binding=mark == "^") for n, mark in self.marks.items()}
+        return self.key, {name: Field.from_mark(mark) for name, mark in self.marks.items()}
 
     def field_value(self, name: str) -> Any:
         return self.values[name]

@@ -1,6 +1,5 @@
 """The byte encoding that digests cover. `docs/format.md` specifies it; no codec's output is ever hashed."""
 
-from array import array
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -25,7 +24,7 @@ class Digest:
         return self
 
     def numbers(self, values: Any, dtype: str) -> Self:
-        return self.raw(np.ascontiguousarray(values, dtype).view(np.uint8).data)
+        return self.raw(np.asarray(values, dtype).tobytes())
 
     def strings(self, values: Sequence[str]) -> Self:
         try:
@@ -33,7 +32,7 @@ class Digest:
         except UnicodeEncodeError as error:
             around = error.object[max(0, error.start - 20) : error.end + 20]
             raise ProgramError(f"The text {around!r} is not valid Unicode. Use bytes for it.") from None
-        return self.numbers(array("i", map(len, values)), "<i4").raw(text)
+        return self.raw(np.fromiter(map(len, values), "<i4").tobytes()).raw(text)
 
     def finish(self) -> bytes:
         return self._state.digest()

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from enum import IntEnum
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any
@@ -16,24 +15,14 @@ import numpy as np
 from reprokit.errors import FormatError, ProgramError
 from reprokit.ir.context import Digestible, EmptyList, Opaque, convert_foreign, freeze, sorted_items
 from reprokit.ir.nodes import KEY_PATTERN, Field, Node, brief, find_node_class
-from reprokit.ir.tensors import borrow_array, tensor_bytes, tensor_digest, tensor_from_bytes
+from reprokit.ir.tensors import borrow_array, freeze_array, tensor_bytes, tensor_digest, tensor_from_bytes
 from reprokit.ir.types import as_dtype, float64
 
-
-class Payload(IntEnum):
-    """The column from which an entry takes its content."""
-
-    NOTHING = 0
-    INTEGERS = 1
-    FLOATS = 2
-    STRINGS = 3
-    TENSORS = 4
-    PROGRAMS = 5
-    CHILDREN = 6
-
-
 Entry = tuple[str, int, Any]
-NOTHING, INTEGERS, FLOATS, STRINGS, TENSORS, PROGRAMS, CHILDREN = map(int, Payload)
+"""A tag, a payload and the content."""
+# The payloads: the column from which an entry takes its content.
+PAYLOAD_NAMES = ("nothing", "integers", "floats", "strings", "tensors", "programs", "children")
+NOTHING, INTEGERS, FLOATS, STRINGS, TENSORS, PROGRAMS, CHILDREN = range(len(PAYLOAD_NAMES))
 _CONSTANTS = {"none": None, "false": False, "true": True}
 _PAYLOADS = {
     **dict.fromkeys(_CONSTANTS, NOTHING),
@@ -46,12 +35,6 @@ _PAYLOADS = {
     "program": PROGRAMS,
 }
 ALWAYS_VALID = frozenset({*_CONSTANTS, "int", "float", "float32", "string", "empty", "tuple", "tensor", "program"})
-BULK: dict[str, Callable[[Any, np.ndarray], Iterable[Any]]] = {
-    "int": lambda table, positions: table.integers[positions].tolist(),
-    "float": lambda table, positions: table.floats[positions].tolist(),
-    "float32": lambda table, positions: iter(table.floats[positions].astype(np.float32)),
-    "string": lambda table, positions: map(table.strings.__getitem__, positions.tolist()),
-}
 # Any JSON tool keeps integers up to here, so reformatting a file cannot change one.
 _SAFE_INTEGER = 2**53
 _NODE_TAG = re.compile(rf"\*?({KEY_PATTERN.pattern})\(((?:[~^]?\w+,)*[~^]?\w+)?\)", re.ASCII)
@@ -68,8 +51,9 @@ def payload_of(tag: str) -> int:
 
 def plain_numbers(integers: np.ndarray, floats: np.ndarray) -> bool:
     """Whether no number in the columns should have been spelled as `bigint` or by its bits."""
-    small = integers.min(initial=0) >= -_SAFE_INTEGER and integers.max(initial=0) <= _SAFE_INTEGER
-    return bool(small and np.isfinite(floats).all() and not np.signbit(floats[floats == 0]).any())
+    is_big = (integers < -_SAFE_INTEGER) | (integers > _SAFE_INTEGER)
+    is_special = ~np.isfinite(floats) | ((floats == 0) & np.signbit(floats))
+    return not (is_big.any() or is_special.any())
 
 
 def _is_plain(number: float) -> bool:
@@ -98,7 +82,7 @@ def describe(value: Any, structural: bool) -> Entry:
         return "list" if isinstance(value, list) else "tuple", CHILDREN, value
     if isinstance(value, Node):
         key, fields = saved_fields(value, structural)
-        names = ",".join(("^" if f.binding else "" if f.structural else "~") + name for name, f in fields)
+        names = ",".join([declared.mark + name for name, declared in fields])
         return f"{'*' * value.has_identity}{key}({names})", CHILDREN, [value.field_value(name) for name, _ in fields]
     if value is None or kind is bool:
         return str(value).lower(), NOTHING, None
@@ -157,8 +141,13 @@ class StructuralView:
         return tag, payload, content
 
 
-def collect(values: Sequence[Any], structural: bool, map_free_vars: bool) -> tuple[list[Entry], list[int]]:
-    """The distinct entries under `values`, with children as positions in that list, and the position of each value."""
+def collect(
+    values: Sequence[Any], structural: bool, map_free_vars: bool, frozen: bool
+) -> tuple[list[Entry], list[int]]:
+    """The distinct entries under `values`, with children as positions in that list, and the position of each value.
+
+    With `frozen`, the entries outlive this call, so they must not share memory with an array that can still change.
+    """
     view = StructuralView(values, map_free_vars)
     records: list[Entry] = []
     by_content: dict[Hashable, int] = {}
@@ -174,7 +163,8 @@ def collect(values: Sequence[Any], structural: bool, map_free_vars: bool) -> tup
         if not children_done:
             if identity in opened:
                 raise ProgramError(f"A {type(value).__name__} that contains itself cannot be saved or compared.")
-            entry = view.describe(value) if structural else describe(value, structural=False)
+            kept = freeze_array(value) if frozen and isinstance(value, np.ndarray) else value
+            entry = view.describe(kept) if structural else describe(kept, structural=False)
             opened[identity] = value, entry
             if entry[1] == CHILDREN:
                 pending.append((value, True))

@@ -159,6 +159,8 @@ class _Search:
     def _compare_programs(self, path: AccessPath, left: Program, right: Program) -> Iterator[_Step]:
         if structural_equal(left, right, self._map_free_vars):
             return
+        if self._map_free_vars:
+            right = right.with_defaults_under(left.input_names)
         # Each program numbers its variables afresh, and binds them in its own attributes.
         outer = self._views, self._paired
         self._paired = [{}, {}]

@@ -93,16 +93,21 @@ class Op(NamedTuple):
             attribute = Attribute(attribute, () if untyped_empty else attribute_value(attribute, value))
         else:
             check_attribute(attribute)
-        docs = {**self.notes.get(ATTRIBUTE_DOCS, EMPTY), attribute.name: attribute.doc_string}
-        notes = {**self.notes, ATTRIBUTE_DOCS: {name: doc for name, doc in docs.items() if doc}}
-        if not notes[ATTRIBUTE_DOCS]:
-            del notes[ATTRIBUTE_DOCS]
-        return self._with_attributes({**self.attributes, attribute.name: attribute.value})._replace(notes=freeze(notes))
+        changed = self._with_attributes({**self.attributes, attribute.name: attribute.value})
+        return changed._with_doc(attribute.name, attribute.doc_string)
 
     def remove_attribute(self, name: str) -> Op:
         """A new op without the attribute, which then takes its default."""
         self.get_attribute(name)
-        return self._with_attributes({key: value for key, value in self.attributes.items() if key != name})
+        others = {key: value for key, value in self.attributes.items() if key != name}
+        return self._with_attributes(others)._with_doc(name, "")
+
+    def _with_doc(self, name: str, doc_string: str) -> Op:
+        docs = {**self.notes.get(ATTRIBUTE_DOCS, EMPTY), name: doc_string}
+        notes = {**self.notes, ATTRIBUTE_DOCS: {key: doc for key, doc in docs.items() if doc}}
+        if not notes[ATTRIBUTE_DOCS]:
+            del notes[ATTRIBUTE_DOCS]
+        return self._replace(notes=freeze(notes))
 
     def _with_attributes(self, attributes: dict[str, Any]) -> Op:
         if definition := find_op(self.kind):

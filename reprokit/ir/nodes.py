@@ -33,12 +33,21 @@ class Field:
     """True where the field introduces variables, whose names then do not matter."""
     kind: Any = Any
 
+    @property
+    def mark(self) -> str:
+        """What stands before the field's name in a file."""
+        return "^" if self.binding else "" if self.structural else "~"
+
+    @classmethod
+    def from_mark(cls, mark: str) -> Self:
+        return cls(structural=mark != "~", binding=mark == "^")
+
     def check(self, value: Any, place: str) -> None:
         if not conforms(value, self.kind):
             raise ProgramError(f"{place} must be {describe_kind(self.kind)}, not {brief(value)}.")
-        if self.minimum is None and self.maximum is None:
+        if value is None or (self.minimum is None and self.maximum is None):
             return
-        for number in value if isinstance(value, tuple) else () if value is None else (value,):
+        for number in value if isinstance(value, tuple) else (value,):
             if self.minimum is not None and not number >= self.minimum:
                 raise ProgramError(f"{place} must be at least {self.minimum}, not {number}.")
             if self.maximum is not None and not number <= self.maximum:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +27,7 @@ class Program(Digestible):
     """
 
     columns: Columns
+    _body: Region
     _digests: dict[tuple[bool, bool], bytes]
 
     def __init__(self, body: Region, output_names: Sequence[str], attributes: Mapping[str, Any] = EMPTY) -> None:
@@ -50,26 +52,35 @@ class Program(Digestible):
     def digest(self, *, structural: bool = True, map_free_vars: bool = False) -> bytes:
         key = structural, map_free_vars
         if key not in self._digests:
-            self._digests[key] = self.columns.digest(structural, map_free_vars)
+            is_renamed = map_free_vars and DEFAULTS in self.columns.attribute_names
+            program = self.with_defaults_under(range(len(self.input_names))) if is_renamed else self
+            self._digests[key] = program.columns.digest(structural, map_free_vars)
         return self._digests[key]
 
-    @cached_property
-    def _objects(self) -> tuple[Region, Mapping[str, Any]]:
-        return self.columns.to_region()
+    def with_defaults_under(self, keys: Sequence[str | int]) -> Program:
+        """For comparing inputs by position: each default stands under the key at its input's position."""
+        defaults = self.attributes.get(DEFAULTS)
+        if not isinstance(defaults, Mapping):
+            return self
+        renamed = dict(zip(self.input_names, keys, strict=False))
+        moved = {renamed.get(name, name): value for name, value in defaults.items()}
+        return Program(self.body, self.output_names, {**self.attributes, DEFAULTS: moved})
 
     @property
     def body(self) -> Region:
-        # Two threads may both make the objects; both must then see the same ones.
-        return self.__dict__.setdefault("_first_objects", self._objects)[0]  # type: ignore[no-any-return]
+        if "_body" not in self.__dict__:
+            # Two threads may both make the objects; both must then see the same ones.
+            self.__dict__.setdefault("_body", self.columns.to_region())
+        return self._body
 
     @property
     def ops(self) -> tuple[Op, ...]:
         return self.body.ops
 
-    @property
+    @cached_property
     def attributes(self) -> Mapping[str, Any]:
         """What bears on the meaning of the whole program, such as its opsets."""
-        return self._objects[1]
+        return MappingProxyType(self.columns.program_attributes())
 
     @property
     def defaults(self) -> Mapping[str, np.ndarray]:
@@ -89,11 +100,13 @@ class Program(Digestible):
 
     @property
     def inputs(self) -> dict[str, AnyType]:
-        return {value.name: value.type for value in self.body.arguments}
+        names = self.columns.input_names
+        return dict(zip(names, self.columns.types_of(np.arange(len(names))), strict=True))
 
     @property
     def outputs(self) -> dict[str, AnyType]:
-        return {name: value.type for name, value in zip(self.output_names, self.body.results, strict=True)}
+        names, operands = self.columns.output_names, self.columns.operands
+        return dict(zip(names, self.columns.types_of(operands[len(operands) - len(names) :]), strict=True))
 
     def walk(self) -> Iterator[Op]:
         """Every op at any depth, each before the ops inside it."""
@@ -115,10 +128,9 @@ class Program(Digestible):
 
     def env_functions(self) -> list[EnvFunc]:
         """The env functions that this program, or a program inside it, refers to."""
-        found = []
+        found: list[EnvFunc] = []
         for table in (program.columns.table for program in self.with_inner()):
-            is_function = np.array([tag.startswith(f"{EnvFunc.type_key}(") for tag in table.tags], bool)
-            found += [table.get(entry) for entry in np.flatnonzero(is_function[table.tag]).tolist()]
+            found += map(table.get, table.is_tagged(f"{EnvFunc.type_key}(").nonzero()[0].tolist())
         return list(dict.fromkeys(found))
 
     def replace(self, old: Op, new: Op) -> Program:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,6 +28,11 @@ class DType(Type, key="ir.DType"):
     """A scalar type. There is one instance of each, shared by all contexts."""
 
     name: str
+    # `_define` gives each instance its own. As class variables they are not fields, and so are not saved.
+    bits: ClassVar[int]
+    is_float: ClassVar[bool]
+    is_integer: ClassVar[bool]
+    is_signed: ClassVar[bool]
 
     @classmethod
     def _intern(cls, fields: dict[str, Any]) -> DType:
@@ -35,10 +40,6 @@ class DType(Type, key="ir.DType"):
         if name not in DTYPES:
             raise ProgramError(f"{name!r} is not a dtype.{suggestion(name, DTYPES)}")
         return DTYPES[name]
-
-    def __getattr__(self, name: str) -> Any:
-        # Declares, for type checkers, the facts that `_define` stores: bits, is_float, is_integer, is_signed.
-        raise AttributeError(name)
 
     __hash__ = object.__hash__
     __eq__ = object.__eq__
@@ -56,7 +57,7 @@ class DType(Type, key="ir.DType"):
     @property
     def itemsize(self) -> int:
         """Bytes in memory. A value narrower than a byte takes a whole one."""
-        return int(self.bits + 7) // 8
+        return (self.bits + 7) // 8
 
     @cached_property
     def limits(self) -> tuple[int, int]:

@@ -17,13 +17,11 @@ from reprokit.ops import shapes
 from reprokit.ops.lowering import Lowered, integers
 from reprokit.ops.rules import Floats, Ints, normalize_axis, only, replaced, wide
 
-_PARAMETER_ATTRIBUTES = {
+_ATTRIBUTES = {
     "parameter_name": Field(kind=str),
     "value": Field(kind=np.ndarray, doc="Give the weights with --weights FILE (.npz or .pdiparams)."),
 }
-register_built_in(
-    OpDefinition(PARAMETER, _PARAMETER_ATTRIBUTES, lower=lambda op, _: [Constant(op.attributes["value"])])
-)
+register_built_in(OpDefinition(PARAMETER, _ATTRIBUTES, lower=lambda op, _: [Constant(op.attributes["value"])]))
 
 
 @paddle_op("full", ignored=["dtype"])
