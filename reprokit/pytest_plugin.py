@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
+if TYPE_CHECKING:
+    from reprokit.bundles.bundle import Bundle
+    from reprokit.bundles.verdict import Result
+
 _WORKERS = pytest.StashKey[Any]()
+_SNAPSHOTS = "__snapshots__"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,14 +40,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    name = file_path.name.lower()
-    is_zip = name.endswith(".repro.zip") and not name.startswith("._") and file_path.parent.name != "__snapshots__"
-    is_folder = (
-        name == "manifest.json"
-        and file_path.with_name("program.json").is_file()
-        and b"reprokit-bundle" in file_path.read_bytes()
-    )
-    return BundleFile.from_parent(parent, path=file_path) if is_zip or is_folder else None
+    if file_path.suffix.lower() not in (".zip", ".json") or file_path.parent.name == _SNAPSHOTS:
+        return None
+    from reprokit.bundles import names
+
+    is_bundle = names.is_bundle_file(file_path) or names.is_our_manifest(file_path)
+    return BundleFile.from_parent(parent, path=file_path) if is_bundle else None
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
@@ -55,7 +59,7 @@ def _backends(config: pytest.Config) -> dict[str, bool]:
     return choose_backends(config.getoption("reprokit_backend") or config.getini("reprokit_backends"), Report())
 
 
-def _check(config: pytest.Config, path: Path, backend: str, is_optional: bool) -> Any:
+def _check(config: pytest.Config, path: Path, backend: str, is_optional: bool) -> Result:
     from reprokit.bundles.running import Runtime
     from reprokit.bundles.suite import run_cases
     from reprokit.bundles.verdict import Case
@@ -68,7 +72,7 @@ def _check(config: pytest.Config, path: Path, backend: str, is_optional: bool) -
     return next(run_cases([Case(str(path), Runtime(backend), is_optional=is_optional)], config.stash[_WORKERS]))
 
 
-def _conclude(result: Any) -> None:
+def _conclude(result: Result) -> None:
     """A known failure is a strict xfail: it fails the test once it passes, or fails in another way."""
     from reprokit.bundles.reports.lines import result_details, status_word
 
@@ -107,41 +111,54 @@ class BundleItem(pytest.Item):
         return self.path, 0, f"{self.path.name} on {self.name}"
 
 
+def _snapshot_paths(request: pytest.FixtureRequest) -> Iterator[Path]:
+    """One for each call that a test makes."""
+    from reprokit.bundles.names import SUFFIX
+    from reprokit.ir.equality import structural_digest
+
+    test = request.node.nodeid.partition("::")[2]
+    plain = re.sub(r"[^\w.-]+", "_", test)[:100]
+    # Two parameter ids that differ only in punctuation must not share a file.
+    distinction = structural_digest(test)[:3].hex() if plain != test else ""
+    for number in itertools.count(1):
+        name = f"{request.path.stem}.{plain}{distinction}" + (f".{number}" if number > 1 else "")
+        yield request.path.parent / _SNAPSHOTS / f"{name}{SUFFIX}"
+
+
+def _changes(stored: Bundle, today: Bundle) -> list[str]:
+    from reprokit.bundles.compare import compare_outputs
+    from reprokit.bundles.reports.lines import finding_details
+    from reprokit.ir.equality import first_mismatch
+
+    (old,), (new,) = stored.feeds, today.feeds
+    mismatch = first_mismatch(
+        {"program": stored.program, "inputs": old.inputs}, {"program": today.program, "inputs": new.inputs}
+    )
+    if mismatch:
+        return finding_details(f"This differs from its snapshot at {mismatch}.", [])
+    differences = compare_outputs(new.expected[0].outputs, old.expected[0].outputs, None)
+    if differences or stored.identity() != today.identity():
+        return finding_details("This differs from its snapshot.", differences)
+    return []
+
+
 @pytest.fixture
 def reprokit_snapshot(request: pytest.FixtureRequest) -> Callable[..., dict[str, Any]]:
     """`reprokit_snapshot(program, inputs)` returns the outputs, and holds all three to a stored bundle."""
-    import reprokit as rk
-    from reprokit.bundles.compare import compare_outputs
-    from reprokit.bundles.reports.lines import finding_details
-    from reprokit.ir.equality import structural_digest
+    from reprokit.api import record
+    from reprokit.bundles.storage import read_bundle, write_bundle
 
-    count = 0
+    paths = _snapshot_paths(request)
 
     def snapshot(program: Any, inputs: dict[str, Any]) -> dict[str, Any]:
-        nonlocal count
-        count += 1
-        test = request.node.nodeid.partition("::")[2]
-        plain = re.sub(r"[^\w.-]+", "_", test)[:100]
-        # Two parameter ids that differ only in punctuation must not share a file.
-        distinction = structural_digest(test)[:3].hex() if plain != test else ""
-        name = f"{request.path.stem}.{plain}{distinction}" + (f".{count}" if count > 1 else "")
-        path = request.path.parent / "__snapshots__" / f"{name}.repro.zip"
+        path, today = next(paths), record(program, inputs).bundle
         if request.config.getoption("reprokit_update"):
             path.parent.mkdir(exist_ok=True)
-            return rk.record(program, inputs, path).bundle.feeds[0].expected[0].outputs
-        if not path.exists():
+            write_bundle(today, path)
+        elif not path.exists():
             pytest.fail(f"There is no snapshot {path}. Write it with --reprokit-update.", pytrace=False)
-        stored, today = rk.read_bundle(path), rk.record(program, inputs).bundle
-        (old,), (new,) = stored.feeds, today.feeds
-        mismatch = rk.first_mismatch(
-            {"program": stored.program, "inputs": old.inputs}, {"program": today.program, "inputs": new.inputs}
-        )
-        differences = [] if mismatch else compare_outputs(new.expected[0].outputs, old.expected[0].outputs, None)
-        if mismatch or differences or stored.identity() != today.identity():
-            lines = finding_details(
-                f"This differs from its snapshot{f' at {mismatch}' if mismatch else ''}.", differences
-            )
-            pytest.fail("\n".join([*lines, "If that is intended, run with --reprokit-update."]), pytrace=False)
-        return new.expected[0].outputs
+        elif changes := _changes(read_bundle(path), today):
+            pytest.fail("\n".join([*changes, "If that is intended, run with --reprokit-update."]), pytrace=False)
+        return today.feeds[0].expected[0].outputs
 
     return snapshot

@@ -1,0 +1,73 @@
+"""Replaying bundles in this process, in workers or on a cluster."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from reprokit.api.running import backend_names
+from reprokit.backends.cpu.threads import available_threads
+from reprokit.backends.outside import is_outside
+from reprokit.bundles import suite
+from reprokit.bundles.compare import Policy
+from reprokit.bundles.running import Runtime
+from reprokit.bundles.verdict import Case, Result
+from reprokit.bundles.workers import Workers
+from reprokit.errors import InputError
+from reprokit.files import PathLike
+
+
+def replay(
+    paths: PathLike | Sequence[PathLike],
+    backend: str | Sequence[str] | None = None,
+    *,
+    jobs: int = 1,
+    keyword: str = "",
+    shard: str | None = None,
+    repeat: int = 1,
+    policy: Policy | None = None,
+    threads: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    timeout: float | None = None,
+    isolate: bool = False,
+    scheduler: str | None = None,
+    imports: Sequence[str] = (),
+    on_result: Callable[[Result, int], None] | None = None,
+) -> suite.Report:
+    """Replay bundles, given as files, folders, archives or globs. The default is `cpu`, and `cuda` if there is a GPU.
+
+    Cases run in worker processes with `isolate`, several `jobs`, a `timeout` or an outside runtime.
+    `on_result(result, number of cases)` is called as each ends.
+    """
+    if jobs < 1 or repeat < 1 or (timeout is not None and not timeout > 0):
+        raise InputError("The number of jobs, the number of repeats and the time-out must be positive.")
+    report = suite.Report()
+    backends = suite.choose_backends(backend_names(backend), report, is_local=scheduler is None)
+    bundles = suite.find_bundles([paths] if isinstance(paths, str | os.PathLike) else paths, keyword, shard)
+
+    def runtime(name: str) -> Runtime:
+        shared = max(available_threads() // jobs, 1) if jobs > 1 and not is_outside(name) else None
+        return Runtime(name, threads or shared, options or {})
+
+    cases = (
+        Case(path, runtime(name), repeat, policy or Policy(), optional)
+        for path in bundles
+        for name, optional in backends.items()
+    )
+    is_isolated = isolate or jobs > 1 or timeout is not None or any(map(is_outside, backends))
+    with Workers(jobs, timeout, imports) if is_isolated else nullcontext() as workers:
+        if scheduler is None:
+            results = suite.run_cases(cases, workers)
+        else:
+            from reprokit.bundles.cluster import run_on_cluster
+
+            results = run_on_cluster(cases, scheduler, timeout, imports)
+        for result in results:
+            report.add(result)
+            if on_result is not None:
+                on_result(result, len(bundles) * len(backends))
+    order = {name: place for place, name in enumerate([*bundles, *backends])}
+    report.results.sort(key=lambda result: (order[result.bundle], order[result.backend]))
+    return report
