@@ -1,5 +1,6 @@
 """The byte encoding that digests cover. `docs/format.md` specifies it; no codec's output is ever hashed."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -15,7 +16,8 @@ class Digest:
     """BLAKE3 over a run of items, each preceded by its length in bytes."""
 
     def __init__(self, purpose: str, expected_bytes: int = 0) -> None:
-        self._state = blake3(max_threads=blake3.AUTO if expected_bytes >= _THREADED_BYTES else 1)
+        # A count gives this hasher a pool of its own. The shared pool of `blake3.AUTO` hangs in a forked worker.
+        self._state = blake3(max_threads=(os.cpu_count() or 1) if expected_bytes >= _THREADED_BYTES else 1)
         self.raw(purpose.encode())
 
     def raw(self, data: Any) -> Self:
