@@ -1,5 +1,6 @@
 """The errors that bad input raises. An `assert` is for our own bugs."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -48,6 +49,11 @@ class ReadingWarning(UserWarning):
     """A file does not say all that its program was, so what was read may differ from that."""
 
 
+def counted(count: int, noun: str) -> str:
+    """`1 result`, `2 results`. The noun's plural must end in a plain s."""
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known names, or nothing."""
     near = get_close_matches(name, list(known), n=3)
@@ -55,5 +61,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(purpose: str, extra: str) -> SetupError:
-    # Never "pip install reprokit": that name on the public index is someone else's package.
-    return SetupError(f'{purpose} needs the {extra!r} extra. In a clone of reprokit, run: pip install ".[{extra}]"')
+    # The command names the extra's packages, never reprokit: that name on the public index is someone else's.
+    from importlib.metadata import requires
+
+    wanted = [f'"{line.partition(";")[0]}"' for line in requires("reprokit") or () if f'extra == "{extra}"' in line]
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    command = f"{python} -m pip install {' '.join(wanted)}"
+    return SetupError(f"{purpose} needs the {extra!r} extra. Install it with: {command}")

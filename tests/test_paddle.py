@@ -231,10 +231,10 @@ def test_program_code_keeps_every_bit_name_and_attribute(kind, tmp_path):
 def test_reading_code_executes_nothing(tmp_path):
     rk.save(rk.trace(normal(2))(lambda x: {'"\n); import os #': x + 1}), path := tmp_path / "out.py")
     text, touch = path.read_text(), f"open({str(tmp_path / 'touched')!r}, 'w')"
-    assert parse_code(f"{touch}\n{text}", tmp_path).output_names == ('"\n); import os #',)
-    for hostile in (touch, "self.folder()", "self.a_stored('x')", "self.t_f32.__self__"):
+    assert parse_code(f"{touch}\n{text}", path).output_names == ('"\n); import os #',)
+    for hostile in (touch, "self.code_file()", "self.a_stored('x')", "self.t_f32.__self__"):
         with pytest.raises(rk.FormatError, match=r"line \d+"):
-            parse_code(text.replace('self.a_str("x")', hostile), tmp_path)
+            parse_code(text.replace('self.a_str("x")', hostile), path)
     assert not (tmp_path / "touched").exists()
 
 

@@ -7,11 +7,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from reprokit.api.arguments import as_path
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.names import MANIFEST, innermost, is_bundle_folder
 from reprokit.bundles.storage import read_bundle, read_program
 from reprokit.errors import FormatError, InputError
-from reprokit.files import PathLike, reading
+from reprokit.files import PathLike, file_beside, naming, reading
 from reprokit.formats.json_format import from_json, parse_any_json
 from reprokit.formats.msgpack_format import read_msgpack
 from reprokit.ir.program import Program
@@ -29,7 +30,7 @@ def load(path: PathLike, weights: PathLike | None = None) -> Any:
 
     `weights` is a file of the parameters of a Paddle program.
     """
-    name, _, class_name = os.fspath(path).partition("::")
+    name, _, class_name = str(as_path(path)).partition("::")
     location = Path(name if class_name and not os.path.exists(path) else path)
     value = _load(location, class_name)
     if weights and not isinstance(value, Program):
@@ -41,6 +42,10 @@ def load_with_bundle(source: Program | PathLike, weights: PathLike | None = None
     """A program, and the bundle that it is in, if it is in one."""
     if isinstance(source, Program):
         return _with_weights(source, weights), None
+    if type(source).__name__ == "ModelProto":
+        from reprokit.dialects.onnx.reader import from_model
+
+        return _with_weights(from_model(source), weights), None
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"A {type(source).__name__} is not a program. Give a file's path, or use reprokit.trace.")
     if is_bundle(source):
@@ -66,7 +71,8 @@ def _weights_beside(path: Path, value: Any) -> Path | None:
         return None
     beside = next(filter(Path.exists, map(path.with_suffix, (".pdiparams", ".PDIPARAMS"))), None)
     if beside and any(op.kind == "builtin.parameter" and "value" not in op.attributes for op in value.walk()):
-        return beside
+        with naming(path):
+            return file_beside(path, beside.name)
     return None
 
 
@@ -98,7 +104,7 @@ def _load_text(data: bytes, path: Path, class_name: str) -> Program:
     # A log may hold any bytes outside the program.
     text = data.decode(json.detect_encoding(data), errors="replace")
     if path.suffix.lower() == ".py" or ("self.Op(" in text and "def __call__" in text):
-        return parse_code(text, path.parent, class_name)
+        return parse_code(text, path, class_name)
     if OP_START.search(text) or path.suffix.lower() == ".pir":
         return parse_text(text)
     raise FormatError(f"its format is not known. These can be read: {_READABLE}.")

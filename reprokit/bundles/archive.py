@@ -18,9 +18,10 @@ import orjson
 
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.containers import ARCHIVE_MARKER, TENSORS, open_container
-from reprokit.bundles.storage import SUFFIX, bundle_members, read_bundle, read_manifest
+from reprokit.bundles.names import SUFFIX
+from reprokit.bundles.storage import bundle_members, read_bundle, read_manifest
 from reprokit.errors import FormatError, ReprokitError, SetupError
-from reprokit.files import PathLike, reading, replacing
+from reprokit.files import PathLike, is_inside, reading, replacing
 from reprokit.formats.document import check_format, expect
 from reprokit.formats.json_format import parse_json
 
@@ -43,6 +44,21 @@ class Entry:
     """Each as `BACKEND: SIGNATURE`."""
 
 
+def _read_entry(path: Path) -> Entry:
+    with open_container(path) as container:
+        manifest, document = read_manifest(container), parse_json(container.read("program.json").tobytes())
+        try:
+            kinds = {kind for program in document["programs"] for kind in expect(program["kinds"], [str], "'kinds'")}
+        except (KeyError, TypeError):
+            raise FormatError("its program is malformed.") from None
+        identity = expect(manifest["identity"], str, "'identity'")
+    failures = manifest["failures"] | manifest["known_failures"]
+    status = "known-failure" if manifest["known_failures"] else "failing" if failures else "passing"
+    ops = sorted(kind for kind in kinds if not kind.startswith("ir."))
+    signatures = [f"{backend}: {signature}" for backend, signature in failures.items()]
+    return Entry(str(path), identity, manifest["title"], manifest["tags"], ops, status, signatures)
+
+
 class Archive:
     def __init__(self, folder: PathLike, create: bool = False) -> None:
         self.folder = Path(folder)
@@ -50,16 +66,20 @@ class Archive:
         if create and not marker.exists():
             self._make_folder(self.folder)
             texts = {name: text.encode() for name, text in _GIT_FILES.items() if not (self.folder / name).exists()}
-            for name, content in (
-                *texts.items(),
-                (ARCHIVE_MARKER, orjson.dumps({"format": FORMAT, "version": VERSION}) + b"\n"),
-            ):
-                with replacing(self.folder / name) as stream:
+            texts[ARCHIVE_MARKER] = orjson.dumps({"format": FORMAT, "version": VERSION}) + b"\n"
+            for name, content in texts.items():
+                with replacing(self._own(self.folder / name)) as stream:
                     stream.write(content)
         if not marker.exists():
             raise FormatError(f"{folder}: it is not an archive. Make one with: reprokit archive add FOLDER BUNDLE")
-        with reading(marker) as stream:
+        with reading(self._own(marker)) as stream:
             check_format(parse_json(stream.read()), FORMAT, VERSION)
+
+    def _own(self, path: Path) -> Path:
+        """An archive that was cloned from a stranger may hold links."""
+        if not is_inside(path, self.folder):
+            raise FormatError(f"{path}: it is a link that leads out of the archive.")
+        return path
 
     @staticmethod
     def _make_folder(folder: Path) -> None:
@@ -74,9 +94,9 @@ class Archive:
         draft = self._hidden_folder()
         try:
             for member, data in bundle_members(bundle).items():
-                target = self.folder / member if member.startswith(f"{TENSORS}/") else draft / name / member
+                target = self._own((self.folder if member.startswith(f"{TENSORS}/") else draft / name) / member)
                 # A shared tensor that has been damaged is mended, so that no entry is born damaged.
-                if not (target.exists() and target.read_bytes() == bytes(data)):
+                if not (target.is_file() and target.read_bytes() == bytes(data)):
                     self._make_folder(target.parent)
                     with replacing(target) as stream:
                         stream.write(data)
@@ -87,7 +107,7 @@ class Archive:
             shutil.rmtree(draft, ignore_errors=True)
 
     def _hidden_folder(self) -> Path:
-        return self.folder / "entries" / f".{os.urandom(8).hex()}.partial"
+        return self._own(self.folder / "entries") / f".{os.urandom(8).hex()}.partial"
 
     def _remove(self, entry: Path) -> None:
         """In one step, since half an entry would be a damaged one."""
@@ -96,7 +116,7 @@ class Archive:
 
     def add(self, bundle: Bundle, name: str) -> tuple[Path, bool]:
         """The entry's folder, and whether it is new."""
-        home = self.folder / "entries" / bundle.identity()[:_IDENTITY_DIGITS]
+        home = self._own(self.folder / "entries" / bundle.identity()[:_IDENTITY_DIGITS])
         if existing := next(home.glob("*/"), None):
             return existing, False
         stem = name[: -len(SUFFIX)] if name.lower().endswith(SUFFIX) else name
@@ -113,6 +133,7 @@ class Archive:
 
     def replace(self, entry: Path, bundle: Bundle) -> None:
         """The new entry is complete, and in the archive, before the old one goes."""
+        self._own(entry)
         if not bundle.identity().startswith(entry.parent.name):
             self.add(bundle, entry.name)
             return self._remove(entry)
@@ -122,31 +143,11 @@ class Archive:
             spare.rename(entry)
 
     def paths(self) -> list[Path]:
-        return sorted(self.folder.glob("entries/[0-9a-f]*/*/"), key=lambda path: (path.name, path))
+        return sorted(map(self._own, self.folder.glob("entries/[0-9a-f]*/*/")), key=lambda path: (path.name, path))
 
     def entries(self) -> Iterator[Entry]:
         """Reads no tensors."""
-        for path in self.paths():
-            with open_container(path) as container:
-                manifest, document = read_manifest(container), parse_json(container.read("program.json").tobytes())
-                try:
-                    kinds = {
-                        kind for program in document["programs"] for kind in expect(program["kinds"], [str], "'kinds'")
-                    }
-                except (KeyError, TypeError):
-                    raise FormatError("its program is malformed.") from None
-            failures = manifest["failures"] | manifest["known_failures"]
-            status = "known-failure" if manifest["known_failures"] else "failing" if failures else "passing"
-            ops = sorted(kind for kind in kinds if not kind.startswith("ir."))
-            yield Entry(
-                str(path),
-                manifest["identity"],
-                manifest["title"],
-                manifest["tags"],
-                ops,
-                status,
-                [f"{b}: {s}" for b, s in failures.items()],
-            )
+        return map(_read_entry, self.paths())
 
     def find(self, key: str) -> Path:
         """An entry by its name, or by the start of its identity."""

@@ -14,7 +14,8 @@ from typing import Any
 
 from reprokit.backends.cuda.presence import missing_driver
 from reprokit.bundles.containers import write_zip
-from reprokit.bundles.storage import SUFFIX, bundle_members, read_bundle
+from reprokit.bundles.names import SUFFIX
+from reprokit.bundles.storage import bundle_members, read_bundle
 from reprokit.bundles.verdict import UNCHECKED, Case, Result, check_case, refusal, result_of
 from reprokit.bundles.workers import Workers
 from reprokit.errors import ReprokitError, SetupError, missing_extra

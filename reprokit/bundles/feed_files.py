@@ -36,7 +36,7 @@ def _read(source: Source, declared: Mapping[str, AnyType], role: str) -> list[Ar
 
 def _by_position(arrays: Arrays, names: Sequence[str], prefixes: str) -> Arrays:
     """Keys such as `out0` or `arr_0` count positions, unless they are the program's own names."""
-    numbers = [re.fullmatch(rf"(?:{prefixes})(0|[1-9]\d*)", str(key)) for key in arrays]
+    numbers = [re.fullmatch(rf"(?:{prefixes})(0|[1-9]\d{{0,8}})", str(key)) for key in arrays]
     if arrays.keys() <= set(names) or not all(number and int(number[1]) < len(names) for number in numbers):
         return arrays
     return {names[int(number[1])]: value for number, value in zip(numbers, arrays.values(), strict=True) if number}

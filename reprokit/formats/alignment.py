@@ -1,7 +1,7 @@
 """Two programs side by side around their first difference, with insertions and deletions aligned."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -33,12 +33,8 @@ def _keys(lines: list[Line]) -> list[Any]:
         if line.op is None:
             return re.sub(r"%\S+?(?=[:,)]|$)", "%", line.text)
         op, indent = line.op, len(line.text) - len(line.text.lstrip())
-        return (
-            indent,
-            op.kind,
-            len(op.operands),
-            structural_digest((op.attributes, [result.type for result in op.results])),
-        )
+        details = structural_digest((op.attributes, [result.type for result in op.results]))
+        return indent, op.kind, len(op.operands), details
 
     return list(map(key, lines))
 
@@ -53,25 +49,25 @@ def aligned_lines(left: Program, right: Program, mismatch: Mismatch) -> Iterator
         sides.append(lines[start : number + _WINDOW])
         keys.append(_keys(sides[-1]))
         first.append(number - start)
-    if (
-        keys[0][: first[0] + 1] == keys[1][: first[1] + 1]
-        and ".regions" not in str(mismatch.left_path).rpartition(".ops")[2]
-    ):
+    is_at_an_op = ".regions" not in str(mismatch.left_path).rpartition(".ops")[2]
+    if is_at_an_op and keys[0][: first[0] + 1] == keys[1][: first[1] + 1]:
         # The lines differ only in which values they use.
         keys[0][first[0]] = None
     shown = 0
     for group in SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_grouped_opcodes(_CONTEXT):
         if shown:
             yield "@", "..."
-        for change, *ends in group:
-            removed, added = sides[0][ends[0] : ends[1]], sides[1][ends[2] : ends[3]]
-            for mark, line in (
-                [(" ", x) for x in removed]
-                if change == "equal"
-                else [*(("-", x) for x in removed), *(("+", x) for x in added)]
-            ):
-                shown += 1
-                if shown > _MOST_LINES:
-                    yield "@", "... and more"
-                    return
-                yield mark, line.text
+        for marked in _marked(group, *sides):
+            shown += 1
+            if shown > _MOST_LINES:
+                yield "@", "... and more"
+                return
+            yield marked
+
+
+def _marked(changes: Iterable[Any], left: list[Line], right: list[Line]) -> Iterator[tuple[str, str]]:
+    for change, left_start, left_end, right_start, right_end in changes:
+        for line in left[left_start:left_end]:
+            yield " " if change == "equal" else "-", line.text
+        if change != "equal":
+            yield from (("+", line.text) for line in right[right_start:right_end])

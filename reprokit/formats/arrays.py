@@ -3,7 +3,6 @@
 import base64
 import io
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +11,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from reprokit.errors import FormatError, ProgramError, UnsupportedError
-from reprokit.files import PathLike, reading, replacing, require_size
+from reprokit.errors import FormatError, UnsupportedError
+from reprokit.files import PathLike, reading, replacing
 from reprokit.formats.json_format import parse_json
+from reprokit.formats.zips import ZIP_ERRORS, open_zip
 from reprokit.ir.tensors import tensor_from_bytes
 from reprokit.ir.types import as_dtype
 
@@ -26,16 +26,8 @@ _SAFETENSORS_TYPES = {
     "C64": "complex64",
     **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)},
 }  # fmt: skip
-ZIP_ERRORS = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    NotImplementedError,
-    RuntimeError,
-    ValueError,
-    OverflowError,
-    OSError,
-)
+# NumPy parses a header as a Python literal, and a short file may declare an array of any size.
+_FAULTS = (*ZIP_ERRORS, LookupError, TypeError, AttributeError, SyntaxError, TokenError, MemoryError)
 
 
 @contextmanager
@@ -44,27 +36,31 @@ def _parsing(what: str) -> Iterator[None]:
         yield
     except FormatError:
         raise
-    except (
-        *ZIP_ERRORS,
-        KeyError,
-        TypeError,
-        AttributeError,
-        SyntaxError,
-        TokenError,
-        MemoryError,
-        ProgramError,
-    ) as error:
-        raise FormatError(f"it is truncated, or is not {what}: {error}") from None
+    except _FAULTS as error:
+        reason = str(error).partition("\n")[0]
+        raise FormatError(f"it is truncated, or is not {what}: {reason}") from None
 
 
-def _read_npy(stream: Any) -> np.ndarray:
-    return np.lib.format.read_array(stream, allow_pickle=False)
+def _read_array(stream: Any) -> np.ndarray:
+    array = np.lib.format.read_array(stream, allow_pickle=False)
+    if not array.itemsize:
+        raise FormatError(f"it holds an array of {array.dtype}, whose elements have no size.")
+    if array.dtype.kind == "U":
+        # NumPy takes any 32 bits for a character. Decoding refuses those that are none.
+        array.astype(array.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+    return array
+
+
+def _read_npy(stream: BinaryIO) -> list[Arrays]:
+    with _parsing("an .npy file of a plain array"):
+        return [{UNNAMED: _read_array(stream)}]
 
 
 def _read_npz(stream: BinaryIO) -> list[Arrays]:
-    with _parsing("an .npz file of plain arrays"), zipfile.ZipFile(stream) as archive:
-        require_size(sum(entry.file_size for entry in archive.infolist()), "it unpacks to")
-        return [{name.removesuffix(".npy"): _read_npy(archive.open(name)) for name in archive.namelist()}]
+    with open_zip(stream, "an .npz file") as archive, _parsing("an .npz file of plain arrays"):
+        # Of two members with one name, the last counts, as in NumPy.
+        members = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+        return [{name: _read_array(archive.open(entry)) for name, entry in members.items()}]
 
 
 def _read_safetensors(stream: BinaryIO) -> list[Arrays]:
@@ -74,20 +70,19 @@ def _read_safetensors(stream: BinaryIO) -> list[Arrays]:
         tensors = safetensors.deserialize(stream.read())
     except safetensors.SafetensorError as error:
         raise FormatError(f"it is truncated, or is not a safetensors file: {error}") from None
+
+    def array(record: Any) -> np.ndarray:
+        return tensor_from_bytes(as_dtype(_SAFETENSORS_TYPES[record["dtype"]]), record["shape"], record["data"])
+
     with _parsing("a safetensors file of known dtypes"):
-        return [
-            {
-                name: tensor_from_bytes(as_dtype(_SAFETENSORS_TYPES[t["dtype"]]), t["shape"], t["data"])
-                for name, t in tensors
-            }
-        ]
+        return [{name: array(record) for name, record in tensors}]
 
 
 def _read_polygraphy(stream: BinaryIO) -> list[Arrays]:
     """`--save-inputs` writes a list of feeds. `--save-outputs` writes one such list for each runner."""
 
     def array(record: Any) -> np.ndarray:
-        return _read_npy(io.BytesIO(base64.b64decode(record.get("values", record)["array"], validate=True)))
+        return _read_array(io.BytesIO(base64.b64decode(record.get("values", record)["array"], validate=True)))
 
     document = parse_json(stream.read())
     with _parsing("a file of inputs or outputs that Polygraphy saved"):
@@ -95,17 +90,18 @@ def _read_polygraphy(stream: BinaryIO) -> list[Arrays]:
             if len(document["lst"]) != 1:
                 raise FormatError(f"it holds the outputs of {len(document['lst'])} runners. Save those of one.")
             document = [iteration["outputs"] for iteration in document["lst"][0][1]]
+        if not document:
+            raise FormatError("it holds no set of arrays.")
         return [{name: array(record) for name, record in feed.items()} for feed in document]
 
 
+_READERS = {".npy": _read_npy, ".safetensors": _read_safetensors, ".json": _read_polygraphy}
+
+
 def read_arrays(path: PathLike) -> list[Arrays]:
-    """Each set of arrays in a file. Only Polygraphy's files hold more than one."""
-    suffix = Path(path).suffix.lower()
+    """Each set of arrays in a file. There is at least one, and only Polygraphy's files hold more."""
     with reading(path) as stream:
-        if suffix == ".npy":
-            with _parsing("an .npy file of a plain array"):
-                return [{UNNAMED: _read_npy(stream)}]
-        return {".safetensors": _read_safetensors, ".json": _read_polygraphy}.get(suffix, _read_npz)(stream)
+        return _READERS.get(Path(path).suffix.lower(), _read_npz)(stream)
 
 
 def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:

@@ -44,9 +44,8 @@ def write_msgpack(value: Any, stream: BinaryIO) -> None:
     head = packer.pack_array_header(1 + len(chunks)) + packer.pack(document)
     if chunks and isinstance(stream, io.BufferedWriter) and hasattr(os, "posix_fallocate"):
         # Writing into space that is reserved at once takes a third less time.
-        os.posix_fallocate(
-            stream.fileno(), stream.tell(), len(head) + sum(_BIN_32.size + len(chunk) for chunk in chunks)
-        )
+        size = len(head) + sum(_BIN_32.size + len(chunk) for chunk in chunks)
+        os.posix_fallocate(stream.fileno(), stream.tell(), size)
     stream.write(head)
     for chunk in chunks:
         stream.write(_BIN_32.pack(0xC6, len(chunk)))

@@ -77,9 +77,8 @@ def program_lines(program: Program) -> Iterator[Line]:
         else:
             results = f"{declared(item.results)} = " if item.results else ""
             label = f"  # {_word(item.label)}" if item.label else ""
-            yield Line(
-                f"{indent}{results}{_word(item.kind)}({used(item.operands)}){_attributes(item.attributes)}{label}", item
-            )
+            call = f"{_word(item.kind)}({used(item.operands)}){_attributes(item.attributes)}"
+            yield Line(indent + results + call + label, item)
             pending += [(depth + 1, region) for region in reversed(item.regions)]
 
 

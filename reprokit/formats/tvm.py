@@ -14,6 +14,7 @@ from reprokit.ir.context import Opaque, sorted_items
 from reprokit.ir.functions import EnvFunc
 from reprokit.ir.nodes import KEY_PATTERN, brief, find_node_class
 from reprokit.ir.types import DTYPES
+from reprokit.runtime import require_few_repeats
 
 _SCALARS: dict[str, tuple[type, ...]] = {
     "bool": (bool,),
@@ -32,6 +33,8 @@ def parse_leniently(text: str) -> Any:
     """The TVM graph in `text`, or None."""
     try:
         document = json.loads(text) if '"root_index"' in text else None
+        # Unlike strict JSON, this parser lets half a surrogate pair through, which no file of ours could hold.
+        json.dumps(document, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
         return None
     return document if is_graph(document) else None
@@ -43,21 +46,30 @@ def _inline_fields() -> dict[str, dict[str, str]]:
 
 
 def from_graph(document: dict[str, Any]) -> Any:
+    records = expect(document["nodes"], list, "'nodes'")
     nodes: list[Any] = []
+    unfolded: list[int] = []
+    children: list[int] = []
 
     def node(index: Any) -> Any:
         if not 0 <= expect(index, int, "a node's index") < len(nodes):
             raise FormatError(f"a TVM node refers to node {index}, which does not come before it.")
+        children.append(index)
         return nodes[index]
 
-    for record in expect(document["nodes"], list, "'nodes'"):
+    references = 0
+    for record in records:
         kind = expect(expect(record, dict, "a TVM node").get("type"), str, "a TVM node's type")
         try:
             nodes.append(_read(kind, record.get("data"), node))
         except FormatError:
             raise
-        except (ProgramError, KeyError, TypeError, ValueError, OverflowError) as error:
+        except (ProgramError, KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
             raise FormatError(f"TVM node {len(nodes)} ({brief(kind)}) is malformed: {error}") from None
+        references += len(children)
+        unfolded.append(sum(1 + unfolded[child] for child in children))
+        require_few_repeats(unfolded[-1] - references)
+        children.clear()
     return node(document["root_index"])
 
 

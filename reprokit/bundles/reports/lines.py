@@ -1,11 +1,11 @@
 """Results and bundles as plain lines of text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Outcome
-from reprokit.bundles.compare import Difference
+from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome
+from reprokit.bundles.compare import Difference, Tolerance
 from reprokit.bundles.suite import Report
 from reprokit.bundles.verdict import Result
 from reprokit.formats.text import printable
@@ -25,34 +25,28 @@ def finding_details(message: str, differences: Sequence[Difference]) -> list[str
 
 
 def result_details(result: Result) -> list[str]:
-    lines = finding_details(
-        f"feed {result.feed}: {result.message}" if result.feed else result.message, result.differences
-    )
-    return [printable(line) for line in lines + [f"note: {note}" for note in result.notes]]
+    message = f"feed {result.feed}: {result.message}" if result.feed else result.message
+    lines = finding_details(message, result.differences) + [f"note: {note}" for note in result.notes]
+    return list(map(printable, lines))
 
 
 def summary(report: Report) -> list[str]:
     ran = dict.fromkeys(result.backend for result in report.results if result.status != "unchecked")
+    changes = dict.fromkeys(change for result in report.results for change in result.environment_changes)
+    counts = [f"{count} {status_word(status)}" for status, count in report.counts.most_common()]
     lines = [
-        f"Environment: {change}." for change in dict.fromkeys(c for r in report.results for c in r.environment_changes)
-    ]
-    lines += [
+        *(f"Environment: {change}." for change in changes),
         f"Ran: {', '.join(ran) or 'nothing'}.",
         *(f"Did not run: {name}, as {why}" for name, why in report.not_run.items()),
+        ", ".join(counts) or "No bundles in this shard.",
     ]
-    lines.append(
-        ", ".join(f"{count} {status_word(status)}" for status, count in report.counts.most_common())
-        or "No bundles in this shard."
-    )
-    return list(map(printable, lines))
+    # A line break in what a bundle says of its environment could forge the line of counts.
+    return [printable(line).replace("\n", r"\n") for line in lines]
 
 
 def _listed(items: list[str]) -> str:
-    return (
-        ", ".join(items[:_MOST_LISTED])
-        + (f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else "")
-        or "none"
-    )
+    more = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
+    return ", ".join(items[:_MOST_LISTED]) + more or "none"
 
 
 def program_facts(program: Program) -> Iterator[tuple[str, str]]:
@@ -70,43 +64,44 @@ def _value(value: Any) -> str:
     return f"{value.type} (digest only)" if isinstance(value, Digested) else str(type_of_array(value))
 
 
+def _values(values: Mapping[str, Any]) -> str:
+    return _listed([f"{name}: {_value(value)}" for name, value in values.items()])
+
+
 def _outcome(outcome: Outcome) -> str:
-    if outcome.status != "ok":
-        return f"{status_word(outcome.status)}: {outcome.message}"
-    return _listed([f"{name}: {_value(value)}" for name, value in outcome.outputs.items()])
+    return _values(outcome.outputs) if outcome.status == "ok" else f"{status_word(outcome.status)}: {outcome.message}"
+
+
+def _feed_facts(number: int, feed: Feed) -> Iterator[tuple[str, str]]:
+    yield f"Feed {number}", _values(feed.inputs)
+    for outcome in feed.expected:
+        how = "exact" if outcome.is_exact else "tolerant"
+        origin = "as given" if outcome.source == GIVEN else f"from {outcome.source}"
+        yield f"  expects ({how}, {origin})", _outcome(outcome)
+    for outcome in feed.observed:
+        yield f"  {outcome.source} gave", _outcome(outcome)
 
 
 def bundle_facts(bundle: Bundle) -> Iterator[tuple[str, str]]:
-    yield from (
-        (name, text)
-        for name, text in (("Title", bundle.title), ("Notes", bundle.notes), ("Tags", ", ".join(bundle.tags)))
-        if text
-    )
+    for name, text in (("Title", bundle.title), ("Notes", bundle.notes), ("Tags", ", ".join(bundle.tags))):
+        if text:
+            yield name, text
     yield "Identity", bundle.identity()[:20]
     if bundle.edited:
         yield "Changed after recording", _listed([f"the expected output {name}" for name in bundle.edited])
     yield from program_facts(bundle.program)
     for number, feed in enumerate(bundle.feeds, start=1):
-        yield f"Feed {number}", _listed([f"{name}: {_value(value)}" for name, value in feed.inputs.items()])
-        for outcome in feed.expected:
-            how = "exact" if outcome.is_exact else "tolerant"
-            yield (
-                f"  expects ({how}, {'as given' if outcome.source == GIVEN else f'from {outcome.source}'})",
-                _outcome(outcome),
-            )
-        yield from ((f"  {outcome.source} gave", _outcome(outcome)) for outcome in feed.observed)
-    yield from ((f"Known failure of {name}", signature) for name, signature in bundle.known_failures.items())
-    yield from (
-        (f"Failed on {name}", signature)
-        for name, signature in bundle.failures.items()
-        if name not in bundle.known_failures
-    )
-    tolerances = {"all outputs": bundle.policy.default, **bundle.policy.outputs}
-    yield from ((f"Tolerance of {name}", str(own)) for name, own in tolerances.items() if own != type(own)())
-    yield from (
-        (f"Options of {name}", ", ".join(f"{k} {v}" for k, v in own.items()))
-        for name, own in bundle.runtime_options.items()
-    )
+        yield from _feed_facts(number, feed)
+    for name, signature in bundle.known_failures.items():
+        yield f"Known failure of {name}", signature
+    for name, signature in bundle.failures.items():
+        if name not in bundle.known_failures:
+            yield f"Failed on {name}", signature
+    for name, tolerance in {"all outputs": bundle.policy.default, **bundle.policy.outputs}.items():
+        if tolerance != Tolerance():
+            yield f"Tolerance of {name}", str(tolerance)
+    for name, options in bundle.runtime_options.items():
+        yield f"Options of {name}", ", ".join(f"{key} {value}" for key, value in options.items())
     yield "Recorded with", "; ".join(f"{key} {value}" for key, value in bundle.environment.items())
 
 

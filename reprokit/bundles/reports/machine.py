@@ -29,9 +29,8 @@ def as_junit(report: Report) -> bytes:
         if result.status != "passed":
             gist = "; ".join(finding_details(result.message, result.differences[:1]))
             message = printable(f"{status_word(result.status)}: {gist}")
-            ElementTree.SubElement(
-                case, _JUNIT_TAGS.get(result.status, "error"), type=result.status, message=message
-            ).text = details
+            tag = _JUNIT_TAGS.get(result.status, "error")
+            ElementTree.SubElement(case, tag, type=result.status, message=message).text = details
         elif details:
             ElementTree.SubElement(case, "system-out").text = details
     for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):

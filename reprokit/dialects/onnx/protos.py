@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Container, Mapping
-from pathlib import Path, PureWindowsPath
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from reprokit.dialects.onnx import nodes
-from reprokit.errors import FormatError, UnsupportedError, missing_extra
-from reprokit.files import reading
+from reprokit.errors import FormatError, ProgramError, UnsupportedError, missing_extra
+from reprokit.files import file_beside, reading
 from reprokit.formats.varints import varint
 from reprokit.ir.tensors import adopt_array, tensor_bytes, tensor_from_bytes
 from reprokit.ir.types import (
@@ -38,6 +38,21 @@ except ImportError:
 
 # A byte that is not UTF-8 is held as a character from a private-use plane, since names must be valid text.
 _ESCAPES = 0x10FF00
+_STRUCTURE = {
+    "ModelProto": {"graph", "opset_import", "functions"},
+    "GraphProto": {"node", "initializer", "sparse_initializer", "input", "output", "value_info"},
+    "FunctionProto": {
+        "name", "input", "output", "attribute", "attribute_proto", "node", "opset_import", "domain", "overload",
+        "value_info",
+    },
+    "NodeProto": {"input", "output", "name", "op_type", "domain", "overload", "attribute"},
+    "TensorProto": {
+        "dims", "data_type", "external_data", "data_location",
+        *(f"{kind}_data" for kind in ("float", "int32", "string", "int64", "raw", "double", "uint64")),
+    },
+    "ValueInfoProto": {"name"},
+}  # fmt: skip
+"""The fields of each message that a program holds itself, and its notes never do."""
 
 
 def parse(message: Any, stream: BinaryIO) -> Any:
@@ -64,12 +79,12 @@ def write_text(message: Any, field: str, text: str) -> None:
     message.MergeFromString(varint(message.DESCRIPTOR.fields_by_name[field].number << 3 | 2) + varint(len(data)) + data)
 
 
-def read_notes(message: Any, modelled: Container[str]) -> dict[str, Any]:
+def read_notes(message: Any, *modelled: str) -> dict[str, Any]:
     """All of a message that bears on no result: its doc string, its metadata, and any other field as it is encoded."""
     notes: dict[str, Any] = {}
     other = type(message)()
     for field in message.DESCRIPTOR.fields:
-        if field.name in modelled:
+        if field.name in modelled or field.name in _STRUCTURE[message.DESCRIPTOR.name]:
             continue
         value = getattr(message, field.name)
         if not (message.HasField(field.name) if field.has_presence else len(value)):
@@ -88,13 +103,26 @@ def read_notes(message: Any, modelled: Container[str]) -> dict[str, Any]:
 
 
 def write_notes(message: Any, notes: Mapping[str, Any]) -> None:
-    message.MergeFromString(notes.get("other", b""))
-    if "doc" in notes:
-        write_text(message, "doc_string", notes["doc"])
-    for key, value in notes.get("metadata", ()):
-        entry = message.metadata_props.add()
-        write_text(entry, "key", key)
-        write_text(entry, "value", value)
+    try:
+        _merge_other(message, notes.get("other", b""))
+        if "doc" in notes:
+            write_text(message, "doc_string", notes["doc"])
+        for key, value in notes.get("metadata", ()):
+            entry = message.metadata_props.add()
+            write_text(entry, "key", key)
+            write_text(entry, "value", value)
+    except (DecodeError, ValueError, TypeError, AttributeError) as error:
+        raise ProgramError(f"The notes on a {message.DESCRIPTOR.name} of this program are malformed: {error}") from None
+
+
+def _merge_other(message: Any, encoded: bytes) -> None:
+    """Notes come from files. They must not add a node to a model, or point a runtime at external data."""
+    other = type(message).FromString(encoded)
+    for field, _ in other.ListFields():
+        is_set = field.has_presence and message.HasField(field.name)
+        if is_set or field.name in _STRUCTURE[message.DESCRIPTOR.name]:
+            raise ValueError(f"they may not set its {field.name}.")
+    message.MergeFrom(other)
 
 
 def value_info(name: str | bytes, declared: Any) -> Any:
@@ -170,41 +198,18 @@ def write_type(message: Any, declared: AnyType) -> None:
         raise UnsupportedError(f"ONNX has no type {declared}.")
 
 
-TENSOR_FIELDS = frozenset(
-    {"dims", "data_type", "name", "external_data", "data_location"}
-    | {f"{kind}_data" for kind in ("float", "int32", "string", "int64", "raw", "double", "uint64")}
-)
-
-
 def _is_packed(dtype: DType) -> bool:
     return bool(0 < dtype.bits < 8) and dtype is not boolean
 
 
-def _external_file(model: Path | None, location: str) -> Path:
-    """A Hugging Face cache links both the model and its data into one folder of blobs, which is why that one counts."""
+def _read_external(message: Any, dtype: DType, model: Path | None) -> np.ndarray:
     if model is None:
         raise FormatError("it has external data, so it must be loaded from its file.")
-    spelled = PureWindowsPath(location)
-    target = Path(os.path.realpath(model.parent / location.replace("\0", "")))
-    is_near = (
-        target.is_relative_to(os.path.realpath(model.parent)) or target.parent == Path(os.path.realpath(model)).parent
-    )
-    if not location or spelled.anchor or ".." in spelled.parts or not is_near:
-        raise FormatError(f"its external data location {location!r} leads out of the model's folder.")
-    if not target.is_file():
-        raise FormatError(f"its external data file {location!r} is missing. Keep it beside the model.")
-    return target
-
-
-def _read_external(message: Any, dtype: DType, model: Path | None) -> np.ndarray:
     entries = {entry.key: read_text(entry.value) for entry in message.external_data}
     length = -(-math.prod(message.dims) * (dtype.bits if _is_packed(dtype) else 8 * dtype.itemsize) // 8)
-    with reading(_external_file(model, entries.get("location", ""))) as stream:
-        offset = int(entries.get("offset") or 0)
-        if (
-            not 0 <= offset <= os.fstat(stream.fileno()).st_size - length
-            or int(entries.get("length") or length) < length
-        ):
+    with reading(file_beside(model, entries.get("location", ""))) as stream:
+        offset, declared = int(entries.get("offset") or 0), int(entries.get("length") or length)
+        if not 0 <= offset <= os.fstat(stream.fileno()).st_size - length or declared < length:
             raise FormatError(f"it is too short for the tensor {message.name!r}.")
         return np.fromfile(stream, np.uint8, length, offset=offset)
 
@@ -226,7 +231,7 @@ def read_tensor(message: Any, model: Path | None = None) -> np.ndarray:
         return adopt_array(numpy_helper.to_array(message))
     except FormatError:
         raise
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, IndexError, OverflowError) as error:
         raise FormatError(f"the tensor {message.name!r} is malformed: {error}") from None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,16 +12,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from reprokit.dialects.onnx import nodes
-from reprokit.dialects.onnx.protos import (
-    TENSOR_FIELDS,
-    onnx,
-    parse,
-    read_notes,
-    read_tensor,
-    read_text,
-    read_type,
-    write_type,
-)
+from reprokit.dialects.onnx.calls import FunctionKey, function_key, require_bounded_calls
+from reprokit.dialects.onnx.protos import onnx, parse, read_notes, read_tensor, read_text, read_type, write_type
 from reprokit.dialects.onnx.standard import (
     Types,
     body_for_call,
@@ -31,6 +24,7 @@ from reprokit.dialects.onnx.standard import (
     subgraphs,
 )
 from reprokit.errors import FormatError, ProgramError
+from reprokit.files import require_size
 from reprokit.ir.context import EmptyList, freeze
 from reprokit.ir.graph import ATTRIBUTE_DOCS, EMPTY, Op, Region, Value
 from reprokit.ir.program import DEFAULTS, Program
@@ -44,12 +38,6 @@ ATTRIBUTE_FIELDS = {
     "GRAPH": ("g", "graph"), "SPARSE_TENSOR": ("sparse_tensor", "node"), "TYPE_PROTO": ("tp", "type"),
 }  # fmt: skip
 LIST_FIELDS = {f"{name}S": (f"{name.lower()}s", kind) for name, (_, kind) in ATTRIBUTE_FIELDS.items()}
-_NODE_FIELDS = {"input", "output", "name", "op_type", "domain", "overload", "attribute"}
-_GRAPH_FIELDS = {"node", "initializer", "sparse_initializer", "input", "output", "value_info"}
-_FUNCTION_FIELDS = {
-    "name", "input", "output", "attribute", "attribute_proto", "node", "opset_import", "domain", "overload",
-    "value_info",
-}  # fmt: skip
 Scope = ChainMap[Any, Value]
 
 
@@ -66,7 +54,7 @@ def from_model(model: Any, path: Path | None = None) -> Program:
     except ProgramError as error:
         raise FormatError(str(error)) from None
     except RecursionError:
-        raise FormatError("its functions call themselves, or are nested too deeply.") from None
+        raise FormatError("its functions are nested too deeply.") from None
 
 
 def _opsets(message: Any) -> dict[str, int]:
@@ -78,13 +66,9 @@ def _opsets(message: Any) -> dict[str, int]:
 def _used_names(node: Any) -> Iterator[Any]:
     yield from node.input
     for graph in subgraphs(node):
-        own = {x.name for x in (*graph.input, *graph.initializer)} | {
-            name for inner in graph.node for name in inner.output
-        }
-        used = (
-            *(name for inner in graph.node for name in _used_names(inner)),
-            *(output.name for output in graph.output),
-        )
+        own = {x.name for x in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [name for inner in graph.node for name in _used_names(inner)] + [x.name for x in graph.output]
         yield from (name for name in used if name not in own)
 
 
@@ -104,9 +88,12 @@ def _in_order(listed: Sequence[Any]) -> list[tuple[Any, list[Any]]]:
 class _Reader:
     def __init__(self, model: Any, path: Path | None) -> None:
         self._model, self._path = model, path
-        self._local = {(nodes.op_kind(read_text(f.domain), read_text(f.name)), f.overload): f for f in model.functions}
-        self._functions: dict[Any, nodes.Function] = {}
-        self._needs_call: dict[Any, bool] = {}
+        self._local = {function_key(f.domain, f.name, f.overload): f for f in model.functions}
+        if self._local:
+            require_bounded_calls(model.graph, self._local)
+        self._functions: dict[FunctionKey, nodes.Function] = {}
+        self._is_lacking: dict[Program, bool] = {}
+        self._unpacked_bytes = 0
         self._opsets = _opsets(model) or {"": 1}
         self._types = inferred_types(model.graph, model)
 
@@ -118,8 +105,8 @@ class _Reader:
             attributes[DEFAULTS] = defaults
         if self._local:
             attributes[nodes.FUNCTIONS] = [self._local_function(key) for key in self._local]
-        notes = {**body.notes, "model": read_notes(self._model, {"graph", "opset_import", "functions"})}
-        described = {read_text(x.name): read_notes(x, TENSOR_FIELDS) for x in graph.initializer}
+        notes = {**body.notes, "model": read_notes(self._model)}
+        described = {read_text(x.name): read_notes(x, "name") for x in graph.initializer}
         if kept := {name: described[name] for name in defaults if described.get(name)}:
             notes[nodes.TENSOR_NOTES] = kept
         return Program(body._replace(notes=notes), [read_text(output.name) for output in graph.output], attributes)
@@ -138,41 +125,46 @@ class _Reader:
             raise FormatError(f"the graph {graph.name!r} has two inputs of one name.")
         # In order of first use, so that the order in the file, which means nothing, is not structure.
         for name in dict.fromkeys([*(name for _, used in ordered for name in used), *stored, *sparse]):
+            if name not in stored and name not in sparse:
+                continue
             if defaults is not None and name in scope.maps[0]:
-                if name in stored:
-                    defaults[read_text(name)] = read_tensor(stored[name], self._path)
-                elif name in sparse:
-                    defaults[read_text(name)] = self._default_from(self._sparse(sparse[name]), name)
-            elif name in stored:
-                array = read_tensor(stored[name], self._path)
-                scope[name] = Value(type_of_array(array), read_text(name))
-                ops.append(
-                    Op(
-                        "core.constant",
-                        (),
-                        (scope[name],),
-                        {"value": array},
-                        notes=read_notes(stored[name], TENSOR_FIELDS),
-                    )
-                )
-            elif name in sparse:
-                scope[name] = Value(UnknownType(), read_text(name))
-                value = {"sparse_value": self._sparse(sparse[name])}
-                ops.append(Op("onnx.Constant", (), (scope[name],), value, notes={"initializer": True}))
+                defaults[read_text(name)] = self._tensor(stored[name]) if name in stored else self._dense(sparse[name])
+            else:
+                ops.append(self._constant(stored[name]) if name in stored else self._sparse_constant(sparse[name]))
+                (scope[name],) = ops[-1].results
         ops += [self._node(node, scope, declared) for node, _ in ordered]
         results = tuple(_find(scope, info.name, f"the graph {graph.name!r}") for info in graph.output)
-        return Region(arguments, tuple(ops), results, read_notes(graph, _GRAPH_FIELDS) | _value_notes(graph, scope))
+        return Region(arguments, tuple(ops), results, read_notes(graph) | _value_notes(graph, scope))
 
-    def _default_from(self, tensor: nodes.SparseTensor, name: Any) -> np.ndarray:
-        try:
-            return tensor.dense()
-        except (IndexError, ValueError, TypeError, MemoryError) as error:
-            raise FormatError(f"the sparse tensor {name!r} is malformed: {error}") from None
+    def _count(self, size: int) -> None:
+        """Any number of tensors may name the same external bytes, and a sparse one may have any shape."""
+        self._unpacked_bytes += size
+        require_size(self._unpacked_bytes, "its tensors unpack to")
+
+    def _tensor(self, message: Any) -> np.ndarray:
+        array = read_tensor(message, self._path)
+        self._count(array.nbytes)
+        return array
 
     def _sparse(self, message: Any) -> nodes.SparseTensor:
-        return nodes.SparseTensor(
-            read_tensor(message.values, self._path), read_tensor(message.indices, self._path), tuple(message.dims)
-        )
+        return nodes.SparseTensor(self._tensor(message.values), self._tensor(message.indices), tuple(message.dims))
+
+    def _dense(self, message: Any) -> np.ndarray:
+        tensor = self._sparse(message)
+        self._count(math.prod(tensor.shape) * tensor.values.itemsize)
+        try:
+            return tensor.dense()
+        except (IndexError, ValueError, TypeError) as error:
+            raise FormatError(f"the sparse tensor {message.values.name!r} is malformed: {error}") from None
+
+    def _constant(self, message: Any) -> Op:
+        array = self._tensor(message)
+        result = Value(type_of_array(array), read_text(message.name))
+        return Op("core.constant", (), (result,), {"value": array}, notes=read_notes(message, "name"))
+
+    def _sparse_constant(self, message: Any) -> Op:
+        result = Value(UnknownType(), read_text(message.values.name))
+        return Op("onnx.Constant", (), (result,), {"sparse_value": self._sparse(message)}, notes={"initializer": True})
 
     def _item(self, kind: str, item: Any, scope: Scope, regions: list[Region]) -> Any:
         match kind:
@@ -181,7 +173,7 @@ class _Reader:
             case "string":
                 return item.decode() if item.decode(errors="ignore").encode() == item else item
             case "tensor":
-                return read_tensor(item, self._path)
+                return self._tensor(item)
             case "graph":
                 regions.append(self._graph(item, scope))
                 return nodes.Subgraph(len(regions) - 1)
@@ -198,9 +190,8 @@ class _Reader:
         if name == "UNDEFINED":
             # The first models left the type out.
             present = {field.name for field, _ in message.ListFields()}
-            name = next(
-                (name for name, (field, _) in (ATTRIBUTE_FIELDS | LIST_FIELDS).items() if field in present), name
-            )
+            fields = ATTRIBUTE_FIELDS | LIST_FIELDS
+            name = next((name for name, (field, _) in fields.items() if field in present), name)
         if name in ATTRIBUTE_FIELDS:
             field, kind = ATTRIBUTE_FIELDS[name]
             return self._item(kind, getattr(message, field), scope, regions)
@@ -210,48 +201,24 @@ class _Reader:
         return tuple(self._item(kind, item, scope, regions) for item in getattr(message, field)) or EmptyList(kind)
 
     def _node(self, node: Any, scope: Scope, declared: Mapping[Any, Any]) -> Op:
-        kind, label = nodes.op_kind(read_text(node.domain), read_text(node.op_type)), read_text(node.name)
+        key = kind, overload = function_key(node.domain, node.op_type, node.overload)
+        label = read_text(node.name)
         operands = tuple(_find(scope, name, f"the node {label!r} ({kind})") if name else None for name in node.input)
         regions: list[Region] = []
         listed = sorted(node.attribute, key=lambda attribute: read_text(attribute.name))
         attributes = {read_text(attribute.name): self._attribute(attribute, scope, regions) for attribute in listed}
-        notes = read_notes(node, _NODE_FIELDS)
-        if docs := {
-            read_text(attribute.name): read_text(attribute.doc_string) for attribute in listed if attribute.doc_string
-        }:
-            notes[ATTRIBUTE_DOCS] = docs
-        tensors = {read_text(x.name): read_notes(x.t, TENSOR_FIELDS - {"name"}) for x in listed if x.HasField("t")}
-        if any(tensors.values()):
-            notes[nodes.TENSOR_NOTES] = tensors
-        if (kind, node.overload) in self._local:
-            attributes[DEFINITION] = self._called_function(node, kind, attributes)
+        if key in self._local:
+            attributes[DEFINITION] = self._called_function(node, key, attributes)
         elif find_op(kind) is None and (standard := self._standard_function(node, kind, attributes)):
             attributes[DEFINITION] = standard
-        if node.overload:
-            attributes[nodes.OVERLOAD] = read_text(node.overload)
-        results = []
-        for name in node.output:
-            if name in scope.maps[0]:
-                raise FormatError(f"the value {name!r} is defined twice.")
-            results.append(
-                Value(
-                    read_type(declared[name].type)
-                    if name in declared
-                    else UnknownType()
-                    if name
-                    else nodes.OmittedType(),
-                    read_text(name),
-                )
-            )
-            if name:
-                scope[name] = results[-1]
-        return Op(kind, operands, tuple(results), attributes or EMPTY, tuple(regions), label, notes or EMPTY)
+        if overload:
+            attributes[nodes.OVERLOAD] = overload
+        results = tuple(_define(scope, name, declared) for name in node.output)
+        return Op(kind, operands, results, attributes or EMPTY, tuple(regions), label, _node_notes(node) or EMPTY)
 
     def _function_body(self, function: Any, types: Types) -> Program:
         declared = {info.name: info for info in function.value_info}
-        arguments = [
-            Value(read_type(declared[n].type) if n in declared else UnknownType(), read_text(n)) for n in function.input
-        ]
+        arguments = [_declared_value(name, declared) for name in function.input]
         scope: Scope = ChainMap(dict(zip(function.input, arguments, strict=True)))
         outer = self._opsets, self._types
         self._opsets, self._types = self._opsets | _opsets(function), types
@@ -260,12 +227,10 @@ class _Reader:
         finally:
             self._opsets, self._types = outer
         results = tuple(_find(scope, name, f"the function {function.name!r}") for name in function.output)
-        body = Region(tuple(arguments), ops, results, read_notes(function, _FUNCTION_FIELDS))
-        return Program(
-            body, [read_text(name) for name in function.output], {nodes.OPSETS: _opsets(function) or self._opsets}
-        )
+        body = Region(tuple(arguments), ops, results, read_notes(function))
+        return Program(body, list(map(read_text, function.output)), {nodes.OPSETS: _opsets(function) or self._opsets})
 
-    def _local_function(self, key: tuple[str, Any]) -> nodes.Function:
+    def _local_function(self, key: FunctionKey) -> nodes.Function:
         if key not in self._functions:
             function, regions = self._local[key], list[Region]()
             defaults = {read_text(a.name): self._attribute(a, ChainMap(), regions) for a in function.attribute_proto}
@@ -273,37 +238,34 @@ class _Reader:
                 raise FormatError(
                     f"the function {function.name!r} has a graph as an attribute's default, which cannot be kept."
                 )
-            names = tuple(map(read_text, function.attribute))
-            self._functions[key] = nodes.Function(
-                key[0],
-                read_text(key[1]),
-                names,
-                defaults,
-                self._function_body(function, function_types(function, (), self._model)),
-            )
+            body = self._function_body(function, function_types(function, (), self._model))
+            self._functions[key] = nodes.Function(*key, tuple(map(read_text, function.attribute)), defaults, body)
         return self._functions[key]
 
     def _lacks_standard_body(self, program: Program) -> bool:
-        for op in program.walk():
+        def lacks(op: Op) -> bool:
             if isinstance(function := op.attributes.get(DEFINITION), nodes.Function):
-                if self._lacks_standard_body(function.body):
-                    return True
-            elif op.kind.startswith("onnx.") and find_op(op.kind) is None:
-                domain, op_type = nodes.split_kind(op.kind)
-                if has_standard_body(op_type, domain, program.attributes[nodes.OPSETS].get(domain, 1)):
-                    return True
-        return False
+                return self._lacks_standard_body(function.body)
+            if not op.kind.startswith("onnx.") or find_op(op.kind) is not None:
+                return False
+            domain, op_type = nodes.split_kind(op.kind)
+            return has_standard_body(op_type, domain, program.attributes[nodes.OPSETS].get(domain, 1))
 
-    def _called_function(self, node: Any, kind: str, attributes: dict[str, Any]) -> nodes.Function:
+        if program not in self._is_lacking:
+            self._is_lacking[program] = any(map(lacks, program.walk()))
+        return self._is_lacking[program]
+
+    def _called_function(self, node: Any, key: FunctionKey, attributes: dict[str, Any]) -> nodes.Function:
         """The standard's body for an op inside a function can depend on types and attributes that only a call gives."""
-        key = kind, node.overload
         shared = self._local_function(key)
-        if key not in self._needs_call:
-            self._needs_call[key] = self._lacks_standard_body(shared.body)
-        if not self._needs_call[key] or any(x.ref_attr_name or x.HasField("g") for x in node.attribute):
+        if not self._lacks_standard_body(shared.body) or any(
+            x.ref_attr_name or x.HasField("g") for x in node.attribute
+        ):
             return shared
-        body = self._function_body(*body_for_call(self._local[key], node, self._types, self._model))
-        return nodes.Function(kind, shared.overload, (), {}, body, freeze(attributes))
+        found = body_for_call(self._local[key], node, self._types, self._model)
+        if found is None:
+            return shared
+        return nodes.Function(*key, (), {}, self._function_body(*found), freeze(attributes))
 
     def _standard_function(self, node: Any, kind: str, attributes: dict[str, Any]) -> nodes.Function | None:
         """The standard's own definition of an op that has no rule, attached now so that running it needs no onnx."""
@@ -325,6 +287,29 @@ def _find(scope: Scope, name: Any, user: str) -> Value:
     return scope[name]
 
 
+def _declared_value(name: Any, declared: Mapping[Any, Any]) -> Value:
+    return Value(read_type(declared[name].type) if name in declared else UnknownType(), read_text(name))
+
+
+def _define(scope: Scope, name: Any, declared: Mapping[Any, Any]) -> Value:
+    if not name:
+        return Value(nodes.OmittedType())
+    if name in scope.maps[0]:
+        raise FormatError(f"the value {name!r} is defined twice.")
+    scope[name] = _declared_value(name, declared)
+    return scope[name]
+
+
+def _node_notes(node: Any) -> dict[str, Any]:
+    notes = read_notes(node)
+    if docs := {read_text(x.name): read_text(x.doc_string) for x in node.attribute if x.doc_string}:
+        notes[ATTRIBUTE_DOCS] = docs
+    tensors = {read_text(x.name): read_notes(x.t) for x in node.attribute if x.HasField("t")}
+    if any(tensors.values()):
+        notes[nodes.TENSOR_NOTES] = tensors
+    return notes
+
+
 def _value_notes(graph: Any, scope: Scope) -> dict[str, Any]:
     """What each input, output and value_info says beyond the type of its value. That includes a differing type."""
     found: dict[str, dict[str, Any]] = {}
@@ -335,10 +320,9 @@ def _value_notes(graph: Any, scope: Scope) -> dict[str, Any]:
             plain = onnx.TypeProto()
             if info.name in scope:
                 write_type(plain, scope[info.name].type)
-            is_usual = (
-                info.name in scope and plain == info.type and (role != "value_info" or info.name in scope.maps[0])
-            )
-            notes = read_notes(info, {"name", "type"} if is_usual else {"name"})
+            is_known = info.name in (scope.maps[0] if role == "value_info" else scope)
+            is_usual = is_known and plain == info.type
+            notes = read_notes(info, "type") if is_usual else read_notes(info)
             if notes or (role == "value_info" and info.name in undescribed):
                 found.setdefault(role, {})[read_text(info.name)] = notes | ({} if is_usual else {"has_type": True})
     return found

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from reprokit.dialects.onnx.protos import onnx, parse, read_tensor, read_text
-from reprokit.errors import FormatError
-from reprokit.files import reading
+from reprokit.errors import FormatError, counted
+from reprokit.files import is_inside, reading
 from reprokit.ir.types import AnyType, OptionalType, SequenceType
 
 _MESSAGES: dict[type, Any] = {SequenceType: onnx.SequenceProto, OptionalType: onnx.OptionalProto}
@@ -14,7 +14,11 @@ _MESSAGES: dict[type, Any] = {SequenceType: onnx.SequenceProto, OptionalType: on
 
 def _numbered(folder: Path, prefix: str, suffix: str = "") -> list[Path]:
     found = {path.name.removeprefix(prefix).removesuffix(suffix): path for path in folder.glob(f"{prefix}*{suffix}")}
-    return [found[number] for number in sorted(filter(str.isdecimal, found), key=int)]
+    paths = [found[number] for number in sorted(filter(str.isdecimal, found), key=int)]
+    for path in paths:
+        if not is_inside(path, folder):
+            raise FormatError(f"{path}: it is a link that leads out of its folder.")
+    return paths
 
 
 def _value(message: Any, path: Path) -> Any:
@@ -29,9 +33,8 @@ def _value(message: Any, path: Path) -> Any:
 def _read_set(folder: Path, role: str, declared: Mapping[str, AnyType]) -> dict[str, Any]:
     files, values = _numbered(folder, f"{role}_", ".pb"), {}
     if len(files) > len(declared) or (declared and not files):
-        raise FormatError(
-            f"{folder}: it has {len(files)} files named {role}_N.pb, and the program has {len(declared)} {role}s."
-        )
+        found, wanted = counted(len(files), "file"), counted(len(declared), role)
+        raise FormatError(f"{folder}: it has {found} named {role}_N.pb, and the program has {wanted}.")
     for path, (name, kind) in zip(files, declared.items(), strict=False):
         message = _MESSAGES.get(type(kind), onnx.TensorProto)()
         with reading(path) as stream:

@@ -9,7 +9,7 @@ OP_START = re.compile(rf"\(\s*+(?:{VALUE_NAME}(?:\s*+,\s*+{VALUE_NAME})*+)?\s*+\
 LOG_LINES = re.compile(r"(?:\s*+[IWEF]\d{4,8} \d\d:\d\d:\d\d(?![^\n]*\) = )[^\n{}]*+(?=\n))*+\s*+")
 """What another thread logs, in glog's form, may come between two ops."""
 # After a brace, even an op with a mistake in it starts a program, so that the mistake is reported.
-_FIRST_OP = re.compile(rf"(?P<brace>\{{\s*+(?:\^kw:[^(]{{0,100000}}+)?(?=\((?:%|\) ?=)))|(?={OP_START.pattern})")
+_FIRST_OP = re.compile(rf"(?P<brace>\{{\s*+(?:\^kw:(?:(?!\^kw:)[^(])*+)?(?=\((?:%|\) ?=)))|(?={OP_START.pattern})")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LONGEST_PREFIX = 300
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.errors import FormatError, ProgramError, ReadingWarning
+from reprokit.errors import FormatError, ProgramError, ReadingWarning, counted
 from reprokit.ir.graph import EMPTY, Op, Region, Value
 from reprokit.ir.nodes import brief
 from reprokit.ir.program import Program
@@ -46,14 +46,8 @@ _KERNEL_DTYPES = {
 }
 """Paddle declares that these give the dtype of their operand, even where its kernels give this one."""
 _ALL_RESULTS_COUNT = (
-    "pd_op.while",
-    "pd_op.if",
-    "builtin.split",
-    "pd_op.topk",
-    "pd_op.argsort",
-    "cinn_op.group",
-    "cinn_op.fusion",
-)
+    "pd_op.while", "pd_op.if", "builtin.split", "pd_op.topk", "pd_op.argsort", "cinn_op.group", "cinn_op.fusion",
+)  # fmt: skip
 
 
 class ForeignType(Type, key="paddle.ForeignType"):
@@ -128,7 +122,8 @@ class ModuleBuilder:
     def __init__(self) -> None:
         self.inputs: list[Value] = []
         self._outputs: list[tuple[int, str, Value]] = []
-        self._blocks: list[tuple[tuple[Value, ...], list[Op], dict[Value | None, Value | None]]] = [((), [], {})]
+        self._blocks: list[tuple[tuple[Value, ...], list[Op]]] = [((), [])]
+        self._overwritten: dict[Value | None, Value | None] = {}
         self._yielded: tuple[Any, ...] | None = None
         self._depths: dict[Value | None, int] = {}
 
@@ -138,18 +133,22 @@ class ModuleBuilder:
 
     def begin_block(self, arguments: Sequence[Value]) -> None:
         self._require_open_block()
-        self._blocks.append((tuple(arguments), [], {}))
+        self._blocks.append((tuple(arguments), []))
         self._depths.update(dict.fromkeys(arguments, len(self._blocks)))
 
     def end_block(self) -> Region:
-        arguments, ops, _ = self._blocks.pop()
+        arguments, ops = self._blocks.pop()
         results, self._yielded = self._yielded or (), None
         return Region(arguments, tuple(ops), results)
 
     def _current(self, value: Value | None) -> Value | None:
-        for _, _, changed in self._blocks:
-            while value in changed:
-                value = changed[value]
+        passed = []
+        while value in self._overwritten:
+            passed.append(value)
+            value = self._overwritten[value]
+        # Or else each op in place would walk through all those before it.
+        for old in passed:
+            self._overwritten[old] = value
         return value
 
     def add(
@@ -179,13 +178,8 @@ class ModuleBuilder:
             return (self.inputs[-1],)
         if kind in _OUTPUTS and len(operands) == 1 and operands[0] is not None:
             column = attributes.get("col")
-            self._outputs.append(
-                (
-                    column if type(column) is int else len(self._outputs),
-                    _name(kind, attributes, _OUTPUTS[kind]),
-                    operands[0],
-                )
-            )
+            position = column if type(column) is int else len(self._outputs)
+            self._outputs.append((position, _name(kind, attributes, _OUTPUTS[kind]), operands[0]))
             return (operands[0],) * len(types)
         if kind == "cf.yield":
             self._yielded = operands
@@ -203,22 +197,18 @@ class ModuleBuilder:
         if self._depths.get(old, 1) < len(self._blocks):
             return {**attributes, "overwrites_a_value_outside_its_block": True}
         if old is not None:
-            self._blocks[-1][2][old] = new
+            self._overwritten[old] = new
         return attributes
 
     def finish(self, attributes: Mapping[str, Any] = EMPTY, guess_outputs: bool = True) -> Program:
         ops = self._blocks[0][1]
         outputs = [(name, value) for _, name, value in sorted(self._outputs, key=lambda output: output[0])]
         if not outputs and guess_outputs:
-            outputs = [
-                (f"out{position}", value) for position, value in enumerate(self._yielded or _unused_results(ops))
-            ]
+            guessed = self._yielded or _unused_results(ops)
+            outputs = [(f"out{position}", value) for position, value in enumerate(guessed)]
             if not self._yielded:
-                warnings.warn(
-                    f"The program marks no outputs, so the {len(outputs)} results that nothing uses are taken.",
-                    ReadingWarning,
-                    stacklevel=2,
-                )
+                taken = counted(len(outputs), "unused result")
+                warnings.warn(f"The program marks no outputs, so it is read as giving its {taken}.", ReadingWarning, 2)
         try:
             body = Region(tuple(self.inputs), tuple(ops), tuple(value for _, value in outputs))
             return Program(body, [name for name, _ in outputs], attributes)

@@ -24,7 +24,7 @@ from reprokit.dialects.paddle.module import (
 )
 from reprokit.dialects.paddle.versions import in_current_form
 from reprokit.dialects.paddle.weights import PARAMETER, write_parameters
-from reprokit.errors import FormatError, ProgramError, UnsupportedError
+from reprokit.errors import FormatError, UnsupportedError
 from reprokit.files import PathLike, replacing
 from reprokit.ir.graph import EMPTY, Op, Value
 from reprokit.ir.program import Program
@@ -37,6 +37,9 @@ _SPECIAL_FLOATS = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
 _PADDLE_TAGS = ("intarray", "dtype", "place", "scalar", "layout")
 _VERSION = 4
 _CPU = (1, 0, "")
+_EMPTY_BLOCK: dict[str, Any] = {"args": [], "ops": []}
+_FAULTS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+"""What comes of reading JSON of another form as if it were a model."""
 
 
 def _read_type(record: Mapping[str, Any]) -> AnyType:
@@ -45,13 +48,9 @@ def _read_type(record: Mapping[str, Any]) -> AnyType:
         return dense_type(_read_type(record["D"][0]), record["D"][1])
     if tag == "vec":
         return TupleType(tuple(map(_read_type, record["D"])))
-    return (
-        UnknownType()
-        if record["#"] == "NULL"
-        else element_named(tag)
-        if tag in ELEMENTS
-        else ForeignType(orjson.dumps(record).decode())
-    )
+    if record["#"] == "NULL":
+        return UnknownType()
+    return element_named(tag) if tag in ELEMENTS else ForeignType(orjson.dumps(record).decode())
 
 
 def read_attribute(record: Mapping[str, Any]) -> tuple[Any, str]:
@@ -74,9 +73,8 @@ def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[in
             )
             continue
         regions = []
-        for inner in (
-            inner for region in record.get("regions", ()) for inner in region["blocks"] or [{"args": [], "ops": []}]
-        ):
+        blocks = [inner for region in record.get("regions", ()) for inner in region["blocks"] or [_EMPTY_BLOCK]]
+        for inner in blocks:
             arguments = {argument["#"]: Value(_read_type(argument["TT"])) for argument in inner["args"]}
             values.update(arguments)
             module.begin_block(list(arguments.values()))
@@ -84,10 +82,8 @@ def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[in
             regions.append(module.end_block())
         prefix, _, name = record["#"].partition(".")
         read = {entry["N"]: read_attribute(entry["AT"]) for entry in (*record.get("A", ()), *record.get("OA", ()))}
-        operands, types = (
-            [values[entry["%"]] for entry in record["I"]],
-            [_read_type(entry["TT"]) for entry in record["O"]],
-        )
+        operands = [values[entry["%"]] for entry in record["I"]]
+        types = [_read_type(entry["TT"]) for entry in record["O"]]
         attributes, tags = ({key: pair[part] for key, pair in read.items()} for part in range(2))
         kind = f"{_DIALECTS.get(prefix, prefix)}.{name}"
         if is_old:
@@ -100,30 +96,20 @@ def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[in
 def from_saved_model(document: Mapping[str, Any]) -> Program:
     module, values = ModuleBuilder(), dict[int, Value | None]({0: None})
     try:
-        if document["base_code"]["version"] > _VERSION:
-            raise FormatError(
-                f"it is a Paddle model of version {document['base_code']['version']}, and up to {_VERSION} can be read."
-            )
+        version = document["base_code"]["version"]
+        if version > _VERSION:
+            raise FormatError(f"it is a Paddle model of version {version}, and up to {_VERSION} can be read.")
         (region,) = document["program"]["regions"]
         (block,) = region["blocks"]
         for argument in block.get("kwargs", ()):
             module.inputs.append(Value(_read_type(argument["TT"]), argument["key"]))
             values[argument["#"]] = module.inputs[-1]
         with paused_collector():
-            _read_block(block, module, values, is_old=document["base_code"]["version"] < _VERSION)
+            _read_block(block, module, values, is_old=version < _VERSION)
             return module.finish()
     except FormatError:
         raise
-    except (
-        KeyError,
-        IndexError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-        ProgramError,
-    ) as error:
+    except _FAULTS as error:
         raise FormatError(f"it is not a well-formed Paddle model: {type(error).__name__}: {error}") from None
 
 
@@ -151,14 +137,9 @@ def _write_attribute(value: Any, tag: str) -> dict[str, Any]:
         return record | {"VD": "NaN" if value != value else "INF" if value > 0 else "-INF"}
     if tag == "scalar":
         return record | {"D": ["int64", value] if type(value) is int else ["float64", float(value)]}
-    plain = (
-        float(value)
-        if tag in ("f32", "f64")
-        else str(value).replace("Undefined", "Undefined(ALL_DTYPE)")
-        if tag == "dtype"
-        else value
-    )
-    return record | {"D": plain}
+    if tag == "dtype":
+        return record | {"D": str(value).replace("Undefined", "Undefined(ALL_DTYPE)")}
+    return record | {"D": float(value) if tag in ("f32", "f64") else value}
 
 
 class _Writer:

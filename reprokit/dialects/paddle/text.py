@@ -18,7 +18,7 @@ from reprokit.dialects.paddle.module import (
     number_as,
     usual_tags,
 )
-from reprokit.errors import FormatError, ProgramError, ReadingWarning
+from reprokit.errors import FormatError, ProgramError, ReadingWarning, counted
 from reprokit.ir.graph import Region, Value
 from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType, TupleType, UnknownType
@@ -29,7 +29,7 @@ __all__ = ["OP_START", "parse_text"]
 _PRINTED_DIGITS = 6
 _PREFIX_TAGS = {"Float": "f32", "Double": "f64"}
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
-_MOST_WARNED = 5
+_MOST_LISTED = 5
 
 
 def _token(pattern: str) -> re.Pattern[str]:
@@ -40,7 +40,7 @@ _SPACE, _VALUE, _KIND = _token(""), _token(f"({VALUE_NAME})"), _token(r'"([^"\n]
 _OPERAND = _token(rf"(?:\w+\s*=\s*)?(?:({VALUE_NAME})|<<NULL VALUE>>)")
 _KEY, _ATTRIBUTES = _token(r"([\w.@]+)\s*:"), _token(r"\{(?=\s*+(?:\}|[\w.@]+\s*:))")
 _PREFIX, _STRING = _token(r"\(([\w.]+)\)"), _token(r'"((?:\\"|[^"])*?)(?<!\\)"(?=\s*[,}\]])|"([^"]*)"')
-_NUMBER = _token(r"([-+]?(?:(\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|inf|nan))(?=\s*[,}\]])")
+_NUMBER = _token(r"([-+]?(?:(\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?|inf|nan))(?=\s*[,}\]])")
 _PUNCTUATION = re.compile(r"[][(){}<>,\n]")
 _TENSOR = _token(r"(?:\w+\.)?(?:\w+_)?tensor<((?:-?\d{1,18}x)*)(\w+)>")
 _FOREIGN = _token(r"[A-Za-z_][\w.]*(?:<[^<>\n]*>)?")
@@ -86,9 +86,8 @@ class _Parser:
         at = self.position if position is None else position
         found = self._text[at : at + 30].partition("\n")[0]
         seen = "" if position is not None else f", but found {found!r}" if found else ", but the text ends"
-        return FormatError(
-            f"line {line_of(self._text, at)}, column {at - self._text.rfind(chr(10), 0, at)}: {fact}{seen}."
-        )
+        column = at - self._text.rfind("\n", 0, at)
+        return FormatError(f"line {_line_of(self._text, at)}, column {column}: {fact}{seen}.")
 
     def _list(self, item: Any, closer: str) -> list[Any]:
         items: list[Any] = []
@@ -101,9 +100,8 @@ class _Parser:
     def _type(self) -> AnyType:
         if tensor := self._take(_TENSOR):
             if tensor[0] not in self._types:
-                self._types[tensor[0]] = dense_type(
-                    element_named(tensor[2]), [int(n) for n in tensor[1].split("x")[:-1]]
-                )
+                dimensions = [int(extent) for extent in tensor[1].split("x")[:-1]]
+                self._types[tensor[0]] = dense_type(element_named(tensor[2]), dimensions)
             return self._types[tensor[0]]
         if self._take("vec["):
             return TupleType(tuple(self._list(self._type, "]")))
@@ -203,7 +201,8 @@ class _Parser:
         if kind == "pd_op.while" and not _MARKS["->"].match(self._text, self.position):
             types = [UnknownType() if operand is None else operand.type for operand in operands[1:]]
             if len(types) != len(results):
-                raise self._error(f"this loop carries {len(types)} values, but has {len(results)} results", named.end())
+                carried, given = counted(len(types), "value"), counted(len(results), "result")
+                raise self._error(f"this loop carries {carried}, but has {given}", named.end())
         else:
             self._need("->") if results else self._take("->")
             types = []
@@ -265,11 +264,23 @@ class _Parser:
                 self._finish(op, open_ops)
 
 
-def line_of(text: str, position: int) -> int:
+def _line_of(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
 
 
+def _warn_of_rounding(text: str, rounded: list[tuple[int, str]]) -> None:
+    shown = ", ".join(f"{literal} (line {_line_of(text, at)})" for at, literal in rounded[:_MOST_LISTED])
+    more = f" and {len(rounded) - _MOST_LISTED} more" * (len(rounded) > _MOST_LISTED)
+    warnings.warn(
+        f"Printed text keeps six digits, so {shown}{more} may have been rounded. "
+        "The saved model.json has exact values.",
+        ReadingWarning,
+        stacklevel=3,
+    )
+
+
 def parse_text(text: str) -> Program:
+    """The program in `text`, which may be a log that prints it several times."""
     programs: dict[Program, int] = {}
     text, position, rounded = without_prefixes(text), 0, list[tuple[int, str]]()
     while found := find_program(text, position):
@@ -280,22 +291,13 @@ def parse_text(text: str) -> Program:
                 programs.setdefault(parser.program(is_braced), start)
         except (RecursionError, ProgramError) as error:
             fact = "it is nested too deeply." if isinstance(error, RecursionError) else error
-            raise FormatError(f"line {line_of(text, parser.position)}: {fact}") from None
+            raise FormatError(f"line {_line_of(text, parser.position)}: {fact}") from None
         position, rounded = parser.position, rounded or parser.rounded
-    if len(programs) != 1:
-        lines = ", ".join(str(line_of(text, start)) for start in list(programs.values())[:_MOST_WARNED])
-        raise FormatError(
-            f"it holds {len(programs)} different programs, from the lines {lines}. Keep just one."
-            if programs
-            else "it holds no op."
-        )
+    if not programs:
+        raise FormatError("it holds no op.")
+    if len(programs) > 1:
+        lines = ", ".join(str(_line_of(text, start)) for start in list(programs.values())[:_MOST_LISTED])
+        raise FormatError(f"it holds {len(programs)} different programs, from the lines {lines}. Keep just one.")
     if rounded:
-        shown = ", ".join(f"{literal} (line {line_of(text, at)})" for at, literal in rounded[:_MOST_WARNED])
-        more = f" and {len(rounded) - _MOST_WARNED} more" * (len(rounded) > _MOST_WARNED)
-        warnings.warn(
-            f"Printed text keeps six digits, so {shown}{more} may have been rounded. "
-            "The saved model.json has exact values.",
-            ReadingWarning,
-            stacklevel=2,
-        )
+        _warn_of_rounding(text, rounded)
     return next(iter(programs))

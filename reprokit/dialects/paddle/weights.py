@@ -10,14 +10,15 @@ from typing import BinaryIO
 
 import numpy as np
 
-from reprokit.errors import FormatError, InputError, UnsupportedError
+from reprokit.dialects.paddle.module import DIALECTS
+from reprokit.errors import FormatError, InputError, ProgramError, UnsupportedError, counted
 from reprokit.files import PathLike, reading, replacing
 from reprokit.formats.arrays import read_arrays
 from reprokit.formats.varints import read_varints, varint
 from reprokit.ir.graph import Op
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import adopt_array, tensor_bytes, tensor_from_bytes
-from reprokit.ir.types import DTYPES, TensorType, as_dtype, type_of_array
+from reprokit.ir.types import DTYPES, AnyType, TensorType, as_dtype, bfloat16, type_of_array
 
 PARAMETER = "builtin.parameter"
 _DTYPES = {
@@ -51,11 +52,9 @@ def write_parameters(parameters: Mapping[str, np.ndarray], path: PathLike) -> No
         for name, array in sorted(parameters.items()):
             if not isinstance(array, np.ndarray) or as_dtype(array.dtype).name not in codes:
                 raise UnsupportedError(f"The parameter {name!r} is not a tensor of a dtype that Paddle saves.")
-            fields = [
-                _DTYPE_FIELD,
-                codes[as_dtype(array.dtype).name],
-                *(part for n in array.shape for part in (_DIMENSION_FIELD, n)),
-            ]
+            fields = [_DTYPE_FIELD, codes[as_dtype(array.dtype).name]]
+            for extent in array.shape:
+                fields += [_DIMENSION_FIELD, extent]
             descriptor = b"".join(map(varint, fields))
             stream.writelines([_HEADER.pack(0, 0, 0, len(descriptor)), descriptor, tensor_bytes(array)])
 
@@ -77,38 +76,45 @@ def _read(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
         records = list(_records(stream))
     if len(records) != len(names):
         raise InputError(
-            f"{path}: it holds {len(records)} tensors without names, "
-            f"but the program has {len(names)} parameters: {', '.join(names)}."
+            f"{path}: it holds {counted(len(records), 'tensor')} without names, "
+            f"but the program has {counted(len(names), 'parameter')}: {', '.join(names)}."
         )
     is_renamed = all(_saved_name(name) != name for name in names)
     return dict(zip(sorted(names, key=_saved_name if is_renamed else str), records, strict=True))
 
 
+def _parameter_name(op: Op) -> str:
+    name = op.attributes.get("parameter_name")
+    if not isinstance(name, str) or len(op.results) != 1:
+        raise ProgramError(f"{op.describe()} needs a string as its 'parameter_name', and one result.")
+    return name
+
+
+def _fitted(array: np.ndarray, declared: AnyType) -> np.ndarray | None:
+    if not isinstance(declared, TensorType):
+        return None
+    # Paddle hands bfloat16 to NumPy as uint16.
+    if declared.dtype is bfloat16 and array.dtype == np.uint16:
+        array = array.view(bfloat16.numpy)
+    return array if declared.dtype is as_dtype(array.dtype) and declared.admits(array.shape) else None
+
+
 def attach_weights(program: Program, weights: PathLike) -> Program:
     """The program with a `value` on each parameter."""
-    parameters = {op.attributes.get("parameter_name"): op for op in program.walk() if op.kind == PARAMETER}
-    arrays = _read(Path(weights), list(map(str, parameters)))
-    if not parameters and not all(kind.startswith(("pd_op.", "builtin.", "cinn_op.")) for kind in program.op_counts()):
+    names = list(dict.fromkeys(_parameter_name(op) for op in program.walk() if op.kind == PARAMETER))
+    arrays = _read(Path(weights), names)
+    if not names and not all(kind.startswith(DIALECTS) for kind in program.op_counts()):
         raise InputError("Weights are given, but they are for Paddle programs, and this is not one.")
-    if missing := [str(name) for name in parameters if name not in arrays]:
+    if missing := [name for name in names if name not in arrays]:
         raise InputError(f"{weights}: it lacks these parameters: {', '.join(missing)}.")
 
     def attach(op: Op, _: Op) -> Op:
         if op.kind != PARAMETER:
             return op
-        name, declared = op.attributes["parameter_name"], op.results[0].type
-        array = arrays[name]
-        # Paddle hands bfloat16 to NumPy as uint16.
-        if isinstance(declared, TensorType) and (str(declared.dtype), array.dtype) == ("bfloat16", np.uint16):
-            array = array.view(DTYPES["bfloat16"].numpy)
-        if (
-            not isinstance(declared, TensorType)
-            or declared.dtype is not as_dtype(array.dtype)
-            or not declared.admits(array.shape)
-        ):
-            raise InputError(
-                f"{weights}: the parameter {name!r} is {type_of_array(array)} there, but {declared} in the program."
-            )
-        return op._replace(attributes={**op.attributes, "value": array})
+        name, declared = _parameter_name(op), op.results[0].type
+        if (value := _fitted(arrays[name], declared)) is None:
+            found = type_of_array(arrays[name])
+            raise InputError(f"{weights}: the parameter {name!r} is {found} there, but {declared} in the program.")
+        return op._replace(attributes={**op.attributes, "value": value})
 
     return program.map_ops(attach)

@@ -19,54 +19,61 @@ from reprokit.ir.program import Program
 from reprokit.ir.types import Type, UnknownType
 
 
-def build_program(code: Callable[[Any], Any]) -> Program:
-    """Drive `code(call)` with a `call` that builds each op."""
-    module, programs = ModuleBuilder(), list[Program]()
+class _Builder:
+    def __init__(self) -> None:
+        self._module = ModuleBuilder()
+        self.programs: list[Program] = []
+        # The reader knows `call` by its identity, and each look-up of a method makes a new object.
+        self.call = self._call
 
-    def run(block: Any, arguments: Sequence[Value]) -> None:
-        # Paddle's first converter wrote a block without captures as `(f)`, which is not a tuple.
-        function, *captured = block if isinstance(block, tuple | list) else (block,)
-        function(call, *captured)(*arguments)
-
-    def call(op: OpDeclaration, *operands: Any, blocks: Sequence[Sequence[Any]] = ()) -> Sequence[Value]:
-        if not isinstance(op, OpDeclaration) or not all(
-            operand is None or isinstance(operand, Value) for operand in operands
-        ):
-            raise FormatError(f"call takes an op and its operands, not {brief((op, *operands))}.")
+    def _call(self, op: OpDeclaration, *operands: Any, blocks: Sequence[Sequence[Any]] = ()) -> Sequence[Value]:
+        _check_call(op, operands)
+        module = self._module
         if op.name == "builtin.module":
             module.inputs += [Value(*pair) for pair in _keyword_arguments(op)]
-            run(blocks[0][0], list(module.inputs))
+            self._opened(blocks[0][0])(*module.inputs)
             attributes = op.attrs if op.verbatim else without_bookkeeping(op.attrs)
             # Only Paddle's own dumps have this attribute, and only they may leave their outputs unmarked.
-            programs.append(module.finish(attributes, guess_outputs="program" in op.attrs and not op.verbatim))
+            self.programs.append(module.finish(attributes, guess_outputs="program" in op.attrs and not op.verbatim))
             return ()
         regions = []
         for number, region in enumerate(blocks):
             for place, block in enumerate(region):
                 arguments = _block_arguments(op, operands, number, place)
                 module.begin_block(arguments)
-                run(block, arguments)
+                self._opened(block)(*arguments)
                 regions.append(module.end_block())
-        texts = (op.name, op.label, *op.output_names, *op.attrs)
-        if not all(isinstance(declared, Type | Opaque) for declared in op.output_types) or not all(
-            type(text) is str for text in texts
-        ):
-            raise FormatError(f"the declaration of op {op.op_id} has something else where a type or a name belongs.")
-        return module.add(
-            op.name,
-            operands,
-            op.output_types,
-            op.attrs,
-            regions,
-            label=op.label,
-            names=op.output_names,
-            is_verbatim=op.verbatim,
-        )
+        details: dict[str, Any] = {"label": op.label, "names": op.output_names, "is_verbatim": op.verbatim}
+        return module.add(op.name, operands, op.output_types, op.attrs, regions, **details)
 
-    code(call)
-    if len(programs) != 1:
+    def _opened(self, block: Any) -> Callable[..., Any]:
+        """The function that takes a block's arguments and calls its ops."""
+        # Paddle's first converter wrote a block without captures as `(f)`, which is not a tuple.
+        function, *captured = block if isinstance(block, tuple | list) else (block,)
+        if not _are_operands(captured):
+            raise FormatError(f"a block captures values of the program, not {brief(captured)}.")
+        return function(self.call, *captured)
+
+
+def build_program(code: Callable[[Any], Any]) -> Program:
+    """Drive `code(call)` with a `call` that builds each op."""
+    builder = _Builder()
+    code(builder.call)
+    if len(builder.programs) != 1:
         raise FormatError("its __call__ must call one builtin.module.")
-    return programs[0]
+    return builder.programs[0]
+
+
+def _are_operands(items: Sequence[Any]) -> bool:
+    return all(item is None or isinstance(item, Value) for item in items)
+
+
+def _check_call(op: Any, operands: Sequence[Any]) -> None:
+    if not isinstance(op, OpDeclaration) or not _are_operands(operands):
+        raise FormatError(f"call takes an op and its operands, not {brief((op, *operands))}.")
+    has_types = all(isinstance(declared, Type | Opaque) for declared in op.output_types)
+    if not has_types or not all(type(text) is str for text in (op.name, op.label, *op.output_names, *op.attrs)):
+        raise FormatError(f"the declaration of op {brief(op.op_id)} has something else where a type or a name belongs.")
 
 
 def _keyword_arguments(op: OpDeclaration) -> list[tuple[Any, str]]:
@@ -79,11 +86,9 @@ def _block_arguments(op: OpDeclaration, operands: Sequence[Value], region: int, 
     names = op.block_positional_arg_names[region][block] if op.block_positional_arg_names else []
     if op.block_positional_arg_types:
         return [Value(declared) for declared in op.block_positional_arg_types[region][block]]
-    return (
-        [Value(operand.type) for operand in operands[1:]]
-        if op.name == "pd_op.while"
-        else [Value(UnknownType()) for _ in names]
-    )
+    if op.name == "pd_op.while":
+        return [Value(operand.type) for operand in operands[1:]]
+    return [Value(UnknownType()) for _ in names]
 
 
 class ProgramCode(Vocabulary):
@@ -98,8 +103,8 @@ class ProgramCode(Vocabulary):
     def SetKeywordArgs(self, kwargs: dict[str, Any]) -> None:
         self.kwargs = kwargs
 
-    def folder(self) -> Path:
-        return Path(inspect.getfile(type(self).__init__)).parent
+    def code_file(self) -> Path:
+        return Path(inspect.getfile(type(self).__init__))
 
     def __call__(self, call: Any, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError

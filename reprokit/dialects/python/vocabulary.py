@@ -14,7 +14,7 @@ import numpy as np
 
 from reprokit.dialects.paddle.module import ELEMENTS, ForeignType, dense_type, dtype_named, element_named
 from reprokit.errors import FormatError
-from reprokit.files import reading
+from reprokit.files import file_beside, reading
 from reprokit.formats.msgpack_format import read_msgpack
 from reprokit.ir.context import EmptyList, Opaque
 from reprokit.ir.nodes import find_node_class
@@ -26,7 +26,7 @@ _FOREIGN_TYPES = ("selected_rows", "dense_tensor_array", "sparse_coo_tensor", "s
 _BOOKKEEPING = ("a_pointer", "a_symbol", "a_kernel", "a_group_info", "a_cinn_kernel_info", "UnclassifiedAttribute")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class OpDeclaration:
     """What `call` is given for each op."""
 
@@ -44,6 +44,10 @@ class OpDeclaration:
     verbatim: bool = False
     """The op is read as it stands, without the changes that an op from Paddle gets."""
 
+    def __repr__(self) -> str:
+        # Code can put one declaration in another any number of times, so nothing else is safe to spell out.
+        return f"<Op {self.name if isinstance(self.name, str) else '?'}>"
+
 
 def parse_number(text: Any, dtype: DType) -> Any:
     """A float is a string, so that it is exact: its shortest digits, or its bits after `0x`."""
@@ -58,16 +62,20 @@ class Vocabulary:
     DATA = ""
     """The file beside the code that holds its large tensors and nested programs."""
 
-    def folder(self) -> Path:
+    def code_file(self) -> Path:
         raise NotImplementedError
 
     @cached_property
     def _data(self) -> Any:
-        path = self.folder() / self.DATA
-        if not self.DATA or Path(self.DATA).name != self.DATA or path.resolve().parent != self.folder().resolve():
-            raise FormatError(f"its DATA must name a file beside it, not {self.DATA!r}.")
-        with reading(path) as stream:
+        if not self.DATA:
+            raise FormatError("its class needs a DATA that names the file beside it.")
+        with reading(file_beside(self.code_file(), self.DATA)) as stream:
             return read_msgpack(stream)
+
+    @cached_property
+    def _tensor_types(self) -> dict[Any, AnyType]:
+        """Code spells the same few types again and again, and making one takes longer than reading it."""
+        return {}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("t_") and (name[2:] in ELEMENTS or name[2:] in _FOREIGN_TYPES):
@@ -80,7 +88,10 @@ class Vocabulary:
         if dimensions is None or not all(type(extent) is int for extent in dimensions):
             shape = None if dimensions is None else tuple(None if extent == -1 else extent for extent in dimensions)
             return TensorType(element, shape)
-        return dense_type(element, dimensions)
+        key = element, *dimensions
+        if key not in self._tensor_types:
+            self._tensor_types[key] = dense_type(element, dimensions)
+        return self._tensor_types[key]
 
     def t_vec(self, *elements: AnyType) -> AnyType:
         return TupleType(elements)

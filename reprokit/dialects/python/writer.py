@@ -42,6 +42,12 @@ class Program(ProgramCode):
 if __name__ == "__main__":
     Program.main()
 '''
+_METHOD = """\
+    def {name}({outer}):
+        def ret_lambda({inner}):
+            {statements}
+
+        return ret_lambda"""
 
 
 def _literal(text: str | bytes | int) -> str:
@@ -82,16 +88,19 @@ class _Writer:
             self._types[declared] = self._spell_type(declared)
         return self._types[declared]
 
+    def _types_of(self, values: Sequence[Value | None]) -> str:
+        return ", ".join(self._type(UnknownType() if value is None else value.type) for value in values)
+
+    def _named(self, values: Sequence[Value | None]) -> list[str]:
+        return [self._names[value] for value in values]
+
     def _spell_type(self, declared: Any) -> str:
         if isinstance(declared, DType):
             short = next((tag for tag, name in ELEMENTS.items() if name == declared.name), None)
             return f"self.t_{short}()" if short else f'self.t_dtype("{declared.name}")'
         if isinstance(declared, TensorType):
-            shape = (
-                None
-                if declared.shape is None
-                else f"[{', '.join(_literal(-1 if n is None else n) for n in declared.shape)}]"
-            )
+            extents = (_literal(-1 if extent is None else extent) for extent in declared.shape or ())
+            shape = "None" if declared.shape is None else f"[{', '.join(extents)}]"
             return f"self.t_dtensor({shape}, {self._type(declared.dtype)})"
         if isinstance(declared, TupleType):
             return f"self.t_vec({', '.join(map(self._type, declared.elements))})"
@@ -146,22 +155,17 @@ class _Writer:
         number = len(self.declarations)
         stem = re.sub(r"[^a-z0-9]+", "_", op.kind.rpartition(".")[2].lower()).strip("_0123456789")
         name = f"{stem[:40] or 'op'}_{number}"
-        types = (
-            ", ".join(self._type(UnknownType() if x is None else x.type) for x in side)
-            for side in (op.operands, op.results)
-        )
         parts = [
             _literal(op.kind),
             str(number),
-            f"input_types=[{next(types)}]",
-            f"output_types=[{next(types)}]",
+            f"input_types=[{self._types_of(op.operands)}]",
+            f"output_types=[{self._types_of(op.results)}]",
             f"attrs={self._entries(op.attributes)}",
         ]
         self._names.update({result: f"{name}_{position}" for position, result in enumerate(op.results)})
         for place, region in enumerate(op.regions):
-            self._names.update(
-                {argument: f"arg_{number}_{place}_{position}" for position, argument in enumerate(region.arguments)}
-            )
+            for position, argument in enumerate(region.arguments):
+                self._names[argument] = f"arg_{number}_{place}_{position}"
         if op.regions:
             for role, spell in (("names", lambda x: f'"{self._names[x]}"'), ("types", lambda x: self._type(x.type))):
                 nested = ", ".join(f"[[{', '.join(map(spell, region.arguments))}]]" for region in op.regions)
@@ -178,24 +182,16 @@ class _Writer:
     def _statement(self, op: Op) -> str:
         name, blocks = self.declare(op), []
         for place, region in enumerate(op.regions):
-            captured = Op("", (), (), regions=(region,)).captures()
-            self._pending.append(
-                (f"{name}_block{place}0", captured, region, [*region.ops, Op("cf.yield", region.results, ())])
-            )
-            blocks.append(f"[({', '.join([f'self.{name}_block{place}0', *(self._names[x] for x in captured)])},)]")
-        arguments = [
-            f"self.{name}",
-            *(self._names[operand] for operand in op.operands),
-            *[f"blocks=[{', '.join(blocks)}]"] * bool(blocks),
-        ]
-        start = (
-            "return "
-            if op.kind == "cf.yield"
-            else f"{', '.join(self._names[x] for x in op.results)}, = "
-            if op.results
-            else ""
-        )
-        return f"            {start}call({', '.join(arguments)})"
+            method, captured = f"{name}_block{place}0", Op("", (), (), regions=(region,)).captures()
+            self._pending.append((method, captured, region, [*region.ops, Op("cf.yield", region.results, ())]))
+            blocks.append(f"[({', '.join([f'self.{method}', *self._named(captured)])},)]")
+        arguments = [f"self.{name}", *self._named(op.operands)]
+        if blocks:
+            arguments.append(f"blocks=[{', '.join(blocks)}]")
+        call = f"call({', '.join(arguments)})"
+        if op.kind == "cf.yield":
+            return f"return {call}"
+        return f"{', '.join(self._named(op.results))}, = {call}" if op.results else call
 
     def module(self, program: Program) -> str:
         body = program.body
@@ -207,20 +203,14 @@ class _Writer:
         empty = Region((), (), ())
         name = self.declare(Op("builtin.module", (), (), program.attributes, (empty,)))
         self._pending.append((f"{name}_block00", [], empty, [*inputs, *body.ops, *outputs]))
+        # Writing a block adds the blocks of its ops to the list.
         for method, captured, region, ops in self._pending:
-            outer, inner = ([self._names[value] for value in values] for values in (captured, region.arguments))
-            lines = [
-                f"    def {method}({', '.join(['self', 'call', *outer])}):",
-                f"        def ret_lambda({', '.join(inner)}):",
-            ]
             self.methods.append(
-                "\n".join(
-                    [
-                        *lines,
-                        *(map(self._statement, ops) if ops else ["            pass"]),
-                        "",
-                        "        return ret_lambda",
-                    ]
+                _METHOD.format(
+                    name=method,
+                    outer=", ".join(["self", "call", *self._named(captured)]),
+                    inner=", ".join(self._named(region.arguments)),
+                    statements="\n            ".join(map(self._statement, ops)) or "pass",
                 )
             )
         return name

@@ -1,0 +1,27 @@
+"""Opening a zip file so that it cannot unpack to more than it declares."""
+
+import zipfile
+import zlib
+from typing import BinaryIO
+
+from reprokit.errors import FormatError
+from reprokit.files import require_size
+
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError, OSError)
+# Python unpacks bzip2 and LZMA without a bound, whatever size is declared: a kilobyte can become a gigabyte.
+_BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+
+
+def open_zip(stream: BinaryIO, what: str) -> zipfile.ZipFile:
+    try:
+        archive = zipfile.ZipFile(stream)
+    except ZIP_ERRORS as error:
+        raise FormatError(f"it is truncated, or is not {what}: {error}.") from None
+    for entry in archive.infolist():
+        if entry.compress_type not in _BOUNDED_METHODS:
+            raise FormatError(
+                f"its member {entry.filename!r} is damaged, or is compressed by another method than deflate. "
+                "Unzip it, and zip it again in the default way."
+            )
+    require_size(sum(entry.file_size for entry in archive.infolist()), "it unpacks to")
+    return archive
