@@ -139,7 +139,7 @@ def test_an_archive_whose_json_was_saved_again(form, bundle, folder):
     assert_replays_like(entry, bundle)
 
 
-@pytest.mark.parametrize("compression", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+@pytest.mark.parametrize("compression", [zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED])
 @pytest.mark.parametrize("top", ["", "./", "bug.repro/", "Téléchargements/bug 2/", "bug\\"])
 def test_a_bundle_that_was_zipped_again(top, compression, bundle, folder):
     separator = top[-1:] or "/"

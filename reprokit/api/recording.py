@@ -9,19 +9,19 @@ from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
+from reprokit.api.arguments import Names, as_names, as_path, as_policy, as_sources, imported
 from reprokit.api.loading import load_with_bundle
-from reprokit.api.running import backend_names, gather_feeds
+from reprokit.api.running import gather_feeds
 from reprokit.backends import require_installed
-from reprokit.bundles import feed_files
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.compare import Policy
 from reprokit.bundles.environment import without_paths
-from reprokit.bundles.feed_files import Source
-from reprokit.bundles.recording import Recording, make_feeds, record_bundle
+from reprokit.bundles.feed_files import Source, read_expected
+from reprokit.bundles.recording import Recording, feeds_to_record_again, make_feeds, record_bundle
 from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
 from reprokit.bundles.storage import require_bundle_name, write_bundle
 from reprokit.bundles.workers import Workers
-from reprokit.errors import InputError, ReprokitError
+from reprokit.errors import InputError, ReprokitError, SetupError
 from reprokit.files import PathLike
 from reprokit.ir.program import Program
 
@@ -32,63 +32,79 @@ def record(
     path: PathLike | None = None,
     *,
     expect: Source | Sequence[Source] | None = None,
-    backend: str | Sequence[str] = "cpu",
+    backend: Names = "cpu",
     weights: PathLike | None = None,
     policy: Policy | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     dimensions: Mapping[str, int] | None = None,
     title: str = "",
     notes: str = "",
-    tags: Sequence[str] = (),
+    tags: Names = (),
     digest_only: bool = False,
     known_failure: bool = False,
     threads: int | None = None,
     options: Mapping[str, Any] | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
-    imports: Sequence[str] = (),
+    imports: Names = (),
 ) -> Recording:
     """Run a program on each set of inputs, and write a bundle to `path`.
 
     The bundle holds our own outputs, which replays must match bit for bit, and any in `expect`, which they must match
     within `policy`. With an outside runtime as `backend`, it also keeps what that runtime did.
+
+    `program` may also be an `onnx.ModelProto`. If it is a bundle, whatever is not given here is taken from that.
     """
-    names, remarks = backend_names(backend), list[str]()
-    for name in names:
-        require_installed(name)
+    runtimes = [Runtime(name, threads, options or {}) for name in as_names(backend) or ["cpu"]]
+    for runtime in runtimes:
+        require_installed(runtime.name)
     if path is not None:
-        require_bundle_name(path)
+        _require_place(path)
+    modules, remarks = imported(imports), list[str]()
     loaded, origin = load_with_bundle(program, weights)
-    given = gather_feeds(origin, loaded, feed_files.as_sources(inputs), seed, dimensions or {}, remarks)
-    expected = feed_files.read_expected(loaded, feed_files.as_sources(expect))
-    if expected and remarks:
-        raise InputError("Expected outputs are given, but not the inputs that they belong to.")
-    functions = origin.functions if origin else {}
+    base = origin or Bundle(loaded, [])
+    seed = base.seed if seed is None else seed
+    if origin and not (weights or dimensions or as_sources(inputs) or as_sources(expect)):
+        feeds = feeds_to_record_again(origin, runtimes)
+    else:
+        given = gather_feeds(origin, loaded, as_sources(inputs), seed, dimensions or {}, remarks)
+        expected = read_expected(loaded, as_sources(expect))
+        if expected and remarks:
+            raise InputError("Expected outputs are given, but not the inputs that they belong to.")
+        feeds = make_feeds(loaded, given, expected)
     draft = Bundle(
         loaded,
-        make_feeds(loaded, given, expected),
-        policy or Policy(),
+        feeds,
+        as_policy(policy).over(base.policy),
         seed,
-        title,
-        notes,
-        list(tags),
-        functions=functions,
+        title or base.title,
+        notes or base.notes,
+        as_names(tags) or base.tags,
+        runtime_options=base.runtime_options,
+        functions=base.functions,
     )
-    runtimes = [Runtime(name, threads, options or {}) for name in names]
-    with Workers(1, timeout, imports) as workers:
+    with Workers(1, timeout, modules) as workers:
         recording = record_bundle(draft, runtimes, workers, digest_only)
     recording.notes[:0] = remarks
     if known_failure:
-        named = {runtime.recorded_name for runtime in runtimes}
-        recording.bundle.known_failures = {
-            name: finding.signature for name, finding in recording.findings.items() if name in named
-        }
-        if not recording.bundle.known_failures:
-            raise InputError(
-                f"It cannot be marked as a known failure, because {' and '.join(names)} does not fail on it."
-            )
+        _mark_known_failures(recording, [runtime.recorded_name for runtime in runtimes])
     if path is not None:
         write_bundle(recording.bundle, path)
     return recording
+
+
+def _require_place(path: PathLike) -> None:
+    """Better now than after a long run."""
+    folder = as_path(path).parent
+    require_bundle_name(path)
+    if not folder.is_dir():
+        raise SetupError(f"{path}: cannot be written: there is no folder {folder}.")
+
+
+def _mark_known_failures(recording: Recording, names: Sequence[str]) -> None:
+    known = {name: finding.signature for name, finding in recording.findings.items() if name in names}
+    if not known:
+        raise InputError(f"It cannot be marked as a known failure, because it does not fail on {' or '.join(names)}.")
+    recording.bundle.known_failures = known
 
 
 @contextmanager
@@ -97,7 +113,7 @@ def record_on_failure(
 ) -> Iterator[None]:
     """If the code inside raises, write a bundle with the exception in its notes, and let the exception go on."""
     # The code may change its inputs before it fails.
-    kept = [deepcopy(dict(own)) if isinstance(own, Mapping) else own for own in feed_files.as_sources(inputs)]
+    kept = [deepcopy(dict(own)) if isinstance(own, Mapping) else own for own in as_sources(inputs)]
     try:
         yield
     except Exception as error:

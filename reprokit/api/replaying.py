@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from reprokit.api.running import backend_names
+from reprokit.api.arguments import Names, as_names, as_paths, as_policy, imported
 from reprokit.backends.cpu.threads import available_threads
 from reprokit.backends.outside import is_outside
 from reprokit.bundles import suite
@@ -21,7 +20,7 @@ from reprokit.files import PathLike
 
 def replay(
     paths: PathLike | Sequence[PathLike],
-    backend: str | Sequence[str] | None = None,
+    backend: Names = None,
     *,
     jobs: int = 1,
     keyword: str = "",
@@ -33,7 +32,7 @@ def replay(
     timeout: float | None = None,
     isolate: bool = False,
     scheduler: str | None = None,
-    imports: Sequence[str] = (),
+    imports: Names = (),
     on_result: Callable[[Result, int], None] | None = None,
 ) -> suite.Report:
     """Replay bundles, given as files, folders, archives or globs. The default is `cpu`, and `cuda` if there is a GPU.
@@ -43,27 +42,27 @@ def replay(
     """
     if jobs < 1 or repeat < 1 or (timeout is not None and not timeout > 0):
         raise InputError("The number of jobs, the number of repeats and the time-out must be positive.")
-    report = suite.Report()
-    backends = suite.choose_backends(backend_names(backend), report, is_local=scheduler is None)
-    bundles = suite.find_bundles([paths] if isinstance(paths, str | os.PathLike) else paths, keyword, shard)
+    # A cluster's workers may have modules that this machine lacks.
+    modules = imported(imports) if scheduler is None else as_names(imports)
+    report, policy = suite.Report(), as_policy(policy)
+    backends = suite.choose_backends(as_names(backend), report, is_local=scheduler is None)
+    bundles = suite.find_bundles(as_paths(paths), keyword, shard)
 
     def runtime(name: str) -> Runtime:
         shared = max(available_threads() // jobs, 1) if jobs > 1 and not is_outside(name) else None
         return Runtime(name, threads or shared, options or {})
 
     cases = (
-        Case(path, runtime(name), repeat, policy or Policy(), optional)
-        for path in bundles
-        for name, optional in backends.items()
+        Case(path, runtime(name), repeat, policy, optional) for path in bundles for name, optional in backends.items()
     )
     is_isolated = isolate or jobs > 1 or timeout is not None or any(map(is_outside, backends))
-    with Workers(jobs, timeout, imports) if is_isolated else nullcontext() as workers:
+    with Workers(jobs, timeout, modules) if is_isolated else nullcontext() as workers:
         if scheduler is None:
             results = suite.run_cases(cases, workers)
         else:
             from reprokit.bundles.cluster import run_on_cluster
 
-            results = run_on_cluster(cases, scheduler, timeout, imports)
+            results = run_on_cluster(cases, scheduler, timeout, modules)
         for result in results:
             report.add(result)
             if on_result is not None:

@@ -19,10 +19,6 @@ def run(program: Program, inputs: Mapping[str, Any], backend: str = "cpu", **opt
     return compile_program(program, backend, **options)(inputs)
 
 
-def backend_names(backends: str | Sequence[str] | None) -> list[str]:
-    return [backends] if isinstance(backends, str) else list(dict.fromkeys(backends or ()))
-
-
 def gather_feeds(
     origin: Bundle | None,
     program: Program,

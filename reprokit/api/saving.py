@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
+from reprokit.api.arguments import as_path
 from reprokit.errors import InputError
 from reprokit.files import PathLike, replacing
 from reprokit.formats.json_format import json_pieces
@@ -14,7 +14,7 @@ from reprokit.ir.program import Program
 
 def save(value: Any, path: PathLike) -> None:
     """Write any saveable object as `.json` or `.msgpack`, or a program also as `.onnx` or `.py`."""
-    suffix = Path(path).suffix.lower()
+    suffix = as_path(path).suffix.lower()
     if suffix in (".json", ".msgpack"):
         with replacing(path) as stream:
             if suffix == ".json":

@@ -17,7 +17,7 @@ from reprokit.bundles.running import Runtime
 from reprokit.bundles.storage import read_bundle, write_bundle
 from reprokit.bundles.verdict import Finding, judge
 from reprokit.bundles.workers import Workers
-from reprokit.errors import InputError, UnsupportedError
+from reprokit.errors import InputError, UnsupportedError, counted
 from reprokit.files import PathLike
 from reprokit.ir.program import Program
 from reprokit.plan.feeds import bind_inputs
@@ -38,7 +38,8 @@ def make_feeds(
 ) -> list[Feed]:
     if expected and len(expected) != len(inputs):
         raise InputError(
-            f"There are {len(inputs)} sets of inputs and {len(expected)} of expected outputs. Give one for each."
+            f"Expected outputs are given for {counted(len(expected), 'feed')}, "
+            f"and inputs for {len(inputs)}. Give both for each."
         )
     feeds = []
     for position, given in enumerate(inputs):
@@ -49,6 +50,21 @@ def make_feeds(
         }
         feeds.append(
             Feed(bound, [Outcome(GIVEN, outputs=dict(outputs)) for outputs in expected[position : position + 1]])
+        )
+    return feeds
+
+
+def feeds_to_record_again(old: Bundle, runtimes: Sequence[Runtime]) -> list[Feed]:
+    """With the expected outputs that neither we nor these runtimes can give anew."""
+    names = {runtime.recorded_name for runtime in runtimes}
+    feeds = [
+        Feed(feed.inputs, [own for own in feed.expected if not own.is_exact and own.source not in names])
+        for feed in old.feeds
+    ]
+    if any(name in outcome.outputs for name in old.edited for feed in feeds for outcome in feed.expected):
+        raise InputError(
+            "An expected output that was given has been changed since, and cannot be recorded again. "
+            "Give it anew to record."
         )
     return feeds
 
@@ -109,6 +125,8 @@ def _record_outside(recording: Recording, runtime: Runtime, workers: Workers) ->
         (feed.expected if not feed.expected and outcome.status == "ok" else feed.observed).append(outcome)
     if finding := _first_finding(outcomes, bundle):
         recording.findings[runtime.recorded_name] = finding
+    elif all(feed.expected[0].source != runtime.recorded_name for feed in bundle.feeds):
+        recording.notes.append(f"{runtime.recorded_name} agrees with the expected outputs.")
 
 
 def record_bundle(draft: Bundle, runtimes: Sequence[Runtime], workers: Workers, digest_only: bool = False) -> Recording:
@@ -147,16 +165,12 @@ def update_bundle(path: PathLike, runtimes: Sequence[Runtime], policy: Policy, w
     """The same program and inputs with today's outputs, in place. Outputs that the user gave are kept."""
     old, location = read_bundle(path), Path(path)
     archive = archive_of(location) if location.is_dir() else None
-    if archive is None and not location.suffix.lower() == ".zip":
+    if archive is None and location.suffix.lower() != ".zip":
         raise InputError(f"{path}: an unzipped bundle cannot be replaced in one step. Write a new one with record.")
     names = {runtime.recorded_name for runtime in runtimes} or {"cpu"}
-    kept = [[e for e in feed.expected if not e.is_exact and e.source not in names] for feed in old.feeds]
-    if any(name in outcome.outputs for name in old.edited for own in kept for outcome in own):
-        raise InputError(
-            "An expected output that was given has been changed since, and cannot be recorded again. "
-            "Give it anew to record."
-        )
-    feeds = [Feed(feed.inputs, expected, list(feed.observed)) for feed, expected in zip(old.feeds, kept, strict=True)]
+    feeds = feeds_to_record_again(old, runtimes)
+    for feed, before in zip(feeds, old.feeds, strict=True):
+        feed.observed = list(before.observed)
     digest_only = any(outcome.has_digests for feed in old.feeds for outcome in feed.expected)
     recording = record_bundle(replace(old, feeds=feeds, policy=policy.over(old.policy)), runtimes, workers, digest_only)
     known = recording.bundle.known_failures = {

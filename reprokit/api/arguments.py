@@ -1,0 +1,55 @@
+"""The forms in which the public functions take their arguments."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from reprokit.backends.outside import import_user_module
+from reprokit.bundles.compare import Policy
+from reprokit.bundles.feed_files import Source
+from reprokit.errors import InputError
+from reprokit.files import PathLike
+
+Names = str | Sequence[str] | None
+
+
+def as_names(given: Names) -> list[str]:
+    return [given] if isinstance(given, str) else list(dict.fromkeys(given or ()))
+
+
+def as_path(given: PathLike) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"A file's path is needed here, not a {type(given).__name__}.")
+    return Path(given)
+
+
+def as_paths(given: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    """Spelled as they were given, since reports repeat them."""
+    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for path in paths:
+        as_path(path)
+    return paths
+
+
+def imported(modules: Names) -> list[str]:
+    """Here as well as in the workers, where a module that cannot be imported would look like a crash."""
+    names = as_names(modules)
+    for name in names:
+        import_user_module(name)
+    return names
+
+
+def as_policy(given: Policy | None) -> Policy:
+    if not isinstance(given, Policy | None):
+        raise InputError(f"A {type(given).__name__} is not a policy. Give reprokit.Policy(reprokit.Tolerance(...)).")
+    return given or Policy()
+
+
+def as_sources(given: Source | Sequence[Source] | None) -> list[Source]:
+    if given is None:
+        return []
+    sources = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    for source in sources:
+        if not isinstance(source, str | os.PathLike | Mapping):
+            raise InputError(f"Arrays are given as a dictionary by name or as a file, not as {type(source).__name__}.")
+    return sources
