@@ -147,7 +147,7 @@ def test_types_come_from_annotations_and_names_from_a_dictionary():
     [
         (lambda x: x if x.sum() > 0 else -x, "reprokit.cond"),
         (lambda x: x @ x, "cannot be contracted"),
-        (np.linalg.inv, "numpy.inv cannot be traced"),
+        (np.linalg.inv, "numpy.linalg.inv cannot be traced"),
         (lambda x: x[x > 0], "numpy.where"),
     ],
 )

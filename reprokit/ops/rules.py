@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
 # What a rule written for well-formed input raises on operands or attributes that do not fit together.
-_MISUSE = (IndexError, KeyError, ValueError, TypeError, AttributeError, ZeroDivisionError, OverflowError)
+MISUSE = (IndexError, KeyError, ValueError, TypeError, AttributeError, ZeroDivisionError, OverflowError)
 
 
 class Rule(Mapping[str, Field]):
@@ -60,7 +60,7 @@ class Rule(Mapping[str, Field]):
             returned = self.function(*operands, **keywords)
         except ReprokitError:
             raise
-        except _MISUSE as error:
+        except MISUSE as error:
             raise ProgramError(
                 f"It cannot take the operands {list(operands)} with these attributes ({error})."
             ) from error

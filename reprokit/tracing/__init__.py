@@ -1,7 +1,9 @@
 """Tracing NumPy-style Python functions into programs."""
 
-from reprokit.tracing import numpy_compositions, numpy_functions
+from reprokit.tracing import numpy_functions
 from reprokit.tracing.array import Array
-from reprokit.tracing.tracer import cond, loop_op, trace, while_loop
+from reprokit.tracing.control import cond, while_loop
+from reprokit.tracing.loop_ops import loop_op
+from reprokit.tracing.tracer import trace
 
-__all__ = ["Array", "cond", "loop_op", "numpy_compositions", "numpy_functions", "trace", "while_loop"]
+__all__ = ["Array", "cond", "loop_op", "numpy_functions", "trace", "while_loop"]

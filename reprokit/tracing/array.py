@@ -3,50 +3,70 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from reprokit.errors import ProgramError, UnsupportedError
+from reprokit.errors import ProgramError
 from reprokit.ir.builder import Builder
 from reprokit.ir.functions import EnvFunc, Traced
 from reprokit.ir.graph import Value
-from reprokit.ir.types import TensorType, as_dtype
-from reprokit.loops.expressions import SIGNATURES, Operators, kind_letter
+from reprokit.ir.types import DTYPES, TensorType, as_dtype
+from reprokit.loops.expressions import Operators
+from reprokit.tracing.dispatch import call_numpy
 
-active_builder: ContextVar[Builder | None] = ContextVar("builder", default=None)
-NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {}
-"""By NumPy's names. `numpy_functions` fills it."""
+_builder: ContextVar[Builder | None] = ContextVar("builder", default=None)
 _METHODS = {
     "sum", "prod", "max", "min", "mean", "var", "std", "all", "any", "argmax", "argmin", "cumsum", "cumprod",
     "astype", "clip", "squeeze", "ravel", "swapaxes", "take", "argsort", "dot", "round", "copy", "repeat",
 }  # fmt: skip
+_LOGICAL_OPERATORS = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
+
+
+@contextmanager
+def tracing_into(target: Builder | None) -> Iterator[None]:
+    """With None, code runs as it would outside any trace."""
+    token = _builder.set(target)
+    try:
+        yield
+    finally:
+        _builder.reset(token)
+
+
+def is_tracing() -> bool:
+    return _builder.get() is not None
 
 
 def builder() -> Builder:
-    current = active_builder.get()
+    current = _builder.get()
     if current is None:
-        raise ProgramError("A traced value is used after its trace has ended.")
+        raise ProgramError("Traced values, and the functions that make them, can only be used in a traced function.")
     return current
 
 
 def emit(name: str, /, *operands: Any, **attributes: Any) -> Array:
     """Append the op `core.NAME`. Attributes that are None are left out."""
     values = [as_array(operand).value for operand in operands]
-    return Array(builder().call(f"core.{name}", *values, **{k: v for k, v in attributes.items() if v is not None}))
+    given = {key: attribute for key, attribute in attributes.items() if attribute is not None}
+    return Array(builder().call(f"core.{name}", *values, **given))
+
+
+def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    """NumPy knows a name such as bfloat16 only once `ml_dtypes` is imported, and we do not know its `f4`."""
+    return as_dtype(np.dtype(dtype) if isinstance(dtype, str) and dtype not in DTYPES else dtype).numpy
 
 
 def as_array(value: Any, dtype: Any = None) -> Array:
+    """As `numpy.asarray`: the result has a dtype of its own, even if `value` is a number."""
+    wanted = None if dtype is None else _numpy_dtype(dtype)
     if isinstance(value, Array):
-        return (
-            value
-            if dtype is None or value.dtype == as_dtype(dtype).numpy
-            else emit("cast", value, dtype=as_dtype(dtype))
-        )
+        is_kept = wanted is None or wanted == value.dtype
+        return Array(value.value) if is_kept else emit("cast", value, dtype=as_dtype(wanted))
     try:
-        array = np.asarray(value, None if dtype is None else as_dtype(dtype).numpy)
+        array = np.asarray(value, wanted)
     except (ValueError, TypeError, OverflowError) as error:
         raise ProgramError(f"{value!r} cannot be a constant of the program: {error}") from None
     return Array(builder().call("core.constant", value=array))
@@ -57,52 +77,35 @@ def is_number(value: Any) -> bool:
     return value.is_number if isinstance(value, Array) else type(value) in (bool, int, float)
 
 
-def number_like(value: Any) -> Any:
-    return value.dtype.type(0).item() if isinstance(value, Array) else value
+def as_number(value: Array) -> Array:
+    return Array(value.value, is_number=True)
 
 
-def promote(operands: Sequence[Any], kinds: str = "bif") -> list[Array]:
-    """The operands in one dtype, by NumPy's rules. If that is not among `kinds`, the next kind up is taken."""
-    weak = [number_like(operand) for operand in operands if is_number(operand)]
-    strong = [np.result_type(getattr(x, "dtype", None) or np.asarray(x)) for x in operands if not is_number(x)]
-    # NumPy does not know that bfloat16 and its kin are floats, and would widen them for a Python float.
-    is_one_float = len(set(strong)) == 1 and as_dtype(strong[0]).is_float
-    try:
-        dtype = as_dtype(strong[0] if is_one_float else np.result_type(*strong, *weak))
-    except TypeError:
-        raise ProgramError(f"{' and '.join(map(str, strong))} have no common dtype. Use astype.") from None
-    if kind_letter(dtype) not in kinds and not dtype.is_float:
-        dtype = as_dtype(np.result_type(dtype.numpy, np.int8 if "i" in kinds else np.float16))
-    return [as_array(operand, dtype) for operand in operands]
+def _operate_on_numbers(name: str, operands: tuple[Any, ...]) -> Array:
+    """By Python's rules, which would apply if the numbers were known, where those differ from NumPy's."""
+    if name == "power" and type(operands[1]) is int and operands[1] < 0:
+        operands = (operands[0], float(operands[1]))
+    if name not in _LOGICAL_OPERATORS:
+        operands = tuple(map(_bool_as_integer, operands))
+    return as_number(call_numpy(name, operands, {}))
 
 
-def scalar_function(name: str, *operands: Any) -> Array:
-    if name == "divide" and not any(as_dtype(np.result_type(getattr(x, "dtype", x))).is_float for x in operands):
-        operands = tuple(as_array(operand, np.float64) for operand in operands)
-    promoted = promote(operands)
-    if promoted[0].dtype == bool and name in ("add", "multiply"):
-        name = "bitwise_or" if name == "add" else "bitwise_and"
-    if name in ("floor", "ceil", "trunc") and not as_dtype(promoted[0].dtype).is_float:
-        return promoted[0]
-    return emit(name, *promote(promoted, SIGNATURES[name].kinds))
+def _bool_as_integer(number: Any) -> Any:
+    return as_number(number.astype(np.int64)) if isinstance(number, Array) and number.dtype == bool else number
 
 
-def numpy_function(name: str) -> Callable[..., Any]:
-    if name in NUMPY_FUNCTIONS:
-        return NUMPY_FUNCTIONS[name]
-    if name in SIGNATURES:
-        return lambda *operands: scalar_function(name, *operands)
-    raise UnsupportedError(f"numpy.{name} cannot be traced. Write it with other functions, or as a loop op.")
+def _augmented(name: str) -> Callable[[Array, Any], Array]:
+    """`x += y` keeps the dtype of an array `x`. It binds the name anew, so no other name sees the change."""
 
+    def operate(self: Array, other: Any) -> Array:
+        result = self._operate(name, self, other)
+        if not self.ndim:
+            return result
+        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise ProgramError(f"The {result.dtype} result of {name} cannot be assigned to {self.type}. Use astype.")
+        return as_array(result, self.dtype)
 
-def call_numpy(name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    function = numpy_function(name)
-    try:
-        return function(*arguments, **keywords)
-    except TypeError as error:
-        if error.__traceback__ and error.__traceback__.tb_next:
-            raise
-        raise UnsupportedError(f"numpy.{name} cannot be traced with these arguments: {error}") from None
+    return operate
 
 
 class Array(Operators, Traced):
@@ -122,13 +125,14 @@ class Array(Operators, Traced):
     def ndim(self) -> int:
         return len(self.dimensions)
 
+    def extent(self, axis: int) -> Any:
+        """An int if it is fixed, and else a traced scalar that promotes as an int does."""
+        dimension = self.dimensions[axis]
+        return dimension if isinstance(dimension, int) else as_number(emit("dimension", self, axis=axis))
+
     @property
     def shape(self) -> tuple[Any, ...]:
-        """Fixed extents are ints, and dynamic ones are traced scalars that promote as ints do."""
-        return tuple(
-            n if isinstance(n, int) else Array(emit("dimension", self, axis=a).value, is_number=True)
-            for a, n in enumerate(self.dimensions)
-        )
+        return tuple(map(self.extent, range(self.ndim)))
 
     @property
     def size(self) -> Any:
@@ -143,13 +147,13 @@ class Array(Operators, Traced):
         return self.swapaxes(-1, -2)
 
     def transpose(self, *axes: Any) -> Array:
-        return call_numpy("transpose", (self, axes[0] if len(axes) == 1 and np.ndim(axes[0]) else axes or None), {})
+        return call_numpy("transpose", (self, axes[0] if len(axes) == 1 else axes or None), {})
 
     def reshape(self, *shape: Any) -> Array:
         return call_numpy("reshape", (self, shape[0] if len(shape) == 1 else shape), {})
 
     def flatten(self) -> Array:
-        return self.reshape(-1)
+        return self.ravel()
 
     def __getattr__(self, name: str) -> Any:
         if name not in _METHODS:
@@ -157,28 +161,37 @@ class Array(Operators, Traced):
         return lambda *arguments, **keywords: call_numpy(name, (self, *arguments), keywords)
 
     def _operate(self, name: str, *operands: Any) -> Array:
-        return Array(scalar_function(name, *operands).value, all(map(is_number, operands)))
+        return _operate_on_numbers(name, operands) if all(map(is_number, operands)) else call_numpy(name, operands, {})
+
+    __iadd__, __isub__, __imul__ = _augmented("add"), _augmented("subtract"), _augmented("multiply")
+    __itruediv__, __ifloordiv__, __imod__ = _augmented("divide"), _augmented("floor_divide"), _augmented("remainder")
+    __iand__, __ior__, __ixor__ = _augmented("bitwise_and"), _augmented("bitwise_or"), _augmented("bitwise_xor")
+    __ipow__, __ilshift__, __irshift__ = _augmented("power"), _augmented("left_shift"), _augmented("right_shift")
+    __imatmul__ = _augmented("matmul")
 
     def __eq__(self, other: object) -> Any:
-        return scalar_function("equal", self, other)
+        return self._operate("equal", self, other)
 
     def __ne__(self, other: object) -> Any:
-        return scalar_function("not_equal", self, other)
+        return self._operate("not_equal", self, other)
 
     def __divmod__(self, other: Any) -> tuple[Array, Array]:
         return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
+        return other // self, other % self
 
     def __pos__(self) -> Array:
         return self
 
     def __matmul__(self, other: Any) -> Array:
-        return call_numpy("matmul", (self, other), {})
+        return self._operate("matmul", self, other)
 
     def __rmatmul__(self, other: Any) -> Array:
-        return call_numpy("matmul", (other, self), {})
+        return self._operate("matmul", other, self)
 
     def __getitem__(self, key: Any) -> Array:
-        return call_numpy("getitem", (self, key), {})
+        return call_numpy("ndarray.__getitem__", (self, key), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ProgramError("A traced array cannot be changed in place. Use numpy.where or numpy.concatenate.")
@@ -195,7 +208,8 @@ class Array(Operators, Traced):
         return call_numpy(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", operands, keywords)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-        return call_numpy(function.__name__, arguments, keywords)
+        # With the module, because `numpy.emath.sqrt` is another function than `numpy.sqrt`.
+        return call_numpy(f"{function.__module__}.{function.__name__}".removeprefix("numpy."), arguments, keywords)
 
     def _refuse_value(self, *arguments: Any, **keywords: Any) -> Any:
         raise ProgramError(
@@ -203,10 +217,11 @@ class Array(Operators, Traced):
             "Use reprokit.while_loop and reprokit.cond for while and if, and & | ~ for and, or, not."
         )
 
-    __bool__ = __int__ = __float__ = __index__ = __array__ = _refuse_value
+    __bool__ = __int__ = __float__ = __index__ = __round__ = __array__ = _refuse_value
 
     def call_env_function(self, function: EnvFunc, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        from reprokit.tracing.tracer import call_env_function
+        # That module makes arrays, so it imports this one.
+        from reprokit.tracing.calls import call_env_function
 
         return call_env_function(function, arguments, keywords)
 
