@@ -1,4 +1,5 @@
 PYTHON ?= python3
+EXTRAS ?= onnx,cuda,cluster,dev
 BIN := .venv/bin
 
 .PHONY: setup demo test test-gpu lint
@@ -7,7 +8,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[onnx,cuda,cluster,dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@
 
 demo: setup

@@ -7,16 +7,18 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from reprokit.version import VERSION as __version__
+from reprokit.version import VERSION
 
 if TYPE_CHECKING:
     from reprokit.public import *  # noqa: F403
 
-__all__ = ["__version__"]
+__version__ = VERSION
 
 
 def __getattr__(name: str) -> Any:
-    if name.startswith("__") and name != "__all__":
+    if name == "__all__":
+        return import_module("reprokit.public").__all__
+    if name.startswith("__"):
         raise AttributeError(name)
     # `from reprokit import loops` comes here too, also from the layers that `public` imports.
     if name.isidentifier() and find_spec(f"reprokit.{name}"):

@@ -42,6 +42,11 @@ def test_recording_a_bundle_again_keeps_all_that_is_not_given_anew(tmp_path):
     assert (other.seed, other.title, other.policy) == (0, "Other", first.bundle.policy)
 
 
+def test_a_star_import_gives_the_public_names():
+    exec("from reprokit import *", names := {})
+    assert names["record"] is rk.record
+
+
 def test_a_model_in_memory_is_recorded():
     recorded = rk.record(onnx.load(LSTM / "model.onnx"), LSTM / "inputs.npz", backend="reference")
     assert recorded.bundle.program == rk.load(LSTM / "model.onnx")

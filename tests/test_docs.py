@@ -9,13 +9,19 @@ from pathlib import Path
 
 import pytest
 
+import reprokit as rk
+from reprokit.ir.registry import registered_ops
 from tests.support import FIXTURES, ROOT
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
 
 
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+    return re.findall(rf"^```{language}\n(.*?)^```", text_of(page), re.S | re.M)
 
 
 def python_examples(page):
@@ -47,7 +53,31 @@ def test_the_examples_of_a_page_run(page, tmp_path):
             )
 
 
-@pytest.mark.parametrize("page", PAGES)
+def anchors(path):
+    return {
+        re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall("(?m)^#+ (.*)", text_of(path))
+    }
+
+
+@pytest.mark.parametrize("page", [*PAGES, "DEVELOPERS.md"])
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"(?s)```.*?```|`[^`]*`", "", (ROOT / page).read_text()))
-    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+    prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", text_of(page))
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES[1:] if f"({page})" not in text_of("README.md")] == []
+
+
+def test_every_public_name_is_in_the_docs():
+    words = set(re.findall(r"\w+", "".join(map(text_of, PAGES))))
+    assert [name for name in dir(rk) if not name.startswith("_") and name not in words] == []
+
+
+@pytest.mark.parametrize("dialect", ["pd_op", "cinn_op", "builtin", "core"])
+def test_the_listed_ops_are_those_that_run(dialect):
+    listed = re.search(rf"^{dialect}:(.*(?:\n .*)*)", text_of("docs/ops.md"), re.M)[1]
+    kinds = {op.kind.rstrip("_") for op in registered_ops(dialect) if ".test." not in op.kind}
+    assert {f"{dialect}.{name}" for name in re.findall(r"\w+", listed)} == kinds
