@@ -152,6 +152,11 @@ def test_a_bundle_that_was_zipped_again(top, compression, bundle, folder):
     assert_replays_like(folder / "Archive.ZIP", bundle)
 
 
+def test_the_program_of_an_unzipped_bundle_is_read_with_its_tensors(bundle, folder):
+    shutil.unpack_archive(bundle, folder)
+    assert rk.load(folder / "program.json") == rk.load(bundle)
+
+
 @pytest.mark.parametrize("name", COPY_NAMES)
 def test_pytest_collects_a_bundle_under_another_name(name, bundle, pytester):
     shutil.copy(bundle, pytester.path / name)

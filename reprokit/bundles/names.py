@@ -43,7 +43,7 @@ def is_bundle_folder(folder: str | Path) -> bool:
 
 def is_our_manifest(path: Path) -> bool:
     """Many other tools write a file of this name."""
-    if path.name != MANIFEST or not os.access(path, os.R_OK):
+    if path.name != MANIFEST or not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     # In UTF-16, which PowerShell writes, each letter has a zero byte beside it.
     return f'"{FORMAT}"'.encode() in path.read_bytes().replace(b"\0", b"")
