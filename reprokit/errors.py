@@ -1,7 +1,8 @@
 """The errors that bad input raises. An `assert` is for our own bugs."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -47,6 +48,15 @@ class FingerprintWarning(UserWarning):
 
 class ReadingWarning(UserWarning):
     """A file does not say all that its program was, so what was read may differ from that."""
+
+
+@contextmanager
+def refusing_deep_nesting(purpose: str) -> Iterator[None]:
+    """For work that recurses on types and attributes, which a file may nest deeper than Python allows."""
+    try:
+        yield
+    except RecursionError:
+        raise UnsupportedError(f"The program is nested too deeply to be {purpose}.") from None
 
 
 def counted(count: int, noun: str) -> str:

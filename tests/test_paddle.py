@@ -1,5 +1,4 @@
 import importlib.util
-import json
 import re
 import runpy
 import subprocess
@@ -7,8 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import reprokit as rk
 from reprokit.bundles.compare import compare_outputs
@@ -228,6 +225,33 @@ def test_program_code_keeps_every_bit_name_and_attribute(kind, tmp_path):
     assert (tmp_path / "out.data.msgpack").exists()
 
 
+def test_code_may_use_variables_and_any_layout_and_an_error_gives_its_place_in_the_file(tmp_path):
+    program = rk.trace(normal(2))(lambda x: {"\n        self.a = self.Op(1)\n": np.sin(x)})
+    rk.save(program, path := tmp_path / "out.py")
+    text = path.read_text().replace("self.t_f32()", "f32").replace("(self):", "(self):\n        f32 = self.t_f32()")
+    text = text.replace(r'"\n        self.a = self.Op(1)\n"', '"""\n        self.a = self.Op(1)\n"""')
+    text = text.replace(", attrs=", ",  # It's open: (\r\n attrs=")
+    assert parse_code(text, path) == program
+    for old, new in (('self.a_str("x")', "unknown"), ('"core.sin"', "unknown"), ("call(self.sin", "unknown(self.sin")):
+        damaged = text.replace(old, new)
+        before = damaged[: damaged.index("unknown")].split("\n")
+        with pytest.raises(rk.FormatError, match=f"line {len(before)}, column {len(before[-1]) + 1}: unknown is not"):
+            parse_code(damaged, path)
+
+
+def test_one_guessed_output_is_counted_in_the_singular():
+    with pytest.warns(UserWarning, match=r"its 1 unused result\."):
+        parse_text('(%0) = "pd_op.data" () {name:"x"} -> tensor<f32>\n(%1) = "pd_op.exp" (%0) -> tensor<f32>')
+
+
+def test_notes_of_another_form_are_not_written_to_a_saved_model(tmp_path):
+    program = rk.load(MLP / "model.json")
+    noted = program.map_ops(lambda op, _: op._replace(notes={"attribute_tags": dict.fromkeys(op.attributes, True)}))
+    noted = noted.map_ops(lambda op, _: op._replace(attributes=dict.fromkeys(op.attributes, (1,))))
+    with pytest.raises(rk.UnsupportedError, match="cannot hold"):
+        rk.save_paddle_model(noted, tmp_path / "model.json")
+
+
 def test_reading_code_executes_nothing(tmp_path):
     rk.save(rk.trace(normal(2))(lambda x: {'"\n); import os #': x + 1}), path := tmp_path / "out.py")
     text, touch = path.read_text(), f"open({str(tmp_path / 'touched')!r}, 'w')"
@@ -236,18 +260,3 @@ def test_reading_code_executes_nothing(tmp_path):
         with pytest.raises(rk.FormatError, match=r"line \d+"):
             parse_code(text.replace('self.a_str("x")', hostile), path)
     assert not (tmp_path / "touched").exists()
-
-
-@settings(max_examples=300)
-@given(
-    st.sampled_from([*sorted(SPELLINGS.iterdir()), FIXTURES / "paddle" / "if_else" / "model.json"]),
-    st.randoms(use_true_random=False),
-)
-def test_a_damaged_file_fails_cleanly(tmp_path_factory, source, chooser):
-    words = re.findall(r"\w+|.", source.read_text(), re.S)
-    words[chooser.randrange(len(words))] = chooser.choice([*words, "", "-1", "9" * 30])
-    (path := tmp_path_factory.mktemp("damaged") / source.name).write_text("".join(words))
-    try:
-        json.loads(rk.save_json(rk.load(path)))
-    except rk.ReprokitError as error:
-        assert str(path) in str(error)

@@ -29,7 +29,7 @@ def _raise_hang(*_):
 
 
 def fuzz(name, folder, options):
-    from reprokit.errors import ReprokitError
+    from reprokit.errors import ReprokitError, SetupError
     from tools.fuzz_targets import TARGETS
 
     target, corpus, faults = TARGETS[name], folder / "corpus", set()
@@ -41,9 +41,10 @@ def fuzz(name, folder, options):
         signal.setitimer(signal.ITIMER_PROF, _SECONDS)
         try:
             target.check(data, folder)
-        except ReprokitError:
-            pass
         except (Exception, Hang) as error:
+            # A lack of memory is reported as a SetupError.
+            if isinstance(error, ReprokitError) and not isinstance(error, SetupError):
+                return
             ours = [frame for frame in traceback.extract_tb(error.__traceback__) if "reprokit" in frame.filename]
             fault = f"{type(error).__name__}-{ours[-1].name if ours else 'check'}"
             if fault not in faults:

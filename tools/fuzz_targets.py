@@ -12,6 +12,7 @@ import onnx
 import onnx.parser
 
 import reprokit as rk
+from reprokit.bundles.reports.markdown import issue_body
 from reprokit.bundles.storage import bundle_members, read_bundle
 from reprokit.formats.arrays import read_arrays
 from reprokit.ir.tensors import plain_array
@@ -95,6 +96,7 @@ def _documents(suffix: str) -> Callable[[Path], Iterator[bytes]]:
 def _check_bundle(data: bytes, folder: Path) -> None:
     bundle = read_bundle(_written(data, folder / "x.repro.zip"))
     _survives(bundle.program)
+    issue_body(bundle, "x.repro.zip")
     bundle_members(bundle)
 
 

@@ -18,12 +18,6 @@ from reprokit.ir.types import AnyType, DType
 Source = PathLike | Mapping[str, Any]
 
 
-def as_sources(given: Source | Sequence[Source] | None) -> list[Source]:
-    if given is None:
-        return []
-    return list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
-
-
 def _read(source: Source, declared: Mapping[str, AnyType], role: str) -> list[Arrays]:
     if isinstance(source, Mapping):
         return [dict(source)]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprokit.errors import refusing_deep_nesting
 from reprokit.ir.columns import rows_in_order
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.nodes import brief
@@ -82,5 +83,6 @@ def program_lines(program: Program) -> Iterator[Line]:
             pending += [(depth + 1, region) for region in reversed(item.regions)]
 
 
+@refusing_deep_nesting("printed")
 def to_text(program: Program) -> str:
     return printable("\n".join(line.text for line in program_lines(program)))

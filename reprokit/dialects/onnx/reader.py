@@ -31,7 +31,7 @@ from reprokit.ir.program import DEFAULTS, Program
 from reprokit.ir.registry import find_op
 from reprokit.ir.types import UnknownType, type_of_array
 from reprokit.ops.lowering import DEFINITION
-from reprokit.runtime import paused_collector
+from reprokit.runtime import paused_collector, require_few_repeats
 
 ATTRIBUTE_FIELDS = {
     "FLOAT": ("f", "float32"), "INT": ("i", "int"), "STRING": ("s", "string"), "TENSOR": ("t", "tensor"),
@@ -93,7 +93,7 @@ class _Reader:
             require_bounded_calls(model.graph, self._local)
         self._functions: dict[FunctionKey, nodes.Function] = {}
         self._is_lacking: dict[Program, bool] = {}
-        self._unpacked_bytes = 0
+        self._tensor_bytes = self._zeros = 0
         self._opsets = _opsets(model) or {"": 1}
         self._types = inferred_types(model.graph, model)
 
@@ -109,7 +109,9 @@ class _Reader:
         described = {read_text(x.name): read_notes(x, "name") for x in graph.initializer}
         if kept := {name: described[name] for name in defaults if described.get(name)}:
             notes[nodes.TENSOR_NOTES] = kept
-        return Program(body._replace(notes=notes), [read_text(output.name) for output in graph.output], attributes)
+        # Some exporters list an output twice, and runtimes accept that.
+        outputs = dict(zip((read_text(output.name) for output in graph.output), body.results, strict=True))
+        return Program(body._replace(results=tuple(outputs.values()), notes=notes), list(outputs), attributes)
 
     def _graph(self, graph: Any, outer: Scope, defaults: dict[str, np.ndarray] | None = None) -> Region:
         stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -136,14 +138,11 @@ class _Reader:
         results = tuple(_find(scope, info.name, f"the graph {graph.name!r}") for info in graph.output)
         return Region(arguments, tuple(ops), results, read_notes(graph) | _value_notes(graph, scope))
 
-    def _count(self, size: int) -> None:
-        """Any number of tensors may name the same external bytes, and a sparse one may have any shape."""
-        self._unpacked_bytes += size
-        require_size(self._unpacked_bytes, "its tensors unpack to")
-
     def _tensor(self, message: Any) -> np.ndarray:
         array = read_tensor(message, self._path)
-        self._count(array.nbytes)
+        # Any number of tensors may name the same external bytes.
+        self._tensor_bytes += array.nbytes
+        require_size(self._tensor_bytes, "its tensors come to")
         return array
 
     def _sparse(self, message: Any) -> nodes.SparseTensor:
@@ -151,7 +150,8 @@ class _Reader:
 
     def _dense(self, message: Any) -> np.ndarray:
         tensor = self._sparse(message)
-        self._count(math.prod(tensor.shape) * tensor.values.itemsize)
+        self._zeros += abs(math.prod(tensor.shape)) - tensor.values.size
+        require_few_repeats(self._zeros)
         try:
             return tensor.dense()
         except (IndexError, ValueError, TypeError) as error:

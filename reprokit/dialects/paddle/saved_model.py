@@ -39,7 +39,7 @@ _VERSION = 4
 _CPU = (1, 0, "")
 _EMPTY_BLOCK: dict[str, Any] = {"args": [], "ops": []}
 _FAULTS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
-"""What comes of reading JSON of another form as if it were a model."""
+"""What comes of taking data of another form for a model's."""
 
 
 def _read_type(record: Mapping[str, Any]) -> AnyType:
@@ -234,8 +234,10 @@ def save_paddle_model(program: Program, path: PathLike) -> None:
     header = {"magic": "pir", "trainable": True, "version": _VERSION}
     try:
         text = orjson.dumps({"base_code": header, "program": {"regions": [writer.region((), _module_ops(program))]}})
-    except (TypeError, ValueError, OverflowError) as error:
-        raise UnsupportedError(f"The program has an attribute that a saved Paddle model cannot hold: {error}") from None
+    except _FAULTS as error:
+        raise UnsupportedError(
+            f"A saved Paddle model cannot hold this program's attributes or regions: {error}"
+        ) from None
     with replacing(path) as stream:
         stream.write(text)
         if writer.parameters:

@@ -224,7 +224,10 @@ def parse_code(text: str, path: Path, class_name: str = "") -> Program:
     try:
         with paused_collector(), warnings.catch_warnings(action="ignore", category=SyntaxWarning):
             source = Source(text)
-            return _Interpreter(source, _choose_class(source, class_name), path).program()
+            program = _Interpreter(source, _choose_class(source, class_name), path).program()
+        # A literal can spell half a surrogate pair, which is no text. Taking the digest refuses that.
+        program.digest(structural=False)
+        return program
     except (RecursionError, MemoryError):
         # Python's parser reports deep nesting as a lack of memory.
         raise FormatError("it is nested too deeply, or is too large for this machine's memory.") from None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from reprokit.dialects.paddle.module import ELEMENTS, is_rewritten
-from reprokit.errors import UnsupportedError
+from reprokit.errors import UnsupportedError, refusing_deep_nesting
 from reprokit.files import PathLike, replacing
 from reprokit.formats.msgpack_format import write_msgpack
 from reprokit.ir.context import EmptyList, Interned, Opaque
@@ -216,6 +216,7 @@ class _Writer:
         return name
 
 
+@refusing_deep_nesting("written as code")
 def write_code(program: Program, path: PathLike) -> None:
     if reserved := [kind for kind in program.op_counts() if kind in _RESERVED]:
         raise UnsupportedError(f"Program code keeps {reserved[0]} for itself, so it cannot hold an op of that kind.")
