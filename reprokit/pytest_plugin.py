@@ -44,7 +44,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     from reprokit.bundles import names
 
-    is_bundle = names.is_bundle_file(file_path) or names.is_our_manifest(file_path)
+    is_manifest = file_path.name == names.MANIFEST
+    is_bundle = names.is_bundle_folder(file_path.parent) if is_manifest else names.is_bundle_file(file_path)
     return BundleFile.from_parent(parent, path=file_path) if is_bundle else None
 
 
@@ -88,9 +89,11 @@ def _conclude(result: Result) -> None:
 
 class BundleFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
+        from reprokit.api.arguments import imported
         from reprokit.errors import ReprokitError
 
         try:
+            imported(self.config.getoption("reprokit_import"))
             backends = _backends(self.config)
         except ReprokitError as error:
             raise self.CollectError(str(error)) from None

@@ -1,6 +1,7 @@
 """The public functions, called in the ways that a new user tries."""
 
 import shlex
+import shutil
 import sys
 import tomllib
 
@@ -97,3 +98,10 @@ def test_a_missing_extra_gives_a_command_that_needs_no_clone(extra):
     python, _, wanted = str(missing_extra("This", extra)).partition("with: ")[2].partition(" -m pip install ")
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"][extra]
     assert python.strip('"') == sys.executable and sorted(shlex.split(wanted)) == sorted(declared)
+
+
+def test_pytest_names_a_module_that_cannot_be_imported(pytester):
+    shutil.copy(FIXTURES / "formats" / "version-1" / "bundle.repro.zip", pytester.path)
+    result = pytester.runpytest_inprocess("--reprokit-import=no_such_module")
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines(["*'no_such_module' cannot be imported*"])

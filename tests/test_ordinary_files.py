@@ -155,6 +155,9 @@ def test_a_bundle_that_was_zipped_again(top, compression, bundle, folder):
 def test_the_program_of_an_unzipped_bundle_is_read_with_its_tensors(bundle, folder):
     shutil.unpack_archive(bundle, folder)
     assert rk.load(folder / "program.json") == rk.load(bundle)
+    (folder / "manifest.json").write_text('{"name": "a web page"}')
+    rk.save(rk.load(bundle), folder / "program.json")
+    assert rk.load(folder / "program.json") == rk.load(bundle)
 
 
 @pytest.mark.parametrize("name", COPY_NAMES)
@@ -167,10 +170,10 @@ def test_pytest_collects_a_bundle_under_another_name(name, bundle, pytester):
     assert [item.path.name for item in pytester.inline_genitems("--reprokit-backend=cpu")[0]] == [name]
 
 
-@pytest.mark.parametrize("form", TEXT_FORMS)
-def test_pytest_collects_an_unzipped_bundle_whose_manifest_was_saved_again(form, bundle, pytester):
+@pytest.mark.parametrize("content", [b"", LFS_POINTER, '{"format": "reprokit-bundle"}'.encode("utf-16")])
+def test_pytest_collects_an_unzipped_bundle_whatever_its_manifest_holds(content, bundle, pytester):
     shutil.unpack_archive(bundle, pytester.path)
-    rewritten(manifest := pytester.path / "manifest.json", manifest, form)
+    (manifest := pytester.path / "manifest.json").write_bytes(content)
     assert [item.path for item in pytester.inline_genitems("--reprokit-backend=cpu")[0]] == [manifest]
 
 

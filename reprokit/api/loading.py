@@ -9,7 +9,7 @@ from typing import Any
 
 from reprokit.api.arguments import as_path
 from reprokit.bundles.bundle import Bundle
-from reprokit.bundles.names import MANIFEST, PROGRAM, innermost, is_bundle_folder, is_our_manifest
+from reprokit.bundles.names import MANIFEST, PROGRAM, has_our_manifest, innermost, is_bundle_folder
 from reprokit.bundles.storage import read_bundle, read_program
 from reprokit.errors import FormatError, InputError
 from reprokit.files import PathLike, file_beside, naming, reading
@@ -80,7 +80,7 @@ def _load(path: Path, class_name: str) -> Any:
     suffix = path.suffix.lower()
     if is_bundle(path):
         return read_program(path)
-    if path.name == PROGRAM and is_our_manifest(path.with_name(MANIFEST)):
+    if path.name == PROGRAM and has_our_manifest(path.parent):
         # Its tensors are in the bundle's other files.
         return read_program(path.parent)
     with reading(path) as stream:

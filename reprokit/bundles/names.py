@@ -37,16 +37,14 @@ def _member_names(path: str | Path) -> set[str]:
 
 
 def is_bundle_folder(folder: str | Path) -> bool:
-    manifest = Path(folder, MANIFEST)
-    return os.path.isfile(manifest) and (os.path.isfile(Path(folder, PROGRAM)) or is_our_manifest(manifest))
+    """Also if its manifest is damaged or its program is missing."""
+    return all(os.path.isfile(Path(folder, name)) for name in (MANIFEST, PROGRAM)) or has_our_manifest(folder)
 
 
-def is_our_manifest(path: Path) -> bool:
-    """Many other tools write a file of this name."""
-    if path.name != MANIFEST or not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return False
-    # In UTF-16, which PowerShell writes, each letter has a zero byte beside it.
-    return f'"{FORMAT}"'.encode() in path.read_bytes().replace(b"\0", b"")
+def has_our_manifest(folder: str | Path) -> bool:
+    """Many other tools write a file of that name."""
+    path = Path(folder, MANIFEST)
+    return os.path.isfile(path) and os.access(path, os.R_OK) and f'"{FORMAT}"'.encode() in path.read_bytes()
 
 
 def innermost(folder: Path) -> Path:
