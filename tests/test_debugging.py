@@ -11,7 +11,7 @@ import pytest
 from onnx import helper
 
 import reprokit as rk
-from reprokit.debug.candidates import complexity
+from reprokit.debug.simpler_tensors import complexity
 from reprokit.dialects.onnx.reader import from_model
 from tests.support import FIXTURES, ONNX_MODELS, arrays_in, model_of, node_program, normal
 

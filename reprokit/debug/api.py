@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from reprokit.backends import require_installed
+from reprokit.backends.outside import import_user_module
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.compare import Policy
 from reprokit.bundles.running import DEBUG_TIMEOUT, Runtime
@@ -23,6 +24,16 @@ def _runtime(name: str, threads: int | None, options: Mapping[str, Any] | None) 
     return Runtime(name, threads, options or {})
 
 
+def _loaded(bundle: Bundle | PathLike) -> Bundle:
+    return bundle if isinstance(bundle, Bundle) else read_bundle(bundle)
+
+
+def _import_all(imports: Sequence[str]) -> None:
+    """Here first, since in a worker a module that cannot be imported would pass for a crash of the runtime."""
+    for name in imports:
+        import_user_module(name)
+
+
 def locate(
     bundle: Bundle | PathLike,
     backend: str,
@@ -39,7 +50,8 @@ def locate(
 
     With `always_measure`, its `errors` are filled in even when the bundle holds, which costs a run of each op.
     """
-    loaded, runtime = bundle if isinstance(bundle, Bundle) else read_bundle(bundle), _runtime(backend, threads, options)
+    _import_all(imports)
+    loaded, runtime = _loaded(bundle), _runtime(backend, threads, options)
     with Workers(jobs, timeout, imports) as workers:
         return locate_in_bundle(loaded, Oracle.for_bundle(loaded, runtime, workers, policy), always_measure)
 
@@ -66,15 +78,18 @@ def reduce(
         raise InputError("Give either a backend or a check command.")
     if path is not None:
         require_bundle_name(path)
-    if path is not None and not isinstance(bundle, Bundle) and Path(path).resolve() == Path(bundle).resolve():
-        raise InputError(f"{path}: the reduced bundle would replace the original. Give another name.")
-    loaded = bundle if isinstance(bundle, Bundle) else read_bundle(bundle)
+        if not isinstance(bundle, Bundle) and Path(path).resolve() == Path(bundle).resolve():
+            raise InputError(f"{path}: the reduced bundle would replace the original. Give another name.")
+
+    def keep(best: Bundle) -> None:
+        if path is not None:
+            write_bundle(best, path)
+
+    _import_all(imports)
+    loaded = _loaded(bundle)
     runtime = Runtime("check") if backend is None else _runtime(backend, threads, options)
     with Workers(jobs, timeout, imports) as workers:
-        oracle = Oracle.for_bundle(loaded, runtime, workers, policy)
-        return reduce_bundle(
-            loaded, oracle, check, budget, lambda best: None if path is None else write_bundle(best, path)
-        )
+        return reduce_bundle(loaded, Oracle.for_bundle(loaded, runtime, workers, policy), check, budget, keep)
 
 
 def fuzz(
@@ -92,6 +107,7 @@ def fuzz(
     on_finding: Callable[[str, Path], None] = lambda *_: None,
 ) -> Hunt:
     """Compare backends with our own on generated programs, and write one reduced bundle for each distinct failure."""
+    _import_all(imports)
     runtimes = [_runtime(name, threads, options) for name in ([backend] if isinstance(backend, str) else backend)]
     with Workers(jobs, timeout, imports) as workers:
         return hunt_failures(runtimes, workers, Path(folder), seed, count, budget, on_finding)

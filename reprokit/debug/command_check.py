@@ -19,9 +19,10 @@ import numpy as np
 
 from reprokit.bundles.bundle import Outcome
 from reprokit.bundles.verdict import ERROR, TIMEOUT, Finding
-from reprokit.debug.oracle import Oracle, Trial, is_ok, typed_outputs
-from reprokit.debug.surgery import Example
-from reprokit.errors import InputError, ReprokitError, UnsupportedError
+from reprokit.debug.examples import typed_outputs
+from reprokit.debug.oracle import Oracle, Trial, is_ok, is_valid
+from reprokit.debug.surgery import Example, model_notes
+from reprokit.errors import InputError, ReprokitError
 from reprokit.files import replacing
 from reprokit.formats.arrays import write_npz
 from reprokit.formats.json_format import json_pieces
@@ -34,16 +35,16 @@ _SHOWN_OUTPUT = 2000
 
 
 def _dialect(program: Program) -> str:
-    return next((d for d in ("onnx", "pd_op") if any(kind.startswith(f"{d}.") for kind in program.op_counts())), "core")
+    prefixes = {kind.partition(".")[0] for kind in program.op_counts()}
+    return next((prefix for prefix in ("onnx", "pd_op") if prefix in prefixes), "core")
 
 
-def trivial_like(program: Program) -> Example:
+def _trivial_like(program: Program) -> Example:
     builder, declared = Builder(), tensor_type("float32", [2])
     kind = {"onnx": "onnx.Identity", "pd_op": "pd_op.assign", "core": "core.absolute"}[_dialect(program)]
     (y,) = builder.op(kind, [builder.input("x", declared)], result_types=[declared]).results
     attributes = {name: value for name, value in program.attributes.items() if name == "opsets"}
-    notes = {name: value for name, value in program.body.notes.items() if name == "model"}
-    return Example(builder.finish({"y": y}, attributes, notes), {"x": np.array([1, 2], np.float32)})
+    return Example(builder.finish({"y": y}, attributes, model_notes(program)), {"x": np.array([1, 2], np.float32)})
 
 
 def _write_candidate(folder: Path, example: Example, expected: Outcome | None, dialect: str) -> None:
@@ -75,6 +76,13 @@ def _passes_checker(folder: Path) -> bool:
     except (checker.ValidationError, shape_inference.InferenceError):
         return False
     return True
+
+
+def _finding(status: int | None) -> Finding | None:
+    if status is None:
+        return Finding(TIMEOUT, "")
+    # As a crash, whose signature keeps its numbers: another exit status is another failure.
+    return Finding("crash", f"the check exited with status {status}") if status else None
 
 
 @dataclass
@@ -113,13 +121,16 @@ class CommandCheck:
     def _stop(self, process: subprocess.Popen[bytes]) -> None:
         self._running.discard(process)
         with suppress(ProcessLookupError, PermissionError):
-            process.kill() if sys.platform == "win32" else os.killpg(process.pid, signal.SIGKILL)
+            if sys.platform == "win32":
+                process.kill()
+            else:
+                os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
     def _trial(self, example: Example, ours: Any) -> Trial | None:
-        expected = ours if is_ok(ours) else None
-        if expected is None and not isinstance(ours, UnsupportedError):
+        if not is_valid(ours):
             return None
+        expected = ours if is_ok(ours) else None
         with tempfile.TemporaryDirectory(prefix="candidate") as folder:
             try:
                 _write_candidate(Path(folder), example, expected, _dialect(self.original))
@@ -131,15 +142,9 @@ class CommandCheck:
             status, output = self._execute(Path(folder))
         if status == CANNOT_TELL:
             return None
-        # As a crash, whose signature keeps its numbers: another exit status is another failure.
-        finding = (
-            None
-            if status == 0
-            else Finding(TIMEOUT, "")
-            if status is None
-            else Finding("crash", f"the check exited with status {status}")
+        return Trial(
+            example, expected, Outcome("check", "ok" if status == 0 else ERROR, message=output), _finding(status)
         )
-        return Trial(example, expected, Outcome("check", "ok" if status == 0 else ERROR, message=output), finding)
 
     def trials(self, examples: Sequence[Example]) -> list[Trial | None]:
         with ThreadPoolExecutor(len(examples)) as pool:
@@ -156,7 +161,7 @@ class CommandCheck:
             self._is_strict = _passes_checker(Path(folder))
 
     def require_working(self) -> None:
-        (trial,) = self.trials([trivial_like(self.original)])
+        (trial,) = self.trials([_trivial_like(self.original)])
         if trial is not None and trial.finding is not None:
             how = trial.finding.message or "it timed out"
             raise InputError(

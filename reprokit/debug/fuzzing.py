@@ -12,17 +12,19 @@ from pathlib import Path
 
 from reprokit.backends.outside import is_outside
 from reprokit.bundles.bundle import Bundle
+from reprokit.bundles.names import SUFFIX
 from reprokit.bundles.running import Runtime
-from reprokit.bundles.storage import SUFFIX, write_bundle
+from reprokit.bundles.storage import write_bundle
 from reprokit.bundles.verdict import Finding
 from reprokit.bundles.workers import Workers
-from reprokit.debug import surgery
+from reprokit.debug.blame import UNDEFINED, WRONG, Blame
+from reprokit.debug.examples import positions_in, with_positions
 from reprokit.debug.generator import generate
-from reprokit.debug.location import UNDEFINED, WRONG, Blame, Location, locate_failure
+from reprokit.debug.location import Location, locate_failure
 from reprokit.debug.oracle import Oracle, Trial, failure_kind
 from reprokit.debug.reduction import bundle_of
 from reprokit.debug.shrinking import Shrinker
-from reprokit.debug.surgery import Example
+from reprokit.debug.surgery import Cutter, Example, working_ops
 from reprokit.errors import SetupError
 from reprokit.ir.equality import structural_digest
 from reprokit.runtime import report_progress
@@ -59,17 +61,17 @@ def _reduced(trial: Trial, blame: Blame, location: Location, oracle: Oracle) -> 
     def is_alike(other: Trial | None) -> bool:
         if other is None or other.finding is None:
             return False
-        own = locate_failure(other, oracle)
-        return _describe(blame, location) in (_describe(one, own) for one in own.ops)
+        found = locate_failure(other, oracle)
+        return _describe(blame, location) in (_describe(other_blame, found) for other_blame in found.ops)
 
     def judge(examples: Sequence[Example]) -> list[Trial | None]:
         return [other if is_alike(other) else None for other in oracle.trials(examples)]
 
     program, group = trial.example.program, {other.position for other in _group_of(blame, location)}
-    ops = [op for op in program.ops if not group.isdisjoint(surgery.positions_in(op))]
-    cut = surgery.subset(program, ops, oracle.observe(trial.example))
+    ops = [op for op in working_ops(program.ops) if not group.isdisjoint(positions_in(op))]
+    cut = Cutter(program).subset(ops, oracle.observe(trial.example))
     shrinker = Shrinker(oracle, (cut and judge([cut])[0]) or trial, judge, time.monotonic() + _SECONDS_TO_REDUCE)
-    return shrinker.run(shrinker.all_passes())
+    return shrinker.shrink()
 
 
 def _examine(
@@ -107,7 +109,7 @@ def hunt_failures(
     seeds = itertools.islice(itertools.count(first_seed), count)
     while time.monotonic() < deadline and (batch := list(itertools.islice(seeds, workers.count))):
         generated = [generate(seed, portable=any(is_outside(runtime.name) for runtime in runtimes)) for seed in batch]
-        examples = [Example(surgery.with_positions(program), inputs) for program, inputs in generated]
+        examples = [Example(with_positions(program), inputs) for program, inputs in generated]
         for oracle in oracles:
             for seed, example, trial in zip(batch, examples, oracle.trials(examples), strict=True):
                 if trial is None:

@@ -2,44 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from reprokit.bundles.bundle import Bundle, Outcome
-from reprokit.bundles.compare import beyond_tolerance, compare_outputs
+from reprokit.bundles.compare import Policy, beyond_tolerance, compare_outputs
 from reprokit.bundles.verdict import DIFFERS
 from reprokit.debug import surgery
-from reprokit.debug.oracle import Oracle, Trial
-from reprokit.debug.reduction import examples_of, first_failure
-from reprokit.debug.rounding import exact_outputs, is_rounding, worst_errors
+from reprokit.debug.blame import ROUNDING, Blame, blame_on, verdict_on
+from reprokit.debug.examples import POSITION, examples_of, name_of, positions_in
+from reprokit.debug.flips import flips_or_fault
+from reprokit.debug.non_finite import first_non_finite
+from reprokit.debug.oracle import Oracle, Trial, is_ok
+from reprokit.debug.reduction import first_failure
+from reprokit.debug.rounding import is_only_rounding
 from reprokit.debug.shrinking import Shrinker
-from reprokit.debug.surgery import POSITION, Example, Values
-from reprokit.debug.undefined import undefined_behaviour
+from reprokit.debug.surgery import Cutter, Example, Values
+from reprokit.debug.tensors import is_float_tensor
 from reprokit.ir.graph import Op
-from reprokit.ir.types import as_dtype
 from reprokit.runtime import report_progress
 
-WRONG, UNDEFINED, ROUNDING = "wrong", "undefined", "rounding"
-
-
-@dataclass
-class Blame:
-    name: str
-    """The op's label, or else the name of its first result."""
-    op: str
-    verdict: str
-    """`wrong`, `undefined`, `rounding`, `error`, `crash` or `timeout`."""
-    message: str
-    position: int
-    """In a walk of the program that takes each op before those inside it."""
-    closer: str | None = None
-    """To the float64 result: `reprokit`, `runtime` or `neither`."""
-    inside: list[str] = field(default_factory=list)
-    together_with: list[str] = field(default_factory=list)
-    """The ops without which this one does not fail."""
+_OPS_AT_ONCE = 16
 
 
 @dataclass
@@ -62,209 +48,155 @@ class Location:
         return int(bool(self.ops or (self.failure and not self.is_only_rounding)))
 
 
-def name_of(op: Op) -> str:
-    return op.label or next((result.name for result in op.results if result.name), "") or f"#{op.notes.get(POSITION)}"
+def _each_alone(cutter: Cutter, ops: Sequence[Op], values: Values, oracle: Oracle) -> Iterator[tuple[Op, Trial]]:
+    """On our values, so that an error cannot spread to the next op."""
+    for start in range(0, len(ops), _OPS_AT_ONCE):
+        report_progress("Trying ops one by one", start, len(ops))
+        singles = [(op, cut) for op in ops[start : start + _OPS_AT_ONCE] if (cut := cutter.subset([op], values))]
+        for (op, single), outcome in zip(singles, oracle.theirs([single for _, single in singles]), strict=True):
+            named = zip(single.program.output_names, cutter.results_of(op), strict=True)
+            outputs = {name: values[result] for name, result in named if result in values}
+            expected = Outcome("cpu", outputs=outputs, is_exact=True) if outputs else None
+            if isinstance(outcome, Outcome):
+                yield op, oracle.judged(single, expected, outcome)
 
 
-def _floats(value: Any) -> np.ndarray | None:
-    return value.astype(np.float64) if isinstance(value, np.ndarray) and as_dtype(value.dtype).is_float else None
+def _largest_error(op: Op, trial: Trial, policy: Policy) -> tuple[str, float]:
+    """An entry of `Location.errors`. A failure that is no error of floats counts as infinite."""
+    largest = 0.0
+    for name, ours in trial.expected.outputs.items() if trial.expected else ():
+        theirs = trial.outcome.outputs.get(name)
+        is_alike = isinstance(theirs, np.ndarray) and is_float_tensor(ours) and theirs.dtype == ours.dtype
+        if is_alike and theirs.shape == ours.shape:
+            largest = max(largest, float(beyond_tolerance(theirs, ours, policy.tolerance(name))[1].max(initial=0)))
+    return f"{name_of(op)} ({op.kind})", largest or (math.inf if trial.finding else 0.0)
 
 
-def _count_non_finite(values: Sequence[Any], test: Any) -> int:
-    return sum(int(test(x).sum()) for x in map(_floats, values) if x is not None)
+def _is_amplified(trial: Trial, oracle: Oracle) -> bool:
+    """Whether each op is right on the runtime's own values, so that an allowed difference has only grown."""
+    program = trial.example.program
+    ops = surgery.working_ops(program.ops)
+    if trial.finding is None or trial.finding.status != DIFFERS or len(ops) < 2:
+        return False
+    whole = Cutter(program)
+    exposed = oracle.failing(whole.subset(ops, oracle.observe(trial.example), expose=True))
+    if exposed is None or not is_ok(exposed.outcome):
+        return False
+    # Exposing stops fusion. If that changes the outputs, the values say nothing about the run that failed.
+    shown = dict(zip((x for op in ops for x in whole.results_of(op)), exposed.outcome.outputs.values(), strict=True))
+    outputs = {name: shown[x] for name, x in zip(program.output_names, program.body.results, strict=True) if x in shown}
+    if compare_outputs(outputs, trial.outcome.outputs, oracle.policy):
+        return False
+    cutter = Cutter(exposed.example.program)
+    made = zip(cutter.program.body.results, exposed.outcome.outputs.values(), strict=True)
+    theirs = oracle.observe(exposed.example) | dict(made)
+    for op in surgery.working_ops(cutter.program.ops):
+        single = cutter.subset([op], theirs)
+        ours = single and oracle.ours([single])[0]
+        if not isinstance(ours, Outcome):
+            return False
+        given = {name: theirs[result] for name, result in zip(ours.outputs, cutter.results_of(op), strict=False)}
+        if compare_outputs(given, ours.outputs, oracle.policy):
+            return False
+    return True
 
 
 class _Search:
-    def __init__(self, oracle: Oracle, location: Location) -> None:
-        self._oracle, self._location = oracle, location
-        self._named: set[int] = set()
+    """`inside` names the loops and branches around the program that is being searched."""
 
-    def _add(self, blame: Blame) -> None:
-        if blame.position not in self._named:
-            self._named.add(blame.position)
-            (self._location.rounding if blame.verdict == ROUNDING else self._location.ops).append(blame)
+    def __init__(self, oracle: Oracle) -> None:
+        self._oracle = oracle
+        self.blames: dict[int, Blame] = {}
+        """By position. The first verdict on an op stands."""
+        self.errors: list[tuple[str, float]] = []
+        self.has_op_that_rounds_alone = False
 
-    def _singles(self, example: Example, values: Values, ops: Sequence[Op]) -> Iterator[tuple[Op, Trial]]:
-        """Each op alone on our values, so that an error cannot spread to the next."""
-        for start in range(0, len(ops), 16):
-            report_progress("Trying ops one by one", start, len(ops))
-            cut = [
-                (op, single)
-                for op in ops[start : start + 16]
-                if (single := surgery.subset(example.program, [op], values))
-            ]
-            for (op, single), outcome in zip(cut, self._oracle.theirs([single for _, single in cut]), strict=True):
-                results = [result for result in op.results if result in values][: len(single.program.output_names)]
-                expected = Outcome(
-                    "cpu",
-                    outputs=dict(zip(single.program.output_names, (values[x] for x in results), strict=False)),
-                    is_exact=True,
-                )
-                if isinstance(outcome, Outcome):
-                    yield op, self._oracle.judged(single, expected if results else None, outcome)
-
-    def _measure(self, op: Op, trial: Trial) -> None:
-        self._location.errors.append((f"{name_of(op)} ({op.kind})", self._largest_error(trial)))
-
-    def measure_errors(self, example: Example) -> None:
-        for op, trial in self._singles(
-            example, self._oracle.observe(example), surgery.working_ops(example.program.ops)
-        ):
-            self._measure(op, trial)
+    def _add(self, blame: Blame, inside: Sequence[str]) -> None:
+        self.blames.setdefault(blame.position, replace(blame, inside=list(inside)))
 
     def search(self, failing: Trial, inside: Sequence[str] = ()) -> None:
-        example = failing.example
-        values, ops = self._oracle.observe(example), surgery.working_ops(example.program.ops)
-        innocent = []
-        for op, trial in self._singles(example, values, [op for op in ops if op.notes[POSITION] not in self._named]):
+        cutter, values = Cutter(failing.example.program), self._oracle.observe(failing.example)
+        ops = surgery.working_ops(cutter.program.ops)
+        innocent = self._search_alone(cutter, ops, values, inside)
+        while innocent:
+            rest = failing if len(innocent) == len(ops) else self._oracle.failing(cutter.subset(innocent, values))
+            if rest is None:
+                return
+            found = flips_or_fault(rest, self._oracle)
+            if not isinstance(found, Trial):
+                for op, message in found:
+                    self._add(
+                        blame_on(op, ROUNDING, f"an allowed difference in its operand flips it; {message}"), inside
+                    )
+                return
+            guilty = self._search_together(found, inside)
+            innocent = [op for op in innocent if guilty.isdisjoint(positions_in(op))]
+
+    def _search_alone(self, cutter: Cutter, ops: Sequence[Op], values: Values, inside: Sequence[str]) -> list[Op]:
+        """Returns the ops that are right alone."""
+        innocent, untried = [], [op for op in ops if op.notes[POSITION] not in self.blames]
+        for op, trial in _each_alone(cutter, untried, values, self._oracle):
             if not inside:
-                self._measure(op, trial)
+                self.errors.append(_largest_error(op, trial, self._oracle.policy))
             if trial.finding is None:
                 innocent.append(op)
             elif op.regions:
-                self._search_inside(op, example, values, trial, inside)
+                for body in self._oracle.region_examples(cutter, op, values):
+                    if inner := self._oracle.failing(body):
+                        self.search(inner, [*inside, name_of(op)])
+                if self.blames.keys().isdisjoint(positions_in(op)):
+                    self._search_together(trial, inside)
             else:
-                self._add(self._blame(op, trial, [values.get(x) for x in op.operands if x], inside))
-        while innocent:
-            is_whole = len(innocent) == len(ops)
-            rest = failing if is_whole else self._trial(surgery.subset(example.program, innocent, values))
-            if rest is None or rest.finding is None:
-                break
-            guilty = self._blame_together(rest, inside)
-            innocent = [op for op in innocent if guilty.isdisjoint(surgery.positions_in(op))]
+                blame = verdict_on(op, trial, self._oracle, [values.get(operand) for operand in op.operands if operand])
+                self.has_op_that_rounds_alone |= blame.verdict == ROUNDING
+                self._add(blame, inside)
+        return innocent
 
-    def _trial(self, example: Example | None) -> Trial | None:
-        return example and self._oracle.trials([example])[0]
-
-    def _search_inside(self, op: Op, example: Example, values: Values, trial: Trial, inside: Sequence[str]) -> None:
-        for body in self._oracle.region_examples(example.program, op, values):
-            if (inner := self._trial(body)) and inner.finding:
-                self.search(inner, [*inside, name_of(op)])
-        if self._named.isdisjoint(surgery.positions_in(op)):
-            self._blame_together(trial, inside)
-
-    def _blame_together(self, trial: Trial, inside: Sequence[str]) -> set[int]:
-        """The fewest ops that still fail, found by cutting. Returns their positions."""
-        shrinker = Shrinker(self._oracle, trial, self._oracle.trials)
-        least = shrinker.run(shrinker.structure_passes())
-        assert least.finding is not None
+    def _search_together(self, trial: Trial, inside: Sequence[str]) -> set[int]:
+        """Blames the fewest ops that still fail, found by cutting. Returns their positions."""
+        least = Shrinker(self._oracle, trial, self._oracle.trials).shrink_ops()
         ops = surgery.working_ops(least.example.program.walk())
         # A loop or branch that only holds the guilty ops is where they are, not one of them.
-        holders = [op for op in ops if any(surgery.working_ops(region.ops) for region in op.regions)]
-        guilty = [op for op in ops if not any(op is holder for holder in holders)]
-        is_amplified = least.finding.status == DIFFERS and self._is_amplified(least)
+        holders, guilty = list[str](), list[Op]()
+        for op in ops:
+            if any(surgery.working_ops(region.ops) for region in op.regions):
+                holders.append(name_of(op))
+            else:
+                guilty.append(op)
+        is_amplified = _is_amplified(least, self._oracle)
         for op in guilty:
-            blame = self._blame(op, least, None, [*inside, *map(name_of, holders)])
-            others = [name_of(other) for other in guilty if other is not op]
-            self._add(replace(blame, verdict=ROUNDING if is_amplified else blame.verdict, together_with=others))
+            blame = verdict_on(op, least, self._oracle)
+            blame.together_with = [name_of(other) for other in guilty if other is not op]
+            blame.verdict = ROUNDING if is_amplified else blame.verdict
+            self.has_op_that_rounds_alone |= blame.verdict == ROUNDING and len(guilty) == 1
+            self._add(blame, [*inside, *holders])
         return {op.notes[POSITION] for op in ops}
-
-    def _is_amplified(self, trial: Trial) -> bool:
-        """Whether each op is right on the runtime's own values: an allowed difference has only grown, as in Floor."""
-        program, values = trial.example.program, self._oracle.observe(trial.example)
-        ops = surgery.working_ops(program.ops)
-        exposed = surgery.subset(program, ops, values, expose=True)
-        inner = self._trial(exposed) if len(ops) > 1 else None
-        if exposed is None or inner is None or inner.finding is None or inner.outcome.status != "ok":
-            return False
-        theirs = (
-            surgery.inputs_of(exposed)
-            | self._oracle.observe(exposed)
-            | dict(zip(exposed.program.body.results, inner.outcome.outputs.values(), strict=True))
-        )
-        for op in surgery.working_ops(exposed.program.ops):
-            single = surgery.subset(exposed.program, [op], theirs)
-            ours = single and self._oracle.ours([single])[0]
-            if not isinstance(ours, Outcome):
-                return False
-            given = dict(zip(ours.outputs, (theirs[x] for x in op.results if x in theirs), strict=False))
-            if compare_outputs(given, ours.outputs, self._oracle.policy):
-                return False
-        return True
-
-    def _blame(self, op: Op, trial: Trial, operands: Sequence[Any] | None, inside: Sequence[str]) -> Blame:
-        finding = trial.finding
-        assert finding is not None
-        message = finding.differences[0].message if finding.differences else finding.message
-        blame = Blame(
-            name_of(op),
-            op.kind,
-            WRONG if finding.status == DIFFERS else finding.status,
-            message,
-            op.notes[POSITION],
-            inside=list(inside),
-        )
-        if trial.expected is None or trial.outcome.is_exact:
-            return blame
-        if operands is not None:
-            name, result = next(iter(trial.expected.outputs.items()))
-            is_integer = isinstance(result, np.ndarray) and result.dtype.kind in "iu"
-            exact = exact_outputs(self._oracle, trial.example, with_integers=True).get(name) if is_integer else None
-            if reason := undefined_behaviour(op, operands, result, exact):
-                return replace(
-                    blame,
-                    verdict=UNDEFINED if finding.status == DIFFERS else blame.verdict,
-                    message=f"{reason}; {message}",
-                )
-        if errors := worst_errors(trial, self._oracle):
-            detail = f"against float64, the runtime is off by {errors.theirs:.3g} and reprokit by {errors.ours:.3g}"
-            blame = replace(blame, closer=errors.closer, message=f"{message}; {detail}")
-        return replace(blame, verdict=ROUNDING) if is_rounding(trial, self._oracle, errors) else blame
-
-    def _largest_error(self, trial: Trial) -> float:
-        if trial.expected is None or trial.outcome.status != "ok":
-            return float("inf") if trial.finding else 0.0
-        shares = [float("inf") if trial.finding else 0.0]
-        for name, ours in trial.expected.outputs.items():
-            theirs = trial.outcome.outputs[name]
-            if (
-                _floats(ours) is not None
-                and isinstance(theirs, np.ndarray)
-                and (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-            ):
-                shares.append(
-                    float(beyond_tolerance(theirs, ours, self._oracle.policy.tolerance(name))[1].max(initial=0))
-                )
-        return max(shares[1:]) if max(shares[1:], default=0) > 0 else shares[0]
-
-    def first_non_finite(self, example: Example) -> str:
-        """The first op that makes a NaN out of none in our run, or else the first that so makes an infinity."""
-        values = self._oracle.observe(example)
-        for word, test in (("NaN", np.isnan), ("infinity", lambda x: ~np.isfinite(x))):
-            for op in surgery.working_ops(example.program.ops):
-                made = _count_non_finite([values.get(result) for result in op.results], test)
-                if made and not _count_non_finite([values.get(value) for value in surgery.used_by(op)], test):
-                    inner = next(
-                        filter(
-                            None, map(self.first_non_finite, self._oracle.region_examples(example.program, op, values))
-                        ),
-                        "",
-                    )
-                    return (
-                        f"{inner}, inside {name_of(op)}"
-                        if inner
-                        else f"the first {word} arises in {name_of(op)} ({op.kind}), in {made} elements"
-                    )
-        return ""
 
 
 def locate_failure(trial: Trial, oracle: Oracle) -> Location:
     assert trial.finding is not None
-    location = Location(oracle.runtime.name, trial.finding.signature)
-    _Search(oracle, location).search(trial)
-    location.ops.sort(key=lambda blame: blame.position)
+    search = _Search(oracle)
+    search.search(trial)
+    location = Location(oracle.runtime.name, trial.finding.signature, errors=search.errors)
+    for _, blame in sorted(search.blames.items()):
+        (location.rounding if blame.verdict == ROUNDING else location.ops).append(blame)
     if location.rounding and not location.ops:
         # An op that rounds badly alone was left out of the cuts, where it might have shown a fault as well.
-        were_all_cut = all(blame.together_with for blame in location.rounding)
-        location.is_only_rounding = were_all_cut or is_rounding(trial, oracle, worst_errors(trial, oracle))
+        location.is_only_rounding = not search.has_op_that_rounds_alone or is_only_rounding(trial, oracle)
     return location
+
+
+def _errors_of(example: Example, oracle: Oracle) -> list[tuple[str, float]]:
+    cutter, ops = Cutter(example.program), surgery.working_ops(example.program.ops)
+    trials = _each_alone(cutter, ops, oracle.observe(example), oracle)
+    return [_largest_error(op, trial, oracle.policy) for op, trial in trials]
 
 
 def locate_in_bundle(bundle: Bundle, oracle: Oracle, always_measure: bool = False) -> Location:
-    trial = first_failure(bundle, oracle, oracle.trials)
-    location = Location(oracle.runtime.name) if trial is None else locate_failure(trial, oracle)
-    search, examples = _Search(oracle, location), [trial.example] if trial else examples_of(bundle)
-    location.first_non_finite = next(filter(None, map(search.first_non_finite, examples)), "")
-    if always_measure and trial is None:
-        search.measure_errors(examples[0])
-    return location
+    examples = examples_of(bundle)
+    trial = first_failure(examples, oracle)
+    non_finite = first_non_finite([trial.example] if trial else examples, oracle)
+    if trial is not None:
+        return replace(locate_failure(trial, oracle), first_non_finite=non_finite)
+    errors = _errors_of(examples[0], oracle) if always_measure else []
+    return Location(oracle.runtime.name, first_non_finite=non_finite, errors=errors)

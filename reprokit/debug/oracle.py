@@ -16,7 +16,7 @@ from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime, failure_signature
 from reprokit.bundles.verdict import DIFFERS, Finding, judge
 from reprokit.bundles.workers import Lost, Workers
 from reprokit.debug import surgery
-from reprokit.debug.surgery import Example, Values
+from reprokit.debug.surgery import Cutter, Example, Values
 from reprokit.errors import ReprokitError, UnsupportedError
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.program import Program
@@ -52,14 +52,25 @@ def is_ok(result: object) -> bool:
     return isinstance(result, Outcome) and result.status == "ok"
 
 
-def _values_in_use(program: Program) -> tuple[Value, ...]:
-    used = {value for op in program.ops for value in surgery.used_by(op)}
-    made = [result for op in program.ops for result in op.results if result in used]
+def is_valid(ours: object) -> bool:
+    """Whether our run speaks for an example. One with an op that we lack may still be valid."""
+    return is_ok(ours) or isinstance(ours, UnsupportedError)
+
+
+def _observable_values(program: Program) -> tuple[Value, ...]:
+    in_use = surgery.values_in_use(program.body)
+    made = [result for op in program.ops for result in op.results if result in in_use]
     return tuple(dict.fromkeys([*made, *program.body.results]))
 
 
+def _with_numbered_outputs(example: Example, results: tuple[Value, ...]) -> Example:
+    program, names = example.program, [str(position) for position in range(len(results))]
+    return Example(Program(program.body._replace(results=results), names, program.attributes), example.inputs)
+
+
 def _outputs_among(program: Program, values: Values) -> dict[str, Any]:
-    return {name: values[x] for name, x in zip(program.output_names, program.body.results, strict=True) if x in values}
+    named = zip(program.output_names, program.body.results, strict=True)
+    return {name: values[result] for name, result in named if result in values}
 
 
 def _attempt(task: tuple[Runtime, Example, int, dict[str, Any]]) -> Outcome | ReprokitError:
@@ -112,7 +123,7 @@ class Oracle:
             bundle.functions,
         )
 
-    def _own(self, example: Example) -> Runtime:
+    def _our_runtime(self, example: Example) -> Runtime:
         given = sum(getattr(value, "nbytes", 0) for value in example.inputs.values())
         total = given + sum(tensor.nbytes for tensor in example.program.columns.table.tensors)
         is_small = any(total <= most and given <= most_given for most, most_given in _INTERPRETED_BYTES)
@@ -131,7 +142,7 @@ class Oracle:
         """An outcome, an error or `Lost` for each. A cut can make a loop endless, so later runs get only so long."""
         start = time.monotonic()
         patience = DEFAULT_TIMEOUT if self._slowest is None else max(_LEAST_PATIENCE_SECONDS, _PATIENCE * self._slowest)
-        results = self._run([self._own(example) for example in examples], examples, patience)
+        results = self._run([self._our_runtime(example) for example in examples], examples, patience)
         if not any(isinstance(result, Lost | ReprokitError) for result in results):
             self._slowest = max(self._slowest or 0, time.monotonic() - start)
         return results
@@ -143,15 +154,12 @@ class Oracle:
 
     def _run_exposed(self, examples: Sequence[Example]) -> list[tuple[Any, dict[Value, Any] | None]]:
         """What `ours` gives for each, and all its top-level values if the run went well."""
-        wanted = [_values_in_use(example.program) for example in examples]
-        exposed = [
-            Example(Program(program.body._replace(results=own), list(map(str, range(len(own)))), program.attributes), x)
-            for (program, x), own in zip(examples, wanted, strict=True)
-        ]
+        wanted = [_observable_values(example.program) for example in examples]
+        outcomes = self.ours(list(map(_with_numbered_outputs, examples, wanted)))
         found: list[tuple[Any, dict[Value, Any] | None]] = []
-        for example, own, outcome in zip(examples, wanted, self.ours(exposed), strict=True):
+        for example, results, outcome in zip(examples, wanted, outcomes, strict=True):
             if is_ok(outcome):
-                values = surgery.inputs_of(example) | dict(zip(own, outcome.outputs.values(), strict=True))
+                values = example.input_values() | dict(zip(results, outcome.outputs.values(), strict=True))
                 found.append((replace(outcome, outputs=_outputs_among(example.program, values)), values))
             else:
                 found.append((outcome, None))
@@ -168,21 +176,27 @@ class Oracle:
         ]
 
     def observe(self, example: Example) -> dict[Value, Any]:
-        """Every top-level value that can be had. An op that we cannot run is left to the runtime."""
-        recent = next((values for own, values in self._observed if own is example), None)
-        if values := recent or self._run_exposed([example])[0][1]:
-            return values
-        program, values = example.program, surgery.inputs_of(example)
-        wanted = set(_values_in_use(program))
+        """Every top-level value that can be had."""
+        for observed, values in self._observed:
+            if observed is example:
+                return values
+        values = self._run_exposed([example])[0][1] or self._observe_op_by_op(example)
+        self._observed = [*self._observed[-self.workers.count :], (example, values)]
+        return values
+
+    def _observe_op_by_op(self, example: Example) -> dict[Value, Any]:
+        """An op that we cannot run is left to the runtime."""
+        program, values = example.program, example.input_values()
+        in_use = surgery.values_in_use(program.body)
         for op in program.ops:
-            own = [result for result in op.results if result in wanted]
-            if own and all(value in values for value in surgery.used_by(op)):
-                single = surgery.assemble(program, [op], own, values)
+            results = [result for result in op.results if result in in_use]
+            if results and all(value in values for value in surgery.used_by(op)):
+                single = surgery.assemble(program, [op], results, values)
                 (outcome,) = self.ours([single])
                 if isinstance(outcome, UnsupportedError) and is_outside(self.runtime.name):
                     (outcome,) = self.theirs([single])
                 if is_ok(outcome):
-                    values.update(zip(own, outcome.outputs.values(), strict=True))
+                    values.update(zip(results, outcome.outputs.values(), strict=True))
         return values
 
     def _expected(self, example: Example, ours: Any) -> Outcome | None:
@@ -194,45 +208,37 @@ class Oracle:
     def trials(self, examples: Sequence[Example]) -> list[Trial | None]:
         """None for an example that is not valid."""
         ours = self.expectations(examples)
-        valid = [i for i, own in enumerate(ours) if is_ok(own) or isinstance(own, UnsupportedError)]
+        valid = [position for position, outcome in enumerate(ours) if is_valid(outcome)]
         found: list[Trial | None] = [None] * len(examples)
-        for position, outcome in zip(valid, self.theirs([examples[i] for i in valid]), strict=True):
+        for position, outcome in zip(valid, self.theirs([examples[position] for position in valid]), strict=True):
             if isinstance(outcome, Outcome):
-                found[position] = self.judged(
-                    examples[position], self._expected(examples[position], ours[position]), outcome
-                )
+                example = examples[position]
+                found[position] = self.judged(example, self._expected(example, ours[position]), outcome)
         return found
 
-    def judged(self, example: Example, expected: Outcome | None, outcome: Outcome) -> Trial:
-        if expected is None:
-            return Trial(
-                example, None, outcome, None if outcome.status == "ok" else Finding(outcome.status, outcome.message)
-            )
-        return Trial(example, expected, outcome, judge(outcome, expected, self.policy))
+    def trial(self, example: Example) -> Trial | None:
+        return self.trials([example])[0]
 
-    def region_examples(self, program: Program, op: Op, values: Values) -> Iterator[Example]:
+    def failing(self, example: Example | None) -> Trial | None:
+        """Its trial, if there is an example and it is valid and fails."""
+        trial = None if example is None else self.trial(example)
+        return trial if trial is not None and trial.finding is not None else None
+
+    def judged(self, example: Example, expected: Outcome | None, outcome: Outcome) -> Trial:
+        if expected is not None:
+            return Trial(example, expected, outcome, judge(outcome, expected, self.policy))
+        return Trial(example, None, outcome, None if is_ok(outcome) else Finding(outcome.status, outcome.message))
+
+    def region_examples(self, cutter: Cutter, op: Op, values: Values) -> Iterator[Example]:
         """Each region of an op as a program of its own, once for each time that it ran."""
         if not op.regions or any(value not in values for value in surgery.used_by(op)):
             return
-        single = surgery.assemble(program, [op], op.results, values)
-        calls = self.workers.call(_watch, (self._own(single).name, single, self.seed, self.functions))
-        constants = surgery.constant_values(program)
+        single = surgery.assemble(cutter.program, [op], op.results, values)
+        calls = self.workers.call(_watch, (self._our_runtime(single).name, single, self.seed, self.functions))
         for number, given in () if isinstance(calls, Lost) else calls:
             region = op.regions[number]
-            known = dict(zip([*region.arguments, *Op("", (), (), regions=(region,)).captures()], given, strict=True))
-            made = {result for inner in surgery.working_ops(region.ops) for result in inner.results}
+            known = dict(zip([*region.arguments, *surgery.free_values(region)], given, strict=True))
+            made = surgery.made_by(surgery.working_ops(region.ops))
             unused = [result for inner in surgery.unused_ops(region) for result in inner.results[:1]]
             if results := [result for result in (*region.results, *unused) if result in made]:
-                yield surgery.assemble(program, region.ops, results, known, constants)
-
-
-def typed_outputs(example: Example, outputs: dict[str, Any]) -> Example:
-    """With the types that its outputs turn out to have."""
-    program = example.program
-    known = {
-        x: outputs[name] for name, x in zip(program.output_names, program.body.results, strict=True) if name in outputs
-    }
-    body = surgery.retyped(
-        program.body, lambda value: surgery.type_of_value(known[value], value.type) if value in known else value.type
-    )
-    return Example(Program(body, program.output_names, program.attributes), example.inputs)
+                yield surgery.assemble(cutter.program, region.ops, results, known, cutter.constants)

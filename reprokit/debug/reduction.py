@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from reprokit.backends.outside import DEFAULT_OPTIONS
-from reprokit.bundles.bundle import Bundle, Feed, Outcome
+from reprokit.bundles.bundle import Bundle, Feed
 from reprokit.bundles.environment import describe_environment
-from reprokit.debug import surgery
-from reprokit.debug.candidates import size_of
 from reprokit.debug.command_check import CommandCheck
-from reprokit.debug.oracle import Oracle, Trial, failure_kind, is_ok, typed_outputs
-from reprokit.debug.shrinking import Judge, Shrinker
+from reprokit.debug.examples import examples_of, typed_outputs, without_positions
+from reprokit.debug.oracle import Oracle, Trial, failure_kind, is_valid
+from reprokit.debug.shrinking import Shrinker
+from reprokit.debug.sizes import Size
 from reprokit.debug.surgery import Example
-from reprokit.errors import InputError, ReprokitError, UnsupportedError
+from reprokit.errors import InputError, ReprokitError
 from reprokit.version import NUMERICS
 
 
@@ -31,34 +31,27 @@ class Reduction:
     is_out_of_time: bool
 
 
-def examples_of(bundle: Bundle) -> list[Example]:
-    if not bundle.feeds:
-        raise InputError("The bundle has no inputs to run its program on. Record it again with --inputs.")
-    program = surgery.with_positions(bundle.program)
-    return [surgery.with_defaults_fixed(Example(program, feed.inputs)) for feed in bundle.feeds]
-
-
-def _reason_untried(example: Example, oracle: Oracle, judge: Judge) -> ReprokitError:
+def _reason_untried(example: Example, oracle: Oracle, check: CommandCheck | None) -> ReprokitError:
     (ours,) = oracle.ours([example])
-    if not is_ok(ours) and not isinstance(ours, UnsupportedError):
+    if not is_valid(ours):
         is_error = isinstance(ours, ReprokitError)
         return ours if is_error else InputError(f"The program itself fails on its inputs: {ours.message}")
-    if judge != oracle.trials:
+    if check is not None:
         return InputError("The check cannot tell whether the original fails, or the original cannot be written for it.")
     (theirs,) = oracle.theirs([example])
     return theirs if isinstance(theirs, ReprokitError) else InputError("The program could not be tried.")
 
 
-def first_failure(bundle: Bundle, oracle: Oracle, judge: Judge) -> Trial | None:
-    """The first feed that fails against today's outputs of ours. None only if every feed was tried and holds."""
+def first_failure(examples: Sequence[Example], oracle: Oracle, check: CommandCheck | None = None) -> Trial | None:
+    """The first that fails against today's outputs of ours. None only if every one was tried and holds."""
     untried = None
-    for example in examples_of(bundle):
-        (trial,) = judge([example])
+    for example in examples:
+        (trial,) = (check or oracle).trials([example])
         if trial is None:
-            untried = untried or _reason_untried(example, oracle, judge)
+            untried = untried or _reason_untried(example, oracle, check)
         elif trial.finding is not None:
             return trial
-        elif trial.expected is None and judge == oracle.trials:
+        elif trial.expected is None and check is None:
             untried = untried or InputError("The program runs, but there are no outputs of ours to compare with.")
     if untried is not None:
         raise untried
@@ -66,20 +59,16 @@ def first_failure(bundle: Bundle, oracle: Oracle, judge: Judge) -> Trial | None:
 
 
 def bundle_of(trial: Trial, original: Bundle, oracle: Oracle, is_known: bool, is_checked: bool = False) -> Bundle:
+    """`is_known` marks it as a known failure. With `is_checked` a command judged it, so no backend is said to fail."""
     assert trial.finding is not None
-    outputs = (trial.expected or trial.outcome).outputs
-    program, inputs = typed_outputs(trial.example, outputs)
-    program = program.map_ops(
-        lambda op, _: op._replace(notes={key: note for key, note in op.notes.items() if key != surgery.POSITION})
-    )
+    program, inputs = typed_outputs(trial.example, (trial.expected or trial.outcome).outputs)
     name = oracle.runtime.recorded_name
     failures = {} if is_checked else {name: trial.finding.signature}
-    observed: list[Outcome] = [] if is_checked else [trial.outcome]
-    tolerances = {key: own for key, own in oracle.policy.outputs.items() if key in program.output_names}
+    tolerances = {output: given for output, given in oracle.policy.outputs.items() if output in program.output_names}
     return replace(
         original,
-        program=program,
-        feeds=[Feed(inputs, [trial.expected] if trial.expected else [], observed)],
+        program=without_positions(program),
+        feeds=[Feed(inputs, [trial.expected] if trial.expected else [], [] if is_checked else [trial.outcome])],
         policy=replace(oracle.policy, outputs=tolerances),
         failures=failures,
         known_failures=failures if is_known else {},
@@ -92,37 +81,29 @@ def bundle_of(trial: Trial, original: Bundle, oracle: Oracle, is_known: bool, is
 
 
 def reduce_bundle(
-    bundle: Bundle, oracle: Oracle, check: str | None, budget: float | None, keep: Callable[[Bundle], None]
+    bundle: Bundle, oracle: Oracle, command: str | None, budget: float | None, keep: Callable[[Bundle], None]
 ) -> Reduction:
     """`keep` is given each best result so far, the original first."""
-    deadline, judge = time.monotonic() + (budget or float("inf")), oracle.trials
-    command = None if check is None else CommandCheck(check, oracle, bundle.program)
-    if command is not None:
-        command.require_working()
-        judge = command.trials
-    first = first_failure(bundle, oracle, judge)
+    deadline = time.monotonic() + (budget or float("inf"))
+    check = None if command is None else CommandCheck(command, oracle, bundle.program)
+    if check is not None:
+        check.require_working()
+    first = first_failure(examples_of(bundle), oracle, check)
     if first is None:
-        who = (
-            "the check does not fail on it"
-            if check
-            else f"{oracle.runtime.name} agrees with our own outputs on every feed"
-        )
-        raise InputError(f"There is nothing to reduce: {who}.")
-
-    if command is not None:
-        command.keep_as_valid_as(first)
+        agreement = f"{oracle.runtime.name} agrees with our own outputs on every feed"
+        raise InputError(f"There is nothing to reduce: {'the check does not fail on it' if check else agreement}.")
+    if check is not None:
+        check.keep_as_valid_as(first)
+    is_known = oracle.runtime.recorded_name in bundle.known_failures
 
     def as_bundle(trial: Trial) -> Bundle:
-        return bundle_of(
-            trial, bundle, oracle, oracle.runtime.recorded_name in bundle.known_failures, check is not None
-        )
+        return bundle_of(trial, bundle, oracle, is_known, is_checked=check is not None)
 
     keep(as_bundle(first))
-    shrinker = Shrinker(oracle, first, judge, deadline, lambda trial: keep(as_bundle(trial)))
-    best = shrinker.run(shrinker.all_passes())
-    before, after = size_of(first.example), size_of(best.example)
+    shrinker = Shrinker(oracle, first, (check or oracle).trials, deadline, lambda trial: keep(as_bundle(trial)))
+    best = shrinker.shrink()
     assert best.finding is not None
-    signature = (check and best.finding.message) or str(failure_kind(best.finding))
-    return Reduction(
-        as_bundle(best), signature, (before[0], after[0]), (before[2], after[2]), oracle.checks, shrinker.is_out_of_time
-    )
+    signature = best.finding.message if check and best.finding.message else str(failure_kind(best.finding))
+    before, after = Size(first.example), Size(best.example)
+    ops, elements = (before.ops, after.ops), (before.elements, after.elements)
+    return Reduction(as_bundle(best), signature, ops, elements, oracle.checks, shrinker.is_out_of_time)

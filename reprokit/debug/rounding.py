@@ -9,16 +9,16 @@ import numpy as np
 from reprokit.bundles.bundle import Outcome
 from reprokit.bundles.compare import beyond_tolerance
 from reprokit.debug import surgery
-from reprokit.debug.candidates import tensors_of, with_tensors
 from reprokit.debug.oracle import Oracle, Trial
 from reprokit.debug.surgery import Example
+from reprokit.debug.tensors import is_float_tensor, tensors_of, with_tensors
 from reprokit.dialects.onnx.nodes import ELEMENT_CODES
-from reprokit.ir.graph import Op
-from reprokit.ir.program import Program
+from reprokit.ir.graph import Op, Value
 from reprokit.ir.types import AnyType, DType, TensorType, as_dtype, float64
 
 # Another order of summation can be a few times less accurate than ours without being wrong.
 _SLACK = 16
+_COMPARABLE_RATIO = 1000
 _SUMS = {
     *(f"onnx.{name}" for name in ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "CumSum", "Sum", "ReduceSum")),
     *(f"pd_op.{name}" for name in ("matmul", "conv2d", "depthwise_conv2d", "sum", "cumsum")),
@@ -28,31 +28,29 @@ _ROUNDED = ("float16", "bfloat16", "float32")
 _ROUNDED_CODES = [ELEMENT_CODES[as_dtype(name)] for name in _ROUNDED]
 
 
-def in_float64(example: Example, with_integers: bool = False) -> Example:
+def _in_float64(example: Example, with_integers: bool) -> Example:
     def is_widened(dtype: Any) -> bool:
         return isinstance(dtype, DType) and (dtype.name in _ROUNDED or (with_integers and dtype.is_integer))
 
     def widen(value: Any) -> Any:
-        if isinstance(value, np.ndarray) and is_widened(as_dtype(value.dtype)):
-            return value.astype(np.float64)
-        return list(map(widen, value)) if isinstance(value, list) else float64 if is_widened(value) else value
+        if isinstance(value, list):
+            return list(map(widen, value))
+        if isinstance(value, np.ndarray):
+            return value.astype(np.float64) if is_widened(as_dtype(value.dtype)) else value
+        return float64 if is_widened(value) else value
 
-    def retype(declared: AnyType) -> AnyType:
+    def retype(value: Value) -> AnyType:
+        declared = value.type
         return TensorType(widen(declared.dtype), declared.shape) if isinstance(declared, TensorType) else declared
 
-    def change(op: Op) -> Op:
+    def widen_attributes(op: Op) -> Op:
         attributes = {name: widen(value) for name, value in op.attributes.items()}
-        return op._replace(
-            attributes=attributes | ({"to": ELEMENT_CODES[float64]} if attributes.get("to") in _ROUNDED_CODES else {})
-        )
+        if attributes.get("to") in _ROUNDED_CODES:
+            attributes["to"] = ELEMENT_CODES[float64]
+        return op._replace(attributes=attributes)
 
-    program = example.program
-    body = surgery.retyped(
-        surgery.substituted(program.body, lambda value: value, change), lambda value: retype(value.type)
-    )
-    return Example(
-        Program(body, program.output_names, program.attributes), {name: widen(x) for name, x in example.inputs.items()}
-    )
+    program = example.with_body(surgery.retyped(example.program.body, retype, widen_attributes)).program
+    return Example(program, {name: widen(value) for name, value in example.inputs.items()})
 
 
 class Errors(NamedTuple):
@@ -67,10 +65,12 @@ class Errors(NamedTuple):
 
     @property
     def closer(self) -> str:
-        return "neither" if self.ours == self.theirs else "reprokit" if self.ours < self.theirs else "runtime"
+        if self.ours == self.theirs:
+            return "neither"
+        return "reprokit" if self.ours < self.theirs else "runtime"
 
 
-def errors_against(exact: np.ndarray, ours: np.ndarray, theirs: np.ndarray, is_different: np.ndarray) -> Errors:
+def _errors_against(exact: np.ndarray, ours: np.ndarray, theirs: np.ndarray, is_different: np.ndarray) -> Errors:
     """Theirs is taken where the two differ, and ours over elements of about that size or less, to be comparable."""
     with np.errstate(all="ignore"):
         rounded = exact.astype(ours.dtype).astype(np.float64)
@@ -81,14 +81,14 @@ def errors_against(exact: np.ndarray, ours: np.ndarray, theirs: np.ndarray, is_d
             return np.where(is_same, 0, np.nan_to_num(np.abs(wide - exact), nan=np.inf, posinf=np.inf))
 
         sizes = np.abs(np.nan_to_num(exact, posinf=0, neginf=0))
-        comparable = is_different | (sizes <= 1000 * max(sizes[is_different].max(initial=0), np.median(sizes)))
-        return Errors(
-            float(distance(ours)[comparable].max(initial=0)), float(distance(theirs)[is_different].max(initial=0))
-        )
+        usual_size = max(sizes[is_different].max(initial=0), np.median(sizes))
+        is_comparable = is_different | (sizes <= _COMPARABLE_RATIO * usual_size)
+        our_error, their_error = distance(ours)[is_comparable], distance(theirs)[is_different]
+        return Errors(float(our_error.max(initial=0)), float(their_error.max(initial=0)))
 
 
 def exact_outputs(oracle: Oracle, example: Example, with_integers: bool = False) -> dict[str, Any]:
-    (outcome,) = oracle.ours([in_float64(example, with_integers)])
+    (outcome,) = oracle.ours([_in_float64(example, with_integers)])
     return outcome.outputs if isinstance(outcome, Outcome) else {}
 
 
@@ -114,12 +114,12 @@ def worst_errors(trial: Trial, oracle: Oracle) -> Errors | None:
     exact = exact_outputs(oracle, trial.example)
     if not differing.keys() <= exact.keys():
         return None
-    errors = [errors_against(exact[name], *sides) for name, sides in differing.items()]
-    return max(errors, key=lambda own: (not own.is_rounding, own.theirs))
+    errors = [_errors_against(exact[name], *sides) for name, sides in differing.items()]
+    return max(errors, key=lambda each: (not each.is_rounding, each.theirs))
 
 
-def _magnitude(_: int, x: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(x), abs(x), np.zeros_like(x)) if as_dtype(x.dtype).is_float else x
+def _magnitude(x: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(x), abs(x), np.zeros_like(x)) if is_float_tensor(x) else x
 
 
 def _is_order_of_summation(trial: Trial, oracle: Oracle) -> bool:
@@ -134,7 +134,7 @@ def _is_order_of_summation(trial: Trial, oracle: Oracle) -> bool:
     if not differing or not kinds <= _SUMS | _MEANS:
         return False
     # A mean can overflow before it divides.
-    most_terms = max((x.size for x in tensors_of(trial.example)), default=1) if kinds & _MEANS else 1
+    most_terms = max((x.size for x in tensors_of(trial.example).values()), default=1) if kinds & _MEANS else 1
     with np.errstate(all="ignore"):
         totals = exact_outputs(oracle, with_tensors(trial.example, _magnitude))
         for name, (ours, theirs, is_different) in differing.items():
@@ -152,3 +152,7 @@ def _is_order_of_summation(trial: Trial, oracle: Oracle) -> bool:
 def is_rounding(trial: Trial, oracle: Oracle, errors: Errors | None) -> bool:
     """`errors` are the trial's `worst_errors`."""
     return (errors is not None and errors.is_rounding) or _is_order_of_summation(trial, oracle)
+
+
+def is_only_rounding(trial: Trial, oracle: Oracle) -> bool:
+    return is_rounding(trial, oracle, worst_errors(trial, oracle))

@@ -6,13 +6,15 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from reprokit.debug import candidates
-from reprokit.debug.candidates import Candidates, size_of
+from reprokit.debug import fewer_ops, simpler_tensors
+from reprokit.debug.fewer_ops import Candidates
 from reprokit.debug.oracle import Oracle, Trial, failure_kind
-from reprokit.debug.rounding import is_rounding, worst_errors
-from reprokit.debug.surgery import Example, Values
+from reprokit.debug.rounding import is_only_rounding
+from reprokit.debug.sizes import Size
+from reprokit.debug.surgery import Cutter, Example, Values
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.graph import Value
 from reprokit.runtime import report_progress
@@ -31,40 +33,40 @@ class Shrinker:
     is_out_of_time: bool = False
     _tried: set[bytes] = field(default_factory=set)
 
-    def hoisted(self, example: Example, values: Values) -> Candidates:
-        return (body for op in example.program.ops for body in self.oracle.region_examples(example.program, op, values))
+    def shrink_ops(self) -> Trial:
+        """The fewest ops that fail, on the tensors that they had."""
+        return self._repeat(self._op_passes())
 
-    def structure_passes(self) -> list[Pass]:
-        cuts: list[Pass] = [candidates.bisected, candidates.fewer_ops, self.hoisted]
-        return [*cuts, candidates.bypasses, candidates.constant_results, candidates.fewer_outputs]
+    def shrink(self) -> Trial:
+        others = [fewer_ops.single_ops, simpler_tensors.smaller_shapes, simpler_tensors.simpler_values]
+        return self._repeat([*self._op_passes(), *others])
 
-    def all_passes(self) -> list[Pass]:
-        return [*self.structure_passes(), candidates.single_ops, candidates.smaller_shapes, candidates.simpler_values]
+    def _op_passes(self) -> list[Pass]:
+        cuts: list[Pass] = [fewer_ops.bisected, fewer_ops.without_chunks, self._hoisted]
+        return [*cuts, fewer_ops.bypasses, fewer_ops.constant_results, fewer_ops.fewer_outputs]
 
-    def run(self, passes: Sequence[Pass]) -> Trial:
+    def _hoisted(self, example: Example, values: Values) -> Candidates:
+        cutter = Cutter(example.program)
+        return (body for op in example.program.ops for body in self.oracle.region_examples(cutter, op, values))
+
+    def _repeat(self, passes: Sequence[Pass]) -> Trial:
         """Each pass repeats while it helps, and all repeat until none does."""
-        values: Values | None = None
-        is_improved = True
+        values, is_improved = _LazyValues(self.oracle, self.best.example), True
         while is_improved:
             is_improved = False
             for propose in passes:
-                while not self.is_out_of_time:
-                    values = _LazyValues(self.oracle, self.best.example) if values is None else values
-                    if not self._improve(propose(self.best.example, values)):
-                        break
-                    values, is_improved = None, True
+                while not self.is_out_of_time and self._improve(propose(self.best.example, values)):
+                    values, is_improved = _LazyValues(self.oracle, self.best.example), True
         return self.best
 
     def _improve(self, proposed: Candidates) -> bool:
-        size, kind = size_of(self.best.example), failure_kind(self.best.finding)
-        fresh = (
-            example for example in proposed if example is not None and size_of(example) < size and self._is_new(example)
-        )
+        size, kind = Size(self.best.example), failure_kind(self.best.finding)
+        fresh = (example for example in proposed if example and Size(example) < size and self._is_new(example))
         while batch := list(itertools.islice(fresh, self.oracle.workers.count)):
             if time.monotonic() > self.deadline:
                 self.is_out_of_time = True
                 return False
-            report_progress(f"Reducing ({size[0]} ops, {size[2]} elements), checks", self.oracle.checks, 0)
+            report_progress(f"Reducing ({size.ops} ops, {size.elements} elements), checks", self.oracle.checks, 0)
             for trial in self.judge(batch):
                 if trial is not None and failure_kind(trial.finding) == kind and not self._slips_into_rounding(trial):
                     self.best = trial
@@ -74,17 +76,14 @@ class Shrinker:
 
     def _slips_into_rounding(self, trial: Trial) -> bool:
         """Other shapes and values can lose a wrong answer and bring a harmless difference in its place."""
-
-        def only_rounds(own: Trial) -> bool:
-            return is_rounding(own, self.oracle, worst_errors(own, self.oracle))
-
-        has_same_ops = size_of(trial.example)[0] == size_of(self.best.example)[0]
-        return has_same_ops and only_rounds(trial) and not only_rounds(self.best)
+        has_same_ops = Size(trial.example).ops == Size(self.best.example).ops
+        return has_same_ops and is_only_rounding(trial, self.oracle) and not is_only_rounding(self.best, self.oracle)
 
     def _is_new(self, example: Example) -> bool:
-        key, count = structural_digest(tuple(example)), len(self._tried)
-        self._tried.add(key)
-        return len(self._tried) > count
+        digest = structural_digest(tuple(example))
+        is_new = digest not in self._tried
+        self._tried.add(digest)
+        return is_new
 
 
 class _LazyValues(Values):
@@ -92,18 +91,16 @@ class _LazyValues(Values):
 
     def __init__(self, oracle: Oracle, example: Example) -> None:
         self._oracle, self._example = oracle, example
-        self._values: Values | None = None
 
+    @cached_property
     def _observed(self) -> Values:
-        if self._values is None:
-            self._values = self._oracle.observe(self._example)
-        return self._values
+        return self._oracle.observe(self._example)
 
     def __getitem__(self, value: Value) -> Any:
-        return self._observed()[value]
+        return self._observed[value]
 
     def __iter__(self) -> Iterator[Value]:
-        return iter(self._observed())
+        return iter(self._observed)
 
     def __len__(self) -> int:
-        return len(self._observed())
+        return len(self._observed)

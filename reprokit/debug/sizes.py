@@ -1,0 +1,26 @@
+"""The order on examples. Only a strictly smaller candidate is taken, which is why a reduction ends."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from reprokit.debug import surgery
+from reprokit.debug.simpler_tensors import complexity
+from reprokit.debug.surgery import Example
+from reprokit.debug.tensors import tensors_of
+
+
+class Size:
+    def __init__(self, example: Example) -> None:
+        self._tensors = tensors_of(example).values()
+        self.ops = len(surgery.working_ops(example.program.walk()))
+        self.elements = sum(tensor.size for tensor in self._tensors)
+        self._counts = self.ops, len(example.program.output_names), self.elements
+
+    @cached_property
+    def _complexity(self) -> int:
+        """It reads every weight several times, so it waits until the counts are tied."""
+        return sum(map(complexity, self._tensors))
+
+    def __lt__(self, other: Size) -> bool:
+        return self._complexity < other._complexity if self._counts == other._counts else self._counts < other._counts

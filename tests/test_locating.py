@@ -1,0 +1,102 @@
+"""`locate` on models like real ones: large weights, many ops, and quantization."""
+
+import numpy as np
+import onnx
+import pytest
+
+import reprokit as rk
+from reprokit.debug import surgery
+from tests.runtimes import healthy
+from tests.support import normal
+from tests.test_debugging import bundle_with, node
+
+ON_A_STEP = np.float32([[0, 10.5, 30.25, 255]])
+
+
+def slightly_high(model, inputs):
+    """Each Abs is high by a few units in the last place of its second element, which the tolerance allows."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    for op in model.graph.node:
+        if op.op_type == "Abs":
+            op.op_type = "Add"
+            op.input.append("nudge")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([0, 4e-6, 0, 0]), "nudge"))
+    return healthy(model, inputs)
+
+
+def with_fusion_fault(first, second):
+    def run(model, inputs):
+        makers = {op.name: op for op in model.graph.node}
+        is_fused = {first, second} <= makers.keys() and makers[first].output[0] in makers[second].input
+        is_fused = is_fused and makers[first].output[0] not in [output.name for output in model.graph.output]
+        outputs = slightly_high(model, inputs)
+        return [output + np.ones_like(output) * 3 for output in outputs] if is_fused else outputs
+
+    return run
+
+
+fused_before, fused_after = with_fusion_fault("size0", "quantize0"), with_fusion_fault("quantize0", "y0")
+
+
+def quantized(layers):
+    nodes, name = [], "x"
+    for layer in range(layers):
+        parts = [f"{part}{layer}" for part in ("quantized", "scale", "zero")]
+        nodes += [
+            node("Abs", [name], f"size{layer}"),
+            onnx.helper.make_node("DynamicQuantizeLinear", [f"size{layer}"], parts, f"quantize{layer}"),
+            node("DequantizeLinear", parts, f"y{layer}"),
+            node("Add", [f"y{layer}", "half"], name := f"next{layer}"),
+        ]
+    return bundle_with([*nodes, node("Neg", [name], "y")], {"x": ON_A_STEP}, half=np.float32([0, 0.5, 0, 0]))
+
+
+def test_flips_in_every_layer_are_rounding_and_are_found_without_cutting():
+    bundle = quantized(6)
+    location = rk.locate(bundle, "tests.test_locating:slightly_high")
+    assert location.failure and (location.ops, location.exit_status) == ([], 0)
+    assert [blame.name for blame in location.rounding] == [f"quantize{layer}" for layer in range(6)]
+    assert all("flips it; 1 of 4 elements" in blame.message for blame in location.rounding)
+
+
+def test_a_flip_that_needs_differences_from_before_an_earlier_step_is_found():
+    nodes = [
+        node("Abs", ["x"], "size"),
+        onnx.helper.make_node("DynamicQuantizeLinear", ["size"], ["quantized", "scale", "zero"]),
+        node("Div", ["x", "scale"], "ratio"),
+        node("Floor", ["ratio"], "y"),
+    ]
+    bundle = bundle_with(nodes, {"x": np.float32([0, 255 / 64, 1, 2])})
+    location = rk.locate(bundle, "tests.test_locating:slightly_high")
+    assert [(blame.name, blame.together_with) for blame in location.rounding] == [("y", [])]
+    assert location.exit_status == 0
+
+
+@pytest.mark.parametrize(
+    ("runtime", "guilty"), [("fused_before", ["size0", "quantize0"]), ("fused_after", ["quantize0", "y0"])]
+)
+def test_flips_do_not_hide_a_bad_fusion_with_the_step(runtime, guilty):
+    location = rk.locate(quantized(2), f"tests.test_locating:{runtime}")
+    assert [(blame.name, blame.verdict) for blame in location.ops] == [(name, "wrong") for name in guilty]
+
+
+def test_a_worker_can_digest_large_weights_after_its_parent_has(tmp_path):
+    bundle = bundle_with([node("MatMul", ["x", "w"], "y")], {"x": normal(8, 1024)}, w=normal(1024, 1100) / 32)
+    rk.write_bundle(bundle, tmp_path / "a.repro.zip")
+    assert rk.locate(tmp_path / "a.repro.zip", "cpu", timeout=30).exit_status == 0
+
+
+def test_the_cutting_grows_with_the_number_of_ops(monkeypatch):
+    looks, used_by = [], surgery.used_by
+    monkeypatch.setattr(surgery, "used_by", lambda op: looks.append(op) or used_by(op))
+    counts = []
+    for length in (10, 100):
+        nodes = [node("Neg", [f"v{n}"], f"v{n + 1}") for n in range(length)] + [node("Neg", [f"v{length}"], "y")]
+        assert len(rk.locate(bundle_with(nodes, {"v0": normal(2)}), "tests.runtimes:op|v5").ops) == 1
+        counts.append(len(looks) - sum(counts))
+    assert counts[1] < 12 * counts[0]
+
+
+def test_a_module_that_cannot_be_imported_is_no_crash_of_the_runtime():
+    with pytest.raises(rk.SetupError, match="no_such_module"):
+        rk.locate(quantized(1), "onnxruntime", imports=["no_such_module"])
