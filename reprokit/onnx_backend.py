@@ -7,7 +7,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from reprokit.backends import compile_program
 from reprokit.backends.cuda.gpu import find_gpu
-from reprokit.dialects.onnx.protos import onnx
+from reprokit.dialects.onnx.protos import onnx, read_text
 from reprokit.dialects.onnx.reader import from_model
 from reprokit.errors import UnsupportedError
 from reprokit.plan.support import require_support
@@ -16,6 +16,7 @@ from reprokit.plan.support import require_support
 class PreparedModel(BackendRep):
     def __init__(self, model: Any, backend: str) -> None:
         self._program = from_model(model)
+        self._output_names = [read_text(output.name) for output in model.graph.output]
         self._run = compile_program(self._program, backend)
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
@@ -24,7 +25,8 @@ class PreparedModel(BackendRep):
             given = inputs if isinstance(inputs, list | tuple) else [inputs]
             required = [name for name in program.input_names if name not in program.defaults]
             inputs = dict(zip(required if len(given) == len(required) else program.input_names, given, strict=True))
-        return namedtupledict("Outputs", program.output_names)(*self._run(inputs).values())
+        outputs = self._run(inputs)
+        return namedtupledict("Outputs", self._output_names)(*(outputs[name] for name in self._output_names))
 
 
 class ReprokitBackend(Backend):

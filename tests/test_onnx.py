@@ -133,8 +133,11 @@ def test_a_traced_program_exports(name):
 
 
 def test_what_cannot_be_exported_is_named(tmp_path):
-    with pytest.raises(rk.UnsupportedError, match=r"core\.arctan2, core\.copysign"):
-        rk.save(rk.trace(ROWS)(lambda x: np.copysign(np.arctan2(x, x), x)), tmp_path / "a.onnx")
+    builder = rk.Builder()
+    x = builder.input("x", rk.tensor_type("float64", [2]))
+    bits = builder.call("core.bitcast", builder.call("core.fma", x, x, x), dtype=rk.types.int64)
+    with pytest.raises(rk.UnsupportedError, match=r"core\.fma, core\.bitcast"):
+        rk.save(builder.finish({"y": bits}), tmp_path / "a.onnx")
     with pytest.raises(rk.UnsupportedError, match="both named 'x'"):
         rk.save(rk.trace(ROWS)(lambda x: {"x": -x}), tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())

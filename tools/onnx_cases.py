@@ -126,6 +126,14 @@ def run_case(case, backends=OTHER_BACKENDS):
     return "passed", "", digest_of(outputs)
 
 
+def _refusal(message):
+    if kinds := re.findall(r"^  (\S+?):?\s(?!.*tensors of)", message, re.M):
+        return f"Refused by name: {', '.join(dict.fromkeys(kinds))}"
+    return (
+        "Strings or complex numbers are stored, but not computed with." if "tensors of" in message.lower() else message
+    )
+
+
 def _page(cases, results):
     numeric = Counter(results[case.name][0] for case in cases if is_numeric(case))
     others = Counter(results[case.name][0] for case in cases if not is_numeric(case))
@@ -135,10 +143,7 @@ def _page(cases, results):
         if len(case.model.graph.node) == 1 and "expanded" not in case.name:
             by_op[case.model.graph.node[0].op_type][status] += 1
         if status == "refused":
-            reason = "Strings or complex numbers are stored, but not computed with." if "Tensors of" in reason else ""
-            reason = reason or "Refused by name: " + ", ".join(
-                dict.fromkeys(re.findall(r"^  (\S+?):?\s", results[case.name][1], re.M))
-            )
+            reason = _refusal(reason)
         if status != "passed":
             by_reason[reason].append(case.name)
     ruled = {definition.kind.rpartition(".")[2] for definition in registered_ops("onnx")}

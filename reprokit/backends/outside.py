@@ -3,8 +3,8 @@
 import copy
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Mapping
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ import numpy as np
 from reprokit.errors import InputError, ReprokitError, SetupError, missing_extra
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import plain_array
-from reprokit.ir.types import as_dtype
 from reprokit.plan.feeds import bind_inputs
 
 Feed = Mapping[str, Any]
@@ -41,9 +40,8 @@ def is_outside(name: str) -> bool:
 
 def import_user_module(name: str) -> Any:
     """A module by name, looked for in the current folder too, or a `.py` file by path."""
-    folder, module = (
-        (str(Path(name).resolve().parent), Path(name).stem) if name.endswith(".py") else (os.getcwd(), name)
-    )
+    is_path = name.endswith(".py")
+    folder, module = (str(Path(name).resolve().parent), Path(name).stem) if is_path else (os.getcwd(), name)
     if folder not in sys.path:
         sys.path.append(folder)
     try:
@@ -68,66 +66,12 @@ def _user_function(name: str) -> Callable[..., Any]:
 
 
 def _onnxruntime(program: Program, options: Mapping[str, Any]) -> Callable[[], Session]:
-    from reprokit.dialects.onnx import writer
+    runtime, level = _onnxruntime_module(), options["optimization"]
+    if level not in OPTIMIZATIONS:
+        raise InputError(f"The optimization level {level!r} is not one of: {', '.join(OPTIMIZATIONS)}.")
+    from reprokit.backends.onnx_runtime import onnx_runtime_starter
 
-    runtime = _onnxruntime_module()
-    if options["optimization"] not in OPTIMIZATIONS:
-        raise InputError(
-            f"The optimization level {options['optimization']!r} is not one of: {', '.join(OPTIMIZATIONS)}."
-        )
-    if options["provider"] not in (providers := runtime.get_available_providers()):
-        raise SetupError(f"ONNX Runtime has no provider {options['provider']!r} here. It has: {', '.join(providers)}.")
-    settings = runtime.SessionOptions()
-    settings.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, OPTIMIZATIONS[options["optimization"]])
-    settings.intra_op_num_threads, settings.log_severity_level = min(max(int(options["threads"]), 0), 1024), 4
-    # A verdict must be about the provider that was named, not about one that the runtime fell back to.
-    arguments = {"sess_options": settings, "providers": [options["provider"]], "enable_fallback": False}
-    is_large = writer.tensor_bytes_in(program) > writer.LARGEST_INLINE_BYTES
-    encoded = None if is_large else writer.to_model(program).SerializeToString()
-
-    def start() -> Session:
-        if encoded is not None:
-            session = runtime.InferenceSession(encoded, **arguments)
-        else:
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                writer.write_model(program, Path(folder) / "model.onnx")
-                session = runtime.InferenceSession(Path(folder) / "model.onnx", **arguments)
-        return lambda feed: _run_onnxruntime(runtime, session, feed)
-
-    return start
-
-
-def _run_onnxruntime(runtime: Any, session: Any, feed: dict[str, Any]) -> list[Any]:
-    from reprokit.dialects.onnx.nodes import ELEMENT_CODES
-
-    def given(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(given, value))
-        if value.dtype.hasobject:
-            try:
-                return np.array([item.decode() for item in value.flat], object).reshape(value.shape)
-            except UnicodeDecodeError:
-                raise SetupError("ONNX Runtime's Python API cannot pass a string that is not UTF-8.") from None
-        if value.dtype.type.__module__ == "numpy":
-            return value
-        return runtime.OrtValue.ortvalue_from_numpy_with_onnx_type(
-            value.view(f"u{value.itemsize}"), ELEMENT_CODES[as_dtype(value.dtype)]
-        )
-
-    # Its Python API cannot hand over every type that its kernels can compute, which is no failure of theirs.
-    unusual = [
-        f"{value.dtype}"
-        for value in feed.values()
-        if isinstance(value, np.ndarray) and 1 < as_dtype(value.dtype).bits < 8
-    ]
-    unusual += [
-        o.type
-        for o in session.get_outputs()
-        if any(word in o.type for word in ("bfloat16", "float8", "float6", "float4", "int4", "int2"))
-    ]
-    if unusual:
-        raise SetupError(f"ONNX Runtime's Python API cannot pass {unusual[0]}.")
-    return session.run(None, {name: given(value) for name, value in feed.items()})
+    return onnx_runtime_starter(runtime, program, OPTIMIZATIONS[level], options)
 
 
 def _starter(name: str, program: Program, options: Mapping[str, Any]) -> Callable[[], Session]:
@@ -145,15 +89,15 @@ def _starter(name: str, program: Program, options: Mapping[str, Any]) -> Callabl
 
 
 def compile_outside(name: str, program: Program, options: Mapping[str, Any]) -> Callable[[Feed], dict[str, Any]]:
-    start, sessions = _starter(name, program, options), list[Session]()
+    # Starting is the runtime's own work, so it happens within a run, where a failure is a finding.
+    session = cache(_starter(name, program, options))
 
     def run(inputs: Feed) -> dict[str, Any]:
         bound = zip(program.input_names, bind_inputs(program, inputs), strict=True)
         # Copies, so that a runtime which writes to its inputs cannot change what the next run gets.
         feed = {key: copy.deepcopy(value) for key, value in bound if key in inputs and value is not None}
         try:
-            sessions[:] = sessions or [start()]
-            results = sessions[0](feed)
+            results = session()(feed)
         except (SetupError, KeyboardInterrupt):
             raise
         except BaseException as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -15,8 +16,9 @@ from reprokit.ir.graph import Op
 from reprokit.ir.program import Program
 from reprokit.ir.types import DTYPES, AnyType, DType, TensorType, Type
 from reprokit.ops.lowering import DEFINITION, Lowered, current
+from reprokit.runtime import require_memory
 
-NEWEST_OPSET = 29
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
 OPSETS, FUNCTIONS, OVERLOAD = "opsets", "functions", "@overload"
 TENSOR_NOTES = "tensors"
 """The note with what ONNX says about each tensor attribute of an op, or each default of a program."""
@@ -38,6 +40,15 @@ def element_type(code: int) -> DType:
     if code not in ELEMENT_TYPES:
         raise ProgramError(f"{code} is not an element type of ONNX.")
     return DTYPES[ELEMENT_TYPES[code]]
+
+
+def opset_of(attributes: Mapping[str, Any]) -> int:
+    """From a program's attributes. A program that was built by hand, and names none, follows the newest."""
+    opsets = attributes.get(OPSETS, {})
+    version = opsets.get("", NEWEST_OPSET) if isinstance(opsets, Mapping) else None
+    if not isinstance(version, int):
+        raise ProgramError(f"The program's attribute {OPSETS!r} must be a dictionary of whole numbers.")
+    return version
 
 
 def op_kind(domain: str, op_type: str) -> str:
@@ -88,9 +99,13 @@ class SparseTensor(Interned, key="onnx.SparseTensor"):
     shape: tuple[int, ...]
 
     def dense(self) -> np.ndarray:
-        result, indices = np.zeros(self.shape, self.values.dtype), self.indices
-        positions = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), self.shape)
-        result.reshape(-1)[positions] = self.values
+        require_memory(math.prod(self.shape) * self.values.itemsize)
+        try:
+            result, indices = np.zeros(self.shape, self.values.dtype), self.indices
+            positions = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), self.shape)
+            result.reshape(-1)[positions] = self.values
+        except (IndexError, ValueError, TypeError) as error:
+            raise ProgramError(f"A sparse tensor is malformed: {error}") from None
         return result
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from reprokit.dialects.onnx.protos import onnx, value_info
+from reprokit.dialects.onnx.protos import onnx, read_text, value_info, write_text
 
 Types = Callable[[], Mapping[Any, Any]]
 """Gives the type of each value by its name. Inference is slow, so it waits until a body needs it."""
@@ -71,7 +71,7 @@ def _resolve_references(listed: Sequence[Any], given: Mapping[str, Any]) -> None
                 node.attribute.remove(attribute)
             else:
                 attribute.CopyFrom(source)
-                attribute.name = name
+                write_text(attribute, "name", read_text(name))
         for graph in subgraphs(node):
             _resolve_references(graph.node, given)
 
@@ -84,11 +84,57 @@ def has_standard_body(op_type: str | bytes, domain: str, version: int) -> bool:
     return bool(schema.has_function or schema.has_context_dependent_function)
 
 
-def body_for_call(function: Any, node: Any, types: Types, model: Any) -> tuple[Any, Types]:
+def _input_types(node: Any, types: Types) -> list[Any]:
+    return [types().get(name, onnx.TypeProto()) for name in node.input]
+
+
+def _completed(inputs: Sequence[Any], node: Any, schema: Any, types: Types) -> list[Any]:
+    """Inference stops at an op of another domain. The standard still says which inputs and outputs share a type."""
+    elements = {}
+    for formal, name in (
+        *zip(schema.inputs, node.input, strict=False),
+        *zip(schema.outputs, node.output, strict=False),
+    ):
+        if element := types().get(name, onnx.TypeProto()).tensor_type.elem_type:
+            elements[formal.type_str] = element
+    completed = list(inputs)
+    for position, (formal, name) in enumerate(zip(schema.inputs, node.input, strict=False)):
+        if name and not inputs[position].WhichOneof("value") and formal.type_str in elements:
+            completed[position] = onnx.helper.make_tensor_type_proto(elements[formal.type_str], None)
+    return completed
+
+
+def body_for_call(function: Any, node: Any, types: Types, model: Any) -> tuple[Any, Types] | None:
     """A model's own function with the attributes of the node that calls it filled in, and the types within it."""
     body = onnx.FunctionProto.FromString(function.SerializeToString())
     _resolve_references(body.node, {x.name: x for x in (*function.attribute_proto, *node.attribute)})
-    return body, function_types(body, [types().get(name, onnx.TypeProto()) for name in node.input], model)
+    try:
+        return body, function_types(body, _input_types(node, types), model)
+    except _REFUSALS:
+        return None
+
+
+def _outputs_for(node: Any, function: Any) -> list[str]:
+    """A body lists every output of the op, and computes only those that this node has. The rest get a stand-in."""
+    made = {name for inner in function.node for name in inner.output}
+    outputs: list[str] = []
+    for position, name in enumerate(function.output[: len(node.output)]):
+        source = name if name in made else function.output[0]
+        if source in outputs:
+            stand_in = f"omitted output {position}"
+            function.node.add(op_type="Identity", input=[source], output=[stand_in])
+            source = stand_in
+        outputs.append(source)
+    return outputs
+
+
+def _constants_by_first_use(listed: Sequence[Any]) -> list[Any]:
+    """Constants that come from a graph attribute are in the order of its initializers, which is not structure."""
+    used = dict.fromkeys(name for node in listed for name in node.input)
+    first_use = {name: position for position, name in enumerate(used)}
+    return sorted(
+        listed, key=lambda node: first_use.get(node.output[0], -1) if node.op_type == "Constant" else len(used)
+    )
 
 
 def standard_body(node: Any, domain: str, version: int, types: Types, model: Any) -> tuple[Any, Types] | None:
@@ -100,7 +146,7 @@ def standard_body(node: Any, domain: str, version: int, types: Types, model: Any
     try:
         versions = schema.context_dependent_function_opset_versions if is_generated else schema.function_opset_versions
         chosen = max((v for v in versions if v <= version), default=min(versions))
-        inputs = [types().get(name, onnx.TypeProto()) for name in node.input]
+        inputs = _completed(_input_types(node, types), node, schema, types)
         if is_generated:
             encoded = [declared.SerializeToString() for declared in inputs]
             source = schema.get_context_dependent_function_with_opset_version(chosen, node.SerializeToString(), encoded)
@@ -113,23 +159,13 @@ def standard_body(node: Any, domain: str, version: int, types: Types, model: Any
         name: attribute.default_value for name, attribute in schema.attributes.items() if attribute.default_value.name
     }
     _resolve_references(function.node, defaults | {attribute.name: attribute for attribute in node.attribute})
-    # A body lists every output of the op, and computes only those that this node has.
-    made = {name for inner in function.node for name in inner.output}
-    kept = [name if name in made else function.output[0] for name in function.output[: len(node.output)]]
-    for position, name in enumerate(kept):
-        if name in kept[:position]:
-            kept[position] = f"omitted output {position}"
-            function.node.add(op_type="Identity", input=[name], output=[kept[position]])
-    function.output[:] = kept
-    # Constants that come from a graph attribute are in the order of its initializers, which is not structure.
-    first_use = {
-        name: place for place, name in enumerate(dict.fromkeys(name for inner in function.node for name in inner.input))
-    }
-    ordered = sorted(
-        function.node,
-        key=lambda inner: first_use.get(inner.output[0], -1) if inner.op_type == "Constant" else len(first_use),
+    if not function.node:
+        return None
+    outputs = _outputs_for(node, function)
+    body = onnx.FunctionProto(
+        node=_constants_by_first_use(function.node),
+        input=function.input,
+        output=outputs,
+        opset_import=function.opset_import,
     )
-    result = onnx.FunctionProto(
-        node=ordered, input=function.input, output=function.output, opset_import=function.opset_import
-    )
-    return (result, function_types(result, inputs, model)) if made else None
+    return body, function_types(body, inputs, model)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from reprokit.dialects.onnx import nodes
 from reprokit.dialects.onnx.from_core import as_onnx_program
 from reprokit.dialects.onnx.protos import onnx, stored_bytes, write_notes, write_tensor, write_text, write_type
 from reprokit.dialects.onnx.reader import ATTRIBUTE_FIELDS, LIST_FIELDS
-from reprokit.errors import UnsupportedError
+from reprokit.errors import ProgramError, ReprokitError, UnsupportedError
 from reprokit.files import PathLike, replacing
 from reprokit.ir.attributes import kind_of
 from reprokit.ir.context import EmptyList
@@ -30,8 +31,7 @@ StoreTensor = Callable[[Any, np.ndarray], None]
 
 
 def tensor_bytes_in(program: Program) -> int:
-    table = program.columns.table
-    return sum(array.nbytes for array in table.tensors)
+    return sum(array.nbytes for array in program.columns.table.tensors)
 
 
 def write_model(program: Program, path: PathLike, largest_inline: int = LARGEST_INLINE_BYTES) -> None:
@@ -42,24 +42,33 @@ def write_model(program: Program, path: PathLike, largest_inline: int = LARGEST_
             return
         location = f"{Path(path).name}.data"
         with replacing(Path(path).with_name(location)) as data:
+            stream.write(to_model(program, partial(_store_externally, data, location)).SerializeToString())
 
-            def store(message: Any, array: np.ndarray) -> None:
-                is_external = array.nbytes >= _LEAST_EXTERNAL_BYTES and array.dtype != object
-                write_tensor(message, array, with_data=not is_external)
-                if is_external:
-                    offset = data.seek(-data.tell() % _EXTERNAL_ALIGNMENT, os.SEEK_CUR)
-                    message.data_location = onnx.TensorProto.EXTERNAL
-                    for key, value in (
-                        ("location", location),
-                        ("offset", offset),
-                        ("length", data.write(stored_bytes(array))),
-                    ):
-                        message.external_data.add(key=key, value=str(value))
 
-            stream.write(to_model(program, store).SerializeToString())
+def _store_externally(data: BinaryIO, location: str, message: Any, array: np.ndarray) -> None:
+    is_external = array.nbytes >= _LEAST_EXTERNAL_BYTES and array.dtype != object
+    write_tensor(message, array, with_data=not is_external)
+    if is_external:
+        offset = data.seek(-data.tell() % _EXTERNAL_ALIGNMENT, os.SEEK_CUR)
+        length = data.write(stored_bytes(array))
+        message.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in {"location": location, "offset": offset, "length": length}.items():
+            message.external_data.add(key=key, value=str(value))
 
 
 def to_model(program: Program, store: StoreTensor = write_tensor) -> Any:
+    try:
+        return _model_of(program, store)
+    except ReprokitError:
+        raise
+    except RecursionError:
+        raise UnsupportedError("ONNX cannot hold regions that are nested this deeply.") from None
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        # A file may hold any attributes and notes, and loading it checks only those of the ops that we define.
+        raise ProgramError(f"The program is not well formed, so it cannot be written as ONNX: {error!r}") from error
+
+
+def _model_of(program: Program, store: StoreTensor) -> Any:
     program = as_onnx_program(program)
     for name, result in zip(program.output_names, program.body.results, strict=True):
         if any(argument.name == name and argument is not result for argument in program.body.arguments):
@@ -83,6 +92,29 @@ def to_model(program: Program, store: StoreTensor = write_tensor) -> Any:
 def _write_opsets(message: Any, program: Program) -> None:
     for domain, version in program.attributes[nodes.OPSETS].items():
         write_text(message.opset_import.add(version=version), "domain", domain)
+
+
+def _write_texts(message: Any, **texts: str | None) -> None:
+    for field, text in texts.items():
+        if text:
+            write_text(message, field, text)
+
+
+def _kind_of(item: Any) -> str:
+    return "graph" if isinstance(item, nodes.Subgraph) else _KINDS.get(kind_of(item), kind_of(item))
+
+
+def _attribute_field(name: str, value: Any) -> tuple[str, str, str]:
+    """ONNX's name for the attribute's type, the field that holds it, and our kind for its items."""
+    is_list = isinstance(value, tuple)
+    items = value if is_list else (value,)
+    kinds = set(map(_kind_of, items))
+    if not items:
+        kinds = {_KINDS.get(value.element_kind, value.element_kind) if isinstance(value, EmptyList) else "int"}
+    for code, (field, kind) in (LIST_FIELDS if is_list else ATTRIBUTE_FIELDS).items():
+        if kinds == {kind} and (kind != "node" or all(isinstance(item, nodes.SparseTensor) for item in items)):
+            return code, field, kind
+    raise UnsupportedError(f"ONNX has no attributes of the kind of {name!r}, which is {kind_of(value)}.")
 
 
 class _Writer:
@@ -119,14 +151,12 @@ class _Writer:
         """Write the nodes, and return the names of the results."""
         for argument in region.arguments:
             self._define(argument)
-        own = {result for op in region.ops for result in op.results}
-        wanted = {
-            result: name
-            for result, name in reversed(list(zip(region.results, output_names, strict=False)))
-            if result in own
-        }
+        made = {result for op in region.ops for result in op.results}
+        wanted: dict[Value, str] = {}
+        for result, name in zip(region.results, output_names, strict=False):
+            wanted.setdefault(result, name)
         self._reserved = set(output_names)
-        described = dict(region.notes.get("value_info", EMPTY))
+        outputs, described = set(region.results), dict(region.notes.get("value_info", EMPTY))
         for op in region.ops:
             is_stored = is_graph and (op.kind == "core.constant" or op.notes.get("initializer"))
             # A name in a subgraph is free again after it, so the op's own results are named last.
@@ -135,14 +165,14 @@ class _Writer:
                 name = self._define(result, wanted.get(result, ""))
                 if node is not None:
                     write_text(node, "output", name)
-                    if name and result not in region.results and not isinstance(result.type, UnknownType):
+                    if name and result not in outputs and not isinstance(result.type, UnknownType):
                         self._info(message.value_info, name, result, described.pop(name, EMPTY))
                 elif op.kind == "core.constant":
                     self.initializer(message, name, op.attributes["value"], op.notes)
                 else:
                     self._sparse(message.sparse_initializer.add(), op.attributes["sparse_value"])
                     write_text(message.sparse_initializer[-1].values, "name", name)
-        by_name = {self._names.get(value): value for value in (*region.arguments, *own)}
+        by_name = {self._names.get(value): value for value in (*region.arguments, *made)}
         for name, notes in described.items():
             if name in by_name or notes.get("has_type"):
                 self._info(message.value_info, name, by_name.get(name), notes)
@@ -162,21 +192,16 @@ class _Writer:
         if not message.name:
             message.name = "graph"
         names = self._body(message, region, output_names, is_graph=True)
-        for role, values, listed in (
-            ("input", region.arguments, [self._names[a] for a in region.arguments]),
-            ("output", region.results, names),
-        ):
+        input_names = [self._names[argument] for argument in region.arguments]
+        for role, values, listed in (("input", region.arguments, input_names), ("output", region.results, names)):
             for value, name in zip(values, listed, strict=True):
                 self._info(getattr(message, role), name, value, region.notes.get(role, EMPTY).get(name, EMPTY))
         self._taken, self._reserved = outer
 
     def function(self, message: Any, function: nodes.Function) -> None:
         body = function.body.body
-        for field, text in zip(
-            ("domain", "name", "overload"), (*nodes.split_kind(function.kind), function.overload), strict=True
-        ):
-            if text:
-                write_text(message, field, text)
+        domain, op_type = nodes.split_kind(function.kind)
+        _write_texts(message, domain=domain, name=op_type, overload=function.overload)
         write_notes(message, body.notes)
         _write_opsets(message, function.body)
         for name, value in function.defaults.items():
@@ -192,10 +217,7 @@ class _Writer:
 
     def _node(self, message: Any, op: Op) -> Any:
         domain, op_type = nodes.split_kind("onnx.Constant" if op.kind == "core.constant" else op.kind)
-        texts = {"op_type": op_type, "domain": domain, "name": op.label, "overload": op.attributes.get(nodes.OVERLOAD)}
-        for field, text in texts.items():
-            if text:
-                write_text(message, field, text)
+        _write_texts(message, op_type=op_type, domain=domain, name=op.label, overload=op.attributes.get(nodes.OVERLOAD))
         for operand in op.operands:
             write_text(message, "input", self._names[operand])
         write_notes(message, op.notes)
@@ -219,32 +241,23 @@ class _Writer:
             write_text(message, "ref_attr_name", value.name)
             message.type = value.type
             return
+        code, field, kind = _attribute_field(name, value)
         is_list = isinstance(value, tuple)
-        items = value if is_list else (value,)
-        kinds = {
-            "graph" if isinstance(item, nodes.Subgraph) else _KINDS.get(kind_of(item), kind_of(item)) for item in items
-        }
-        kinds = kinds or {_KINDS.get(value.element_kind, value.element_kind) if isinstance(value, EmptyList) else "int"}
-        matches = [
-            (code, *entry)
-            for code, entry in (LIST_FIELDS if is_list else ATTRIBUTE_FIELDS).items()
-            if {entry[1]} == kinds
-        ]
-        if not matches or (kinds == {"node"} and not all(isinstance(item, nodes.SparseTensor) for item in items)):
-            raise UnsupportedError(f"ONNX has no attributes of the kind of {name!r}, which is {kind_of(value)}.")
-        code, field, kind = matches[0]
         message.type = getattr(onnx.AttributeProto, code)
         writers = {
             "tensor": self._store,
-            "graph": lambda m, g: self.graph(m, regions[g.region]),
+            "graph": lambda target, subgraph: self.graph(target, regions[subgraph.region]),
             "node": self._sparse,
             "type": write_type,
         }
-        for item in items:
+        for item in value if is_list else (value,):
             if kind in writers:
                 target = getattr(message, field).add() if is_list else getattr(message, field)
                 target.SetInParent()
                 writers[kind](target, item)
                 continue
             plain = item.encode() if isinstance(item, str) else int(item) if kind == "int" else item
-            getattr(message, field).append(plain) if is_list else setattr(message, field, plain)
+            if is_list:
+                getattr(message, field).append(plain)
+            else:
+                setattr(message, field, plain)
