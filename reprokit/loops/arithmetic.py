@@ -27,7 +27,7 @@ sqrt, floor, rint = (primitive(name, 1, "f") for name in ("sqrt", "floor", "rint
 fma = primitive("fma", 3, "f")
 bitwise_and, bitwise_or, bitwise_xor = (primitive(f"bitwise_{name}", 2, "bi") for name in ("and", "or", "xor"))
 equal, not_equal, less, less_equal = (
-    primitive(n, 2, "bif", True) for n in ("equal", "not_equal", "less", "less_equal")
+    primitive(name, 2, "bif", is_predicate=True) for name in ("equal", "not_equal", "less", "less_equal")
 )
 
 
@@ -160,9 +160,8 @@ def fmod(x: Expr, y: Expr) -> Expr:
     if not x.dtype.is_float:
         return raw("residue", x, _safe_divisor(y))
     result = with_sign_of(Cast(x.dtype, _float_modulo(Cast(float64, abs(x)), Cast(float64, abs(y)), x.dtype)), x)
-    return Select(
-        isinf(x) | (y == 0), math.nan, Select(abs(x) < abs(y), x, Select(isnan(x) | isnan(y), math.nan, result))
-    )
+    result = Select(abs(x) < abs(y), x, Select(isnan(x) | isnan(y), math.nan, result))
+    return Select(isinf(x) | (y == 0), math.nan, result)
 
 
 def power_of_two(exponent: Expr, dtype: DType) -> Expr:
@@ -188,7 +187,9 @@ def _float_modulo(x: Expr, y: Expr, source: DType) -> Expr:
         estimate = convert(int64, convert(float64, left) * convert(float64, right) / modulus)
         return (left * right - estimate * b) % b
 
-    power = (constant(1, int64) << (gap >> (steps := 4 if source is float32 else 7) & 31)) % b
+    # One squaring for each bit of the gap, but for the top five, which a shift takes at once.
+    steps = 4 if source is float32 else 7
+    power = (constant(1, int64) << (gap >> steps & 31)) % b
     for bit in reversed(range(steps)):
         power = (product_modulo(power, power) << (gap >> bit & 1)) % b
     half = y_exponent >> 1

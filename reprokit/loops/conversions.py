@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from reprokit.ir.types import DType, boolean, float32, float64, int8, uint8, uint32
 from reprokit.loops.arithmetic import bits_of, convert, exponent_bias, mantissa_bits, reinterpret, sign_bit
-from reprokit.loops.expressions import Expr, Select, constant, is_narrow, make, unsigned_type
+from reprokit.loops.expressions import Expr, Select, canonical, constant, is_narrow, unsigned_type
 
 
 class Layout(NamedTuple):
@@ -71,7 +71,10 @@ def _is_nan(x: Expr) -> Expr:
 def canonical_nan(x: Expr) -> Expr:
     if not is_narrow(x.dtype):
         nan = 0x7FC00000 if x.dtype is float32 else 0x7FF8 << 48
-    elif x.dtype.name == EXPONENT_ONLY or (nan := LAYOUTS[x.dtype.name].nan or 0) == 0:
+    elif x.dtype.name in LAYOUTS and (pattern := LAYOUTS[x.dtype.name].nan) is not None:
+        nan = pattern
+    else:
+        # The type has one NaN, or none.
         return x
     # In integers: a compiler may treat one float NaN as good as another.
     return reinterpret(x.dtype, Select(_is_nan(x), nan, bits_of(x)))
@@ -102,9 +105,8 @@ def _exponent_only(x: Expr, target: DType, saturate: bool) -> Expr:
     code = (reinterpret(unsigned_type(float64), convert(float64, abs(x))) + (1 << 51)) >> 52
     low, high = 1023 - 127, 1023 + 127
     outside = Select(code < low, 0, constant(0xFE, code.dtype)) if saturate else 0xFF
-    return reinterpret(
-        target, convert(uint8, Select(x != x, 0xFF, Select((code < low) | (code > high), outside, code - low)))
-    )
+    stored = Select(x != x, 0xFF, Select((code < low) | (code > high), outside, code - low))
+    return reinterpret(target, convert(uint8, stored))
 
 
 def _float_to_integer(x: Expr, target: DType, limits: tuple[int, int]) -> Expr:
@@ -139,5 +141,5 @@ def cast(x: Expr, target: DType, saturate: bool) -> Expr:
 
 
 def bitcast(x: Expr, target: DType) -> Expr:
-    source = make("canonical", x.dtype, (x,)) if x.dtype.is_float else convert(uint8, x) if x.dtype is boolean else x
+    source = convert(uint8, x) if x.dtype is boolean else canonical(x)
     return reinterpret(uint8, source) != 0 if target is boolean else reinterpret(target, source)

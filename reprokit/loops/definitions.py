@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -16,6 +17,7 @@ from reprokit.loops.statements import Block, For, If, Local, Procedure, Statemen
 from reprokit.loops.tensors import Buffer, Computed, Constant, Placeholder, Produced, Step, Tensor, ancestors
 
 _FALSE = constant(False, boolean)
+_UNKNOWN_TENSOR = "It reads a tensor that is neither an operand nor computed from one."
 Check = Callable[[Tensor, str], None]
 """Takes a bool tensor that is true where something is wrong, and a message with `{position}` in it."""
 
@@ -27,17 +29,17 @@ class LoopOp(Node, key="loops.LoopOp"):
 
     def instantiate(self, operands: Sequence[Tensor], check: Check) -> list[Tensor]:
         """The results for operands with concrete shapes. Each access that may be out of range is checked."""
+        misfit = ProgramError(f"It is defined for {list(self.parameters)}, not for {list(operands)}.")
         if [(x.dtype, x.ndim) for x in operands] != [(x.dtype, x.ndim) for x in self.parameters]:
-            raise ProgramError(f"It is defined for {list(self.parameters)}, not for {list(operands)}.")
+            raise misfit
         instance = _Instance(dict(zip(self.parameters, operands, strict=True)), check)
-        pairs = [
-            pair for p, x in zip(self.parameters, operands, strict=True) for pair in zip(p.shape, x.shape, strict=True)
-        ]
-        for declared, extent in pairs:
+        declared_extents = [extent for parameter in self.parameters for extent in parameter.shape]
+        extents = [extent for operand in operands for extent in operand.shape]
+        for declared, extent in zip(declared_extents, extents, strict=True):
             if isinstance(declared, Var):
                 instance.dimensions.setdefault(declared, constant(extent, int64))
-        if any(instance.extent(declared) != extent for declared, extent in pairs):
-            raise ProgramError(f"It is defined for {list(self.parameters)}, not for {list(operands)}.")
+        if list(map(instance.extent, declared_extents)) != extents:
+            raise misfit
         for step in ancestors(self.results, instance.steps):
             instance.add(step)
         return [instance.steps[result] for result in self.results]
@@ -79,9 +81,8 @@ class _Instance:
     def _expression(self, expression: Expr, variables: dict[Expr, Expr]) -> Expr:
         done = self.dimensions | variables
         if stray := expression.free - done.keys():
-            raise ProgramError(
-                f"The variable {next(iter(stray)).name!r} is used outside the loop or reduction over it."
-            )
+            name = next(iter(stray)).name
+            raise ProgramError(f"The variable {name!r} is used outside the loop or reduction over it.")
         for node in postorder([expression], done, enter_binders=False):
             if node.op in BINDERS:
                 axis = node.args[0]
@@ -89,13 +90,14 @@ class _Instance:
                 fresh = Var(axis.name, self.extent(axis.extent))
                 bodies = [self._expression(body, variables | {axis: fresh}) for body in node.args[1:]]
                 done[node] = make(node.op, node.dtype, (fresh, *bodies), node.value)
-        return rewrite(
-            expression, done, lambda node, args: self._tensor(node.value)[args] if node.op == "load" else None
-        )
+        return rewrite(expression, done, self._load_from_copy)
+
+    def _load_from_copy(self, node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+        return self._tensor(node.value)[args] if node.op == "load" else None
 
     def _tensor(self, tensor: Tensor) -> Any:
         if tensor not in self.steps:
-            raise ProgramError("It reads a tensor that is neither an operand nor computed from one.")
+            raise ProgramError(_UNKNOWN_TENSOR)
         return self.steps[tensor]
 
     def _buffer(self, buffer: Buffer) -> Buffer:
@@ -116,32 +118,36 @@ class _Instance:
         elif isinstance(step, Procedure):
             self._add_procedure(step)
         else:
-            raise ProgramError("It reads a tensor that is neither an operand nor computed from one.")
+            raise ProgramError(_UNKNOWN_TENSOR)
 
     def _add_procedure(self, procedure: Procedure) -> None:
         buffers = [self._buffer(buffer) for buffer in procedure.buffers]
         # One flag for each round of the outermost loop keeps those rounds independent, and says where it went wrong.
-        outer = procedure.body if isinstance(procedure.body, For) else None
-        rounds = None if outer is None else self._expression(outer.extent, {})
-        has_rounds = rounds is not None and rounds.op == "const"
-        failed = Buffer(boolean, [max(rounds.value, 0)] if rounds is not None and has_rounds else [])
+        rounds = self._expression(procedure.body.extent, {}) if isinstance(procedure.body, For) else None
+        failed = Buffer(boolean, [max(rounds.value, 0)] if rounds is not None and rounds.op == "const" else [])
         self._is_checked = False
-        body = self._statement(procedure.body, {}, failed, None if has_rounds else ())
+        body = self._statement(procedure.body, {}, failed, ())
         initial = [None if tensor is None else self._tensor(tensor) for tensor in procedure.initial]
         for buffer, tensor in zip(buffers, initial, strict=True):
             if tensor is not None and (tensor.dtype, tensor.shape) != (buffer.dtype, buffer.shape):
                 raise ProgramError(f"A buffer {buffer!r} cannot start as {tensor!r}.")
-        extra = int(self._is_checked)
-        result = self.steps[procedure] = Procedure(buffers + [failed] * extra, body, initial + [None] * extra)
+        if self._is_checked:
+            buffers.append(failed)
+            initial.append(None)
+        result = self.steps[procedure] = Procedure(buffers, body, initial)
         for buffer in procedure.buffers:
             del self.steps[buffer]
         if self._is_checked:
-            where = "in round {position} of its outermost loop" if has_rounds else "in its loops"
-            self._check(Produced(result, len(buffers)), f"an index is out of range {where}.")
+            where = "in round {position} of its outermost loop" if failed.ndim else "in its loops"
+            self._check(Produced(result, len(procedure.buffers)), f"an index is out of range {where}.")
 
-    def _statement(self, statement: Statement, variables: dict[Expr, Expr], failed: Buffer, round_: Any) -> Statement:
+    def _statement(
+        self, statement: Statement, variables: dict[Expr, Expr], failed: Buffer, counters: tuple[Var, ...]
+    ) -> Statement:
+        """`counters` are the variables of the loops around the copy, from the outermost."""
+
         def inner(body: Statement) -> Statement:
-            return self._statement(body, variables, failed, round_)
+            return self._statement(body, variables, failed, counters)
 
         if isinstance(statement, Block):
             return Block(*map(inner, statement.statements))
@@ -161,25 +167,23 @@ class _Instance:
             loop = statement
             extent = max(used[0].value, 0) if used[0].op == "const" else used[0]
             result = For(
-                extent,
-                lambda i: self._statement(
-                    loop.body, variables | {loop.variable: i}, failed, (i,) if round_ is None else round_
-                ),
+                extent, lambda i: self._statement(loop.body, variables | {loop.variable: i}, failed, (*counters, i))
             )
         if (failure := out_of_range(used)) is _FALSE:
             return result
         # The statement is skipped, so that no value from outside a buffer can steer what follows.
         self._is_checked = True
-        return If(failure, Store(failed, round_, True), result)
+        return If(failure, Store(failed, counters[: failed.ndim], True), result)
+
+
+def _any_of(conditions: Sequence[Expr]) -> Expr:
+    possible = [condition for condition in dict.fromkeys(conditions) if condition is not _FALSE]
+    return reduce(operator.or_, possible) if possible else _FALSE
 
 
 def out_of_range(expressions: Sequence[Expr]) -> Expr:
     """A condition that holds where evaluating the expressions would read outside a tensor."""
     failures: dict[Expr, Expr] = {}
-
-    def either(conditions: Sequence[Expr]) -> Expr:
-        return reduce(lambda a, b: a | b, [c for c in dict.fromkeys(conditions) if c is not _FALSE] or [_FALSE])
-
     simplified: dict[Expr, Expr] = {}
     for node in postorder(expressions):
         below = [failures[argument] for argument in node.args]
@@ -187,11 +191,11 @@ def out_of_range(expressions: Sequence[Expr]) -> Expr:
             below += [(i < 0) | (i >= extent) for i, extent in zip(node.args, node.value.shape, strict=True)]
         if node.op == "select":
             below = [below[0], Select(node.args[0], below[1], below[2])]
-        failure = rewrite(either(below), simplified)
+        failure = rewrite(_any_of(below), simplified)
         if node.op in BINDERS and failure is not _FALSE:
             axis = node.args[0]
             assert isinstance(axis, Var)
             fresh = Var(axis.name, axis.extent)
             failure = reducers.any(substitute(failure, {axis: fresh}), fresh)
         failures[node] = failure
-    return either([failures[expression] for expression in expressions])
+    return _any_of([failures[expression] for expression in expressions])

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ from reprokit.loops.tensors import Computed, Constant, Produced, Step, Tensor, a
 from reprokit.runtime import require_memory
 
 # Elements evaluated at once: the temporaries of a long expression then stay in the cache.
-_PIECE = 1 << 15
+# It is whole chunks, so that the order of a reduction does not depend on it.
+_PIECE = 32 * CHUNK
 _PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "sqrt", "floor", "rint")},
     **{name: getattr(np, name) for name in ("equal", "not_equal", "less", "less_equal", "maximum", "minimum")},
@@ -35,7 +37,7 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "shift_up": np.left_shift,
     "shift_down": np.right_shift,
     "residue": np.fmod,
-    "quotient": lambda a, b: (a - np.fmod(a, b)) // b,
+    "quotient": lambda x, y: (x - np.fmod(x, y)) // y,
 }
 Values = dict[Any, Any]
 
@@ -49,7 +51,12 @@ def evaluate(outputs: Sequence[Tensor], known: Values, keep: bool = False) -> li
 class _Graph:
     def __init__(self, values: Values, keep: bool, expanded: dict[Expr, Expr] | None = None) -> None:
         self.values, self._keep = values, keep
-        self.expanded = {} if expanded is None else expanded
+        self._expanded = {} if expanded is None else expanded
+
+    def expand(self, expression: Expr) -> Expr:
+        # Statements and reducers ask for the same few expressions in every round.
+        expanded = self._expanded.get(expression)
+        return expand(expression, self._expanded) if expanded is None else expanded
 
     def run(self, outputs: Sequence[Tensor]) -> list[np.ndarray]:
         steps = ancestors(outputs, self.values)
@@ -70,14 +77,19 @@ class _Graph:
         if isinstance(step, Produced):
             return self.values[step.producer][step.position]
         if isinstance(step, Procedure):
-            starts = zip(step.buffers, step.initial, strict=True)
-            arrays = [_zeros(b.dtype, b.shape) if x is None else self.values[x].copy() for b, x in starts]
-            self.values.update(zip(step.buffers, arrays, strict=True))
-            self._execute(step.body, {})
-            return [self.values.pop(buffer) for buffer in step.buffers]
+            return self._procedure(step)
         if isinstance(step, Branch):
             return self._body(step, step.bodies[0 if self.values[step.condition] else 1], {})
         assert isinstance(step, Loop), step
+        return self._loop(step)
+
+    def _procedure(self, procedure: Procedure) -> list[np.ndarray]:
+        for buffer, initial in zip(procedure.buffers, procedure.initial, strict=True):
+            self.values[buffer] = _zeros(buffer.dtype, buffer.shape) if initial is None else self.values[initial].copy()
+        self._execute(procedure.body, {})
+        return [self.values.pop(buffer) for buffer in procedure.buffers]
+
+    def _loop(self, step: Loop) -> list[np.ndarray]:
         carried = [self.values[tensor] for tensor in step.initial]
         stacks = [_zeros(dtype, shape) for dtype, shape in step.result_types()[len(carried) :]]
         while carried[0]:
@@ -89,12 +101,13 @@ class _Graph:
 
     def _body(self, owner: Step, body: Body, arguments: Values) -> list[np.ndarray]:
         captured = {source: self.values[source] for source in owner.inputs}
-        return _Graph(captured | arguments, False, self.expanded).run(body.results)
+        return _Graph(captured | arguments, False, self._expanded).run(body.results)
 
     def _computed(self, tensor: Computed) -> np.ndarray:
         result = _zeros(tensor.dtype, tensor.shape).view(machine_type(tensor.dtype).numpy)
-        body = expand(tensor.body, self.expanded)
-        inner_loop = max((n.args[0].extent for n in postorder([body]) if n.op == "reduce"), default=1)  # type: ignore[attr-defined]
+        body = self.expand(tensor.body)
+        axes = [node.args[0] for node in postorder([body]) if node.op == "reduce"]
+        inner_loop = max((axis.size for axis in axes if isinstance(axis, Var)), default=1)
         for piece in _pieces(tensor.shape, max(_PIECE // max(inner_loop // LANES, 1), 1)):
             grid = np.ogrid[piece] if piece else ()
             result[piece] = _Scope(self, dict(zip(tensor.axes, grid, strict=True)), tensor.ndim).value(body)
@@ -102,10 +115,7 @@ class _Graph:
 
     def _execute(self, statement: Statement, variables: Values) -> None:
         def value(expression: Expr) -> np.ndarray:
-            expanded = self.expanded.get(expression)
-            return _Scope(self, dict(variables), 0).value(
-                expand(expression, self.expanded) if expanded is None else expanded
-            )
+            return _Scope(self, dict(variables), 0).value(self.expand(expression))
 
         if isinstance(statement, Store):
             target = self.values[statement.buffer]
@@ -129,6 +139,11 @@ class _Graph:
 def _zeros(dtype: DType, shape: Sequence[int]) -> np.ndarray:
     require_memory(math.prod(shape) * dtype.itemsize)
     return np.zeros(shape, dtype.numpy)
+
+
+def _concatenate_each(pieces: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """Each piece has one array for each value of a reducer."""
+    return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
 
 
 def _pieces(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:
@@ -161,11 +176,12 @@ class _Scope:
         if op == "const":
             return np.asarray(node.value, unsigned_type(node.dtype).numpy if dtype.kind == "f" else dtype).view(dtype)
         if op == "affine":
-            return sum((term * c for term, c in zip(args, node.value[1:], strict=True)), np.int64(node.value[0]))
+            offset, *coefficients = node.value
+            return sum(map(operator.mul, args, coefficients), np.int64(offset))
         if op == "load":
             array = self._graph.values[node.value].view(dtype)
             # What an index out of range reads never reaches a result: a Select drops it, or a check fails.
-            index = tuple(np.minimum(np.maximum(i, 0), n - 1) for i, n in zip(args, array.shape, strict=True))
+            index = tuple(np.minimum(np.maximum(i, 0), extent - 1) for i, extent in zip(args, array.shape, strict=True))
             return array[index] if array.size else np.zeros((), dtype)
         if op == "item":
             return args[0][node.value]
@@ -176,9 +192,8 @@ class _Scope:
         """Each body for each position, along a new first axis."""
         shape = (len(positions),) + (1,) * self._depth
         outer = {node: value for node, value in self._known.items() if axis not in node.free}
-        inner = _Scope(
-            self._graph, outer | {axis: np.arange(positions.start, positions.stop).reshape(shape)}, self._depth + 1
-        )
+        outer[axis] = np.arange(positions.start, positions.stop).reshape(shape)
+        inner = _Scope(self._graph, outer, self._depth + 1)
         values = [inner.value(body) for body in bodies]
         return [np.broadcast_to(value, np.broadcast_shapes(value.shape, shape)) for value in values]
 
@@ -199,15 +214,12 @@ class _Scope:
         assert isinstance(axis, Var)
         reducer = reducer_of(node)
         if axis.size == 0:
-            return [self.value(expand(value, self._graph.expanded)) for value in reducer.identity]
-        stride = CHUNK * LANES
-        pieces = [
-            self._reduce_chunks(
-                reducer, np.broadcast_arrays(*self._along(axis, range(start, min(start + stride, axis.size)), bodies))
-            )
-            for start in range(0, axis.size, stride)
-        ]
-        values = [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
+            return [self.value(self._graph.expand(value)) for value in reducer.identity]
+        pieces = []
+        for start in range(0, axis.size, _PIECE):
+            elements = self._along(axis, range(start, min(start + _PIECE, axis.size)), bodies)
+            pieces.append(self._reduce_chunks(reducer, np.broadcast_arrays(*elements)))
+        values = _concatenate_each(pieces)
         while len(values[0]) > 1:
             values = self._reduce_chunks(reducer, values)
         return [np.asarray(value[0]) for value in values]
@@ -220,7 +232,7 @@ class _Scope:
             groups.append([x[:whole].reshape(whole // CHUNK, CHUNK, *x.shape[1:]).swapaxes(0, 1) for x in values])
         if whole < len(values[0]):
             groups.append([x[whole:, None] for x in values])
-        return [np.concatenate(parts) for parts in zip(*(self._reduce_chunk(reducer, g) for g in groups), strict=True)]
+        return _concatenate_each([self._reduce_chunk(reducer, group) for group in groups])
 
     def _reduce_chunk(self, reducer: Reducer, values: Sequence[np.ndarray]) -> list[np.ndarray]:
         lanes = [x[:LANES].copy() for x in values]
@@ -228,11 +240,9 @@ class _Scope:
         def take_in(others: Sequence[np.ndarray]) -> None:
             count = len(others[0])
             if count:
-                operands: Mapping[Any, Any] = dict(
-                    zip(reducer.left + reducer.right, [*(x[:count] for x in lanes), *others], strict=True)
-                )
-                scope = _Scope(self._graph, dict(operands), 0)
-                results = [scope.value(expand(result, self._graph.expanded)).copy() for result in reducer.results]
+                operands = [*(lane[:count] for lane in lanes), *others]
+                scope = _Scope(self._graph, dict(zip(reducer.left + reducer.right, operands, strict=True)), 0)
+                results = [scope.value(self._graph.expand(result)).copy() for result in reducer.results]
                 for lane, result in zip(lanes, results, strict=True):
                     lane[:count] = result
 

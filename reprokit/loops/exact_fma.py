@@ -5,16 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 
-
-def _exact_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
+from reprokit.loops.pairs import exact_sum
 
 
 def _sum_rounded_to_odd(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """An inexact sum gets an odd last bit, so that rounding it again to fewer bits is as good as rounding once."""
-    total, error = _exact_sum(a, b)
+    total, error = exact_sum(a, b)
     bits = total.view(np.int64)
     is_inexact = np.abs(error) > 0
     return ((bits - (is_inexact & ((bits ^ error.view(np.int64)) < 0))) | is_inexact).view(np.float64)
@@ -39,7 +35,7 @@ def _fma_64(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     product = a * b
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
-    total, total_error = _exact_sum(c, product)
+    total, total_error = exact_sum(c, product)
     result = total + _sum_rounded_to_odd(total_error, error)
     is_plain = (a == 0) | (b == 0) | ~np.isfinite(a) | ~np.isfinite(b)
     is_unchanged = ~np.isfinite(c) | ((np.abs(product) < np.abs(c) * 2.0**-56) & (np.abs(c) > 2.0**-900))
@@ -58,9 +54,8 @@ def _fma_32(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     is_doubtful = (total.view(np.int64) & 0x1FFFFFFF == 0x10000000) | (np.abs(total) < 2.0**-126)
     if is_doubtful.any():
         where = np.nonzero(is_doubtful)
-        total[where] = _sum_rounded_to_odd(
-            *(np.broadcast_to(x, total.shape)[where].astype(float) for x in (product, c))
-        )
+        addends = (np.broadcast_to(x, total.shape)[where].astype(float) for x in (product, c))
+        total[where] = _sum_rounded_to_odd(*addends)
     return total.astype(np.float32)
 
 

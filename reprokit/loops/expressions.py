@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from reprokit.errors import ProgramError
+from reprokit.errors import ProgramError, counted
 from reprokit.ir import types
 from reprokit.ir.nodes import Node, brief, field
 from reprokit.ir.types import DType, as_dtype, boolean, float32, float64, int64
@@ -19,7 +19,7 @@ from reprokit.ir.types import DType, as_dtype, boolean, float32, float64, int64
 
 def is_narrow(dtype: DType) -> bool:
     """Whether values of `dtype` are only stored, and are widened for arithmetic."""
-    return bool(dtype.bits < 32 if dtype.is_float else dtype.is_integer and dtype.bits < 8)
+    return dtype.bits < 32 if dtype.is_float else dtype.is_integer and dtype.bits < 8
 
 
 def arithmetic_type(dtype: DType) -> DType:
@@ -149,6 +149,7 @@ class Var(Expr, key="loops.Var"):
         return cls(bound["name"], extent, bound["dtype"])
 
 
+# A variable is saved as these alone. Its other fields are the same for all.
 Var._fields = {name: Var._fields[name] for name in ("name", "extent", "dtype")}
 Extent = int | Expr
 BINDERS = frozenset({"reduce", "contract", "stage"})
@@ -204,9 +205,8 @@ def constant_value(expression: Expr) -> Any:
         return None
     if not expression.dtype.is_float:
         return expression.value
-    return struct.unpack(
-        "<f" if expression.dtype is float32 else "<d", expression.value.to_bytes(expression.dtype.itemsize, "little")
-    )[0]
+    data = expression.value.to_bytes(expression.dtype.itemsize, "little")
+    return struct.unpack("<f" if expression.dtype is float32 else "<d", data)[0]
 
 
 def as_expression(value: Any, dtype: DType | None = None) -> Expr:
@@ -215,7 +215,7 @@ def as_expression(value: Any, dtype: DType | None = None) -> Expr:
         return value
     if isinstance(value, np.generic):
         return constant(value, value.dtype)
-    return constant(value, dtype or (boolean if type(value) is bool else int64 if type(value) is int else float32))
+    return constant(value, dtype or {bool: boolean, int: int64}.get(type(value), float32))
 
 
 def as_index(value: Any) -> Expr:
@@ -255,15 +255,16 @@ def kind_letter(dtype: DType) -> str:
     return "f" if dtype.is_float else "i" if dtype.is_integer else "b"
 
 
-def _common_type(name: str, operands: Iterable[Any], widen: bool) -> list[Expr]:
+def _in_one_dtype(name: str, operands: Iterable[Any], widen: bool) -> list[Expr]:
     given = [as_expression(operand) if isinstance(operand, np.generic) else operand for operand in operands]
     dtypes = list(dict.fromkeys(operand.dtype for operand in given if isinstance(operand, Expr)))
     if widen or len(dtypes) > 1:
         dtypes = list(dict.fromkeys(map(arithmetic_type, dtypes)))
     if len(dtypes) > 1:
         raise ProgramError(f"{name} cannot mix {dtypes[0]} and {dtypes[1]}. Cast one of them.")
-    dtype = dtypes[0] if dtypes else float32 if float in map(type, given) else as_expression(given[0]).dtype
-    return [Cast(dtype, as_expression(operand, dtype)) for operand in given]
+    if not dtypes:
+        dtypes = [float32 if float in map(type, given) else as_expression(given[0]).dtype]
+    return [Cast(dtypes[0], as_expression(operand, dtypes[0])) for operand in given]
 
 
 def _lifted(function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
@@ -279,8 +280,8 @@ def apply(name: str, *operands: Any) -> Any:
         return tensor
     signature = SIGNATURES[name]
     if len(operands) != signature.arity:
-        raise ProgramError(f"{name} takes {signature.arity} operands, not {len(operands)}.")
-    args = _common_type(name, operands, widen=True)
+        raise ProgramError(f"{name} takes {counted(signature.arity, 'operand')}, not {len(operands)}.")
+    args = _in_one_dtype(name, operands, widen=True)
     dtype = args[0].dtype
     if kind_letter(dtype) not in signature.kinds:
         raise ProgramError(f"{name} takes {' or '.join(map(_KIND_NAMES.__getitem__, signature.kinds))}, not {dtype}.")
@@ -315,7 +316,7 @@ def Select(condition: Any, if_true: Any, if_false: Any) -> Any:
     test = as_expression(condition)
     if test.dtype is not boolean:
         raise ProgramError(f"A condition must be bool, not {test.dtype}.")
-    choices = _common_type("Select", (if_true, if_false), widen=False)
+    choices = _in_one_dtype("Select", (if_true, if_false), widen=False)
     return make("select", choices[0].dtype, (test, *choices))
 
 
@@ -332,15 +333,17 @@ def Cast(dtype: Any, value: Any, saturate: bool = True) -> Any:
     return source if source.dtype is dtype else make("cast", dtype, (source,), bool(saturate))
 
 
+def _stored_bits(dtype: DType) -> int:
+    return 8 if dtype is boolean else dtype.bits
+
+
 def bitcast(dtype: Any, value: Any) -> Any:
     """The bits of `value` as another type of the same width. A NaN is first made canonical."""
     dtype = as_dtype(dtype)
     if (tensor := _lifted(lambda element: bitcast(dtype, element), (value,))) is not None:
         return tensor
     source = as_expression(value)
-    if not is_computable(dtype) or max(dtype.bits, 8 * (dtype is boolean)) != max(
-        source.dtype.bits, 8 * (source.dtype is boolean)
-    ):
+    if not is_computable(dtype) or _stored_bits(dtype) != _stored_bits(source.dtype):
         raise ProgramError(f"{source.dtype} cannot be read as {dtype}, which has another width.")
     return make("bitcast", dtype, (source,))
 

@@ -12,8 +12,8 @@ from reprokit.loops.expressions import Expr, Select, as_expression
 class Pair(NamedTuple):
     """`high + low` in float64, where `high` is that sum rounded."""
 
-    high: Expr
-    low: Expr
+    high: Any
+    low: Any
 
     def __add__(self, other: Any) -> Pair:  # type: ignore[override]
         other = as_pair(other)
@@ -61,6 +61,7 @@ def ordered_sum(larger: Any, smaller: Expr) -> Pair:
 
 
 def exact_sum(a: Any, b: Any) -> Pair:
+    """Knuth's two-sum, of expressions or of NumPy arrays."""
     total = a + b
     part = total - a
     return Pair(total, (a - (total - part)) + (b - part))

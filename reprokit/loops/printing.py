@@ -1,6 +1,6 @@
 """Loop forms as text. The text is complete and uses no names from outside, so it also serves as a kernel's key."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from reprokit.loops.expressions import BINDERS, Expr, Var, constant_value, postorder
@@ -54,21 +54,28 @@ class Printer:
             shown = f"bits {node.value:#x}" if number is None or number != number else repr(number)
             return shown if node.dtype.name == "int64" else f"{node.dtype}({shown})"
         if node.op == "affine":
-            terms = [text if c == 1 else f"{text}*{c}" for text, c in zip(args, node.value[1:], strict=True)]
-            return f"({' + '.join(terms + [str(node.value[0])] * bool(node.value[0]))})"
+            offset, *coefficients = node.value
+            pairs = zip(args, coefficients, strict=True)
+            terms = [text if coefficient == 1 else f"{text}*{coefficient}" for text, coefficient in pairs]
+            return f"({' + '.join([*terms, str(offset)] if offset else terms)})"
         if node.op == "load":
             return f"{self.name(node.value, 'b')}[{', '.join(args)}]"
         if node.op in _INFIX:
             return f"({args[0]} {_INFIX[node.op]} {args[1]})"
         if node.op in BINDERS:
             args[0] += f" < {node.args[0].extent}"  # type: ignore[attr-defined]
-        detail = node.value
-        if isinstance(detail, Reducer):
-            parts = (detail.left, detail.right, detail.results, detail.identity)
-            detail = "({}), ({}) -> ({}) else ({})".format(*map(self._texts_of, parts))
-        changes_type = node.op in ("cast", "bitcast", "convert", "reinterpret")
-        details = ", ".join([str(node.dtype)] * changes_type + [str(detail)] * (detail is not None))
-        return f"{node.op}{f'<{details}>' * bool(details)}({', '.join(args)})"
+        details = ", ".join(self._details(node))
+        return f"{node.op}<{details}>({', '.join(args)})" if details else f"{node.op}({', '.join(args)})"
+
+    def _details(self, node: Expr) -> Iterator[str]:
+        """What a node's op and arguments do not say."""
+        if node.op in ("cast", "bitcast", "convert", "reinterpret"):
+            yield str(node.dtype)
+        if isinstance(reducer := node.value, Reducer):
+            parts = (reducer.left, reducer.right, reducer.results, reducer.identity)
+            yield "({}), ({}) -> ({}) else ({})".format(*map(self._texts_of, parts))
+        elif node.value is not None:
+            yield str(node.value)
 
     def statement(self, statement: Statement, depth: int = 0) -> None:
         indent = self._indent = "  " * depth

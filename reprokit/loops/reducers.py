@@ -26,6 +26,7 @@ def order_key(value: Any) -> Any:
     if not value.dtype.is_float:
         return Cast("uint8" if value.dtype is boolean else arithmetic_type(value.dtype), value)
     wide = Cast(arithmetic_type(value.dtype), value)
+    # Adding +0.0 turns -0.0 into it.
     return _flip_negatives(bitcast(signed_type(wide.dtype), wide + 0.0))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from reprokit.errors import ProgramError
+from reprokit.errors import ProgramError, counted
 from reprokit.ir.nodes import Node, field
 from reprokit.ir.types import DType, int64
 from reprokit.loops import arithmetic
@@ -46,7 +46,8 @@ class Reducer(Node, key="loops.Reducer"):
                 f"A reducer of {signatures[0]} gives {signatures[2]}, with an identity of {signatures[3]}."
             )
         is_plain = len(parameters) == 2 * len(self.left) and all(variable.extent is None for variable in parameters)
-        is_closed = all(result.free <= parameters for result in self.results) and not any(e.free for e in self.identity)
+        is_closed = all(result.free <= parameters for result in self.results)
+        is_closed &= not any(value.free for value in self.identity)
         ops = {node.op for node in postorder([*self.results, *self.identity])}
         if not (is_plain and is_closed) or ops & {"load", "reduce", "contract"}:
             raise ProgramError(
@@ -55,14 +56,19 @@ class Reducer(Node, key="loops.Reducer"):
 
 
 def make_reducer(combine: Callable[..., Any], identity: Sequence[Any], dtypes: Sequence[DType]) -> Reducer:
-    left, right = (tuple(Var(f"{side}{i}", None, dtype) for i, dtype in enumerate(dtypes)) for side in "ab")
+    def parameters(side: str) -> tuple[Var, ...]:
+        return tuple(Var(f"{side}{number}", None, dtype) for number, dtype in enumerate(dtypes))
+
+    left, right = parameters("a"), parameters("b")
     results = combine(left, right)
     if not len(results) == len(identity) == len(dtypes):
-        raise ProgramError(
-            f"A reducer of {len(dtypes)} values gives {len(results)}, with an identity of {len(identity)}."
-        )
-    parts = (tuple(map(as_expression, values, dtypes)) for values in (results, identity))
-    return Reducer(left, right, next(parts), next(parts))
+        values = counted(len(dtypes), "value")
+        raise ProgramError(f"A reducer of {values} gives {len(results)}, with an identity of {len(identity)}.")
+    return Reducer(left, right, tuple(map(as_expression, results, dtypes)), tuple(map(as_expression, identity, dtypes)))
+
+
+def _reducer_of_one(combine: Callable[..., Any], identity: Any, dtype: DType) -> Reducer:
+    return make_reducer(lambda left, right: (combine(left[0], right[0]),), (identity,), (dtype,))
 
 
 def _first_best(left: Any, right: Any) -> tuple[Expr, Expr]:
@@ -71,6 +77,7 @@ def _first_best(left: Any, right: Any) -> tuple[Expr, Expr]:
 
 
 BUILT_IN = {"sum": "if", "product": "if", "max": "bi", "min": "bi", "argmax": "i"}
+"""For each built-in reducer, the kinds of dtype that it takes."""
 
 
 @cache
@@ -79,14 +86,13 @@ def built_in_reducer(name: str, dtype: DType) -> tuple[Reducer, tuple[Expr, ...]
     if name == "argmax":
         reducer = make_reducer(_first_best, (dtype.limits[0], int64.limits[1]), (dtype, int64))
         return reducer, reducer.identity
-    combine = {
-        "sum": arithmetic.add,
-        "product": arithmetic.multiply,
-        "max": arithmetic.maximum,
-        "min": arithmetic.minimum,
+    combine, identity = {
+        "sum": (arithmetic.add, 0),
+        "product": (arithmetic.multiply, 1),
+        "max": (arithmetic.maximum, lowest(dtype)),
+        "min": (arithmetic.minimum, highest(dtype)),
     }[name]
-    identity = {"sum": 0, "product": 1}[name] if name in ("sum", "product") else dtype.limits[name == "min"]
-    reducer = make_reducer(lambda left, right: (combine(left[0], right[0]),), (identity,), (dtype,))
+    reducer = _reducer_of_one(combine, identity, dtype)
     return reducer, (constant(-0.0, dtype),) if name == "sum" and dtype.is_float else reducer.identity
 
 
@@ -124,7 +130,8 @@ def one_axis(axes: Axes, bodies: Sequence[Expr]) -> tuple[Var, list[Expr]]:
     joined = Var("k", product_of(extents))
     done: dict[Expr, Expr] = dict(zip(given, coordinates(joined, extents), strict=True))
     for node in postorder(bodies, done):
-        done[node] = make(node.op, node.dtype, tuple(done[a] for a in node.args), node.value) if node.args else node
+        args = tuple(done[argument] for argument in node.args)
+        done[node] = make(node.op, node.dtype, args, node.value) if args else node
     return joined, [done[body] for body in bodies]
 
 
@@ -139,6 +146,7 @@ def widened(value: Any) -> Expr:
 
 
 def reduce_by_name(name: str, value: Expr, axes: Axes) -> Expr:
+    # Making the reducer now refuses a dtype that it cannot take, such as bool for a sum.
     built_in_reducer(name, value.dtype)
     return reduction(name, *one_axis(axes, [value]))[0]
 
@@ -157,8 +165,7 @@ def reducer(combine: Callable[..., Any], identity: Any) -> Callable[[Any, Axes],
         empty = identity(*dtypes) if inspect.isroutine(identity) else identity
         if is_tuple:
             return reduction(make_reducer(combine, empty, dtypes), *one_axis(axes, bodies))
-        single = make_reducer(lambda left, right: (combine(left[0], right[0]),), (empty,), dtypes)
-        return reduction(single, *one_axis(axes, bodies))[0]
+        return reduction(_reducer_of_one(combine, empty, dtypes[0]), *one_axis(axes, bodies))[0]
 
     return reduce
 

@@ -13,7 +13,7 @@ from reprokit.loops.expressions import BINDERS, Expr, Var, constant_value, is_na
 Terms = dict[Expr, int]
 _FULL = int64.limits
 _COMPARISONS = {"less": operator.lt, "less_equal": operator.le, "equal": operator.eq, "not_equal": operator.ne}
-_FOLDED = {
+_FOLDED: dict[str, Callable[..., int]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -38,7 +38,7 @@ def bounds(expression: Expr) -> tuple[int, int]:
     if "_bounds" not in expression.__dict__:
         for node in postorder([expression], _Bounded(), enter_binders=False):
             limits = _FULL if node.dtype.is_float else node.dtype.limits
-            found = None if node.dtype.is_float or is_narrow(node.dtype) else _unwrapped_bounds(node)
+            found = _unwrapped_bounds(node) if _is_whole(node.dtype) else None
             node.__dict__["_bounds"] = found if found and limits[0] <= found[0] and found[1] <= limits[1] else limits
     return expression.__dict__["_bounds"]
 
@@ -59,9 +59,9 @@ def _unwrapped_bounds(node: Expr) -> tuple[int, int] | None:
     if op == "select":
         return min(low, other_low), max(high, other_high)
     if op in ("maximum", "minimum"):
-        return _FOLDED[op](low, other_low), _FOLDED[op](high, other_high)  # type: ignore[operator]
+        return _FOLDED[op](low, other_low), _FOLDED[op](high, other_high)
     if op in ("add", "subtract", "multiply"):
-        corners = [_FOLDED[op](a, b) for a in (low, high) for b in (other_low, other_high)]  # type: ignore[operator]
+        corners = [_FOLDED[op](end, other_end) for end in (low, high) for other_end in (other_low, other_high)]
         return min(corners), max(corners)
     if other_low == other_high > 0:
         if op == "floor_divide" or (op == "quotient" and low >= 0):
@@ -109,10 +109,11 @@ def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         return affine(joined, offset)
     if not terms:
         return integer(offset)
-    ordered = sorted(terms.items(), key=lambda item: -abs(item[1]))
-    if len(ordered) == 1 and ordered[0][1] == 1 and offset == 0:
-        return ordered[0][0]
-    return make("affine", int64, tuple(term for term, _ in ordered), (wrap(offset, int64), *(c for _, c in ordered)))
+    ordered = sorted(terms, key=lambda term: -abs(terms[term]))
+    coefficients = [terms[term] for term in ordered]
+    if coefficients == [1] and offset == 0:
+        return ordered[0]
+    return make("affine", int64, tuple(ordered), (wrap(offset, int64), *coefficients))
 
 
 def constant_divisor(expression: Expr, op: str) -> int:
@@ -134,15 +135,16 @@ def _join_digits(terms: Terms) -> list[tuple[Expr, int]] | None:
             radix = constant_divisor(high, "remainder")
             if high is above or (radix and high.args[0] is above and radix * divisor <= _FULL[1]):
                 joined = whole if high is above else remainder(whole, divisor * radix)
-                return [(joined, coefficient), *((t, c) for t, c in terms.items() if t is not low and t is not high)]
+                others = [(term, terms[term]) for term in terms if term is not low and term is not high]
+                return [(joined, coefficient), *others]
     return None
 
 
 def _split(expression: Expr, divisor: int) -> tuple[Expr, Expr]:
     """`multiples` and `rest` with `expression == multiples * divisor + rest`, and no wrapping in any of them."""
     terms, offset = terms_of(expression)
-    multiples = {term: c // divisor for term, c in terms.items() if c % divisor == 0}
-    rest = {term: c for term, c in terms.items() if c % divisor}
+    multiples = {term: coefficient // divisor for term, coefficient in terms.items() if coefficient % divisor == 0}
+    rest = {term: coefficient for term, coefficient in terms.items() if coefficient % divisor}
     for part in (terms, offset), (multiples, offset // divisor), (rest, offset % divisor):
         low, high = _range(*part)
         if low < _FULL[0] or high > _FULL[1]:
@@ -152,7 +154,8 @@ def _split(expression: Expr, divisor: int) -> tuple[Expr, Expr]:
 
 def _factor(expression: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
     """A factor of `divisor` below which the small terms of `expression` stay."""
-    for factor in sorted({math.gcd(c, divisor) for c in terms_of(expression)[0].values()} - {1, divisor}, reverse=True):
+    factors = {math.gcd(coefficient, divisor) for coefficient in terms_of(expression)[0].values()}
+    for factor in sorted(factors - {1, divisor}, reverse=True):
         multiples, rest = _split(expression, factor)
         if within(rest, factor):
             return factor, multiples, rest
@@ -190,8 +193,8 @@ def remainder(expression: Expr, divisor: int) -> Expr:
 
 def _compare(op: str, left: Expr, right: Expr) -> bool | None:
     if left.dtype.is_float:
-        a, b = constant_value(left), constant_value(right)
-        return None if a is None or b is None else _COMPARISONS[op](a, b)
+        numbers = constant_value(left), constant_value(right)
+        return None if None in numbers else _COMPARISONS[op](*numbers)
     (low, high), (other_low, other_high) = bounds(left), bounds(right)
     if op in ("less", "less_equal"):
         best, worst = _COMPARISONS[op](low, other_high), _COMPARISONS[op](high, other_low)
@@ -220,20 +223,27 @@ def _simplify_index(op: str, args: tuple[Expr, ...], value: Any) -> Expr | None:
     return None
 
 
+def _is_whole(dtype: DType) -> bool:
+    """Whether a constant of `dtype` holds its value, and not its bits."""
+    return not (dtype.is_float or is_narrow(dtype))
+
+
 def build(op: str, dtype: DType, args: tuple[Expr, ...], value: Any = None) -> Expr:
     """Like `make`, but simplified."""
     if op == "select":
-        if args[0].op == "const" or args[1] is args[2]:
-            return args[1] if args[1] is args[2] or args[0].value else args[2]
+        condition, if_true, if_false = args
+        if if_true is if_false:
+            return if_true
+        if condition.op == "const":
+            return if_true if condition.value else if_false
     elif op in _COMPARISONS:
         if (known := _compare(op, *args)) is not None:
             return make("const", boolean, (), int(known))
-    elif op in _FOLDED and all(a.op == "const" and not (a.dtype.is_float or is_narrow(a.dtype)) for a in args):
-        if not (dtype.is_float or is_narrow(dtype)):
-            result = _FOLDED[op](*(argument.value for argument in args))  # type: ignore[operator]
-            return make(
-                "const", dtype, (), int(result != 0) if op == "cast" and dtype is boolean else wrap(result, dtype)
-            )
+    elif op in _FOLDED and all(argument.op == "const" and _is_whole(argument.dtype) for argument in args):
+        if _is_whole(dtype):
+            result = _FOLDED[op](*(argument.value for argument in args))
+            is_truth = op == "cast" and dtype is boolean
+            return make("const", dtype, (), int(result != 0) if is_truth else wrap(result, dtype))
     elif dtype is boolean and op in ("bitwise_and", "bitwise_or"):
         for fixed, other in (args, args[::-1]):
             if fixed.op == "const":
@@ -265,6 +275,6 @@ def substitute(expression: Expr, replacements: Mapping[Any, Expr]) -> Expr:
 
 
 def unravel(position: Expr, extents: Iterable[int]) -> list[Expr]:
-    """The row-major coordinates of a position."""
+    """The row-major coordinates of a position, simplified. `reductions.coordinates` is for forms that are saved."""
     sizes = list(extents)
-    return [remainder(floor_divide(position, math.prod(sizes[i + 1 :])), size) for i, size in enumerate(sizes)]
+    return [remainder(floor_divide(position, math.prod(sizes[axis + 1 :])), size) for axis, size in enumerate(sizes)]

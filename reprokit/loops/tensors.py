@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -201,24 +201,27 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result = []
     for extents in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         fixed = {extent for extent in extents if isinstance(extent, int)} - {1}
-        symbolic = list(dict.fromkeys(extent for extent in extents if isinstance(extent, Expr)))
         if len(fixed) > 1:
             raise ProgramError(f"The shapes {' and '.join(map(format_shape, shapes))} do not broadcast.")
-        joined = fixed.pop() if fixed else symbolic[0] if symbolic else 1
-        for other in () if isinstance(joined, int) else symbolic[1:]:
-            joined = Select(joined == 1, other, joined)
-        result.append(joined)
+        result.append(fixed.pop() if fixed else _first_other_than_one(extents))
     return tuple(reversed(result))
+
+
+def _first_other_than_one(extents: Iterable[Extent]) -> Extent:
+    """For extents that are each 1 or symbolic."""
+    symbolic = list(dict.fromkeys(extent for extent in extents if isinstance(extent, Expr)))
+    return reduce(lambda first, other: Select(first == 1, other, first), symbolic) if symbolic else 1
 
 
 def broadcast_index(shape: Shape, index: Sequence[Var]) -> list[Any]:
     """The index into a tensor of `shape` that stands for `index` into its broadcast."""
-    pairs = zip(shape, index[len(index) - len(shape) :], strict=True)
-    return [0 if is_one(n) else i if _spans(n, i) else Select(n == 1, 0, i) for n, i in pairs]
 
+    def position(extent: Extent, variable: Var) -> Any:
+        if is_one(extent):
+            return 0
+        return variable if isinstance(extent, int) or extent is variable.extent else Select(extent == 1, 0, variable)
 
-def _spans(extent: Extent, variable: Var) -> bool:
-    return isinstance(extent, int) or extent is variable.extent
+    return [position(*pair) for pair in zip(shape, index[len(index) - len(shape) :], strict=True)]
 
 
 def elementwise(function: Callable[..., Any], *operands: Any) -> Tensor:

@@ -24,11 +24,8 @@ from reprokit.loops.tensors import Tensor
 def restore_expression(fields: dict[str, Any]) -> Expr:
     op, dtype, args, value = (fields[name] for name in ("op", "dtype", "args", "value"))
     is_plain = isinstance(value, None | int | str | Tensor | Reducer)
-    claimed = (
-        make(op, dtype, args, value)
-        if is_computable(dtype) and is_plain and (args or op in ("const", "load"))
-        else None
-    )
+    can_be_made = is_computable(dtype) and is_plain and (args or op in ("const", "load"))
+    claimed = make(op, dtype, args, value) if can_be_made else None
     if claimed is None or not _is_valid(claimed) or fields.get("axis") is not getattr(claimed, "axis", None):
         raise ProgramError(f"{brief(op)} of {[argument.dtype for argument in args]} is not a valid loop expression.")
     return claimed
@@ -59,14 +56,13 @@ def _is_valid(claimed: Expr) -> bool:
             bodies = args[0].args[1:]
             return type(value) is int and 0 <= value < len(bodies) and bodies[value].dtype is dtype
         case "reduce", _:
-            is_known = isinstance(value, Reducer) or (
-                kind_letter(dtype) in BUILT_IN.get(value, "") and not is_narrow(dtype)
-            )
-            dtypes = [body.dtype for body in args[1:]]
-            return (
-                has_axis
-                and is_known
-                and dtypes[:1] == [dtype]
-                and dtypes == [v.dtype for v in reducer_of(claimed).left]
-            )
+            return has_axis and _fits_its_reducer(claimed)
     return False
+
+
+def _fits_its_reducer(reduction: Expr) -> bool:
+    dtype, dtypes = reduction.dtype, [body.dtype for body in reduction.args[1:]]
+    is_built_in = kind_letter(dtype) in BUILT_IN.get(reduction.value, "") and not is_narrow(dtype)
+    if not (is_built_in or isinstance(reduction.value, Reducer)):
+        return False
+    return dtypes[:1] == [dtype] and dtypes == [parameter.dtype for parameter in reducer_of(reduction).left]

@@ -1,13 +1,15 @@
-"""Matrix products and convolutions."""
+"""Sums of products: matmul, convolution and einsum."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from reprokit import loops
 from reprokit.errors import ProgramError
 from reprokit.loops import Expr, Select, Tensor, Var, compute
+from reprokit.loops.expressions import Extent
 from reprokit.loops.tensors import broadcast_index, broadcast_shapes, may_equal, same_extent
 from reprokit.ops.lowering import value_of
 from reprokit.ops.pooling import Window
@@ -69,22 +71,26 @@ def _convolve(
     padded = pad(x, before=(0, 0, *window.before), after=(0, 0, *window.after))
     filters, channels = weights.shape[0] // groups, weights.shape[1]
 
-    def element(n: Var, group: Var, f: Var, *position: Var) -> Expr:
-        kernel, c = window.axes(), loops.reduce_axis(channels)
+    def element(batch: Var, group: Var, filter_: Var, *position: Var) -> Expr:
+        kernel, channel = window.axes(), loops.reduce_axis(channels)
+        plane = (batch, group * channels + channel)
         if same_extent(filters, 1):
             # With one filter to a group, each element is used too few times to repay a padded copy.
             index = window.index(position, kernel)
-            value = Select(is_inside(index, window.space), x[[n, group * channels + c, *index]], 0)
+            value = Select(is_inside(index, window.space), x[[*plane, *index]], 0)
         else:
-            value = padded[[n, group * channels + c, *window.padded_index(position, kernel)]]
-        weight = weights[[group * filters + f, c, *kernel]]
+            value = padded[[*plane, *window.padded_index(position, kernel)]]
+        weight = weights[[group * filters + filter_, channel, *kernel]]
         if is_real is not None:
             weight = Select(is_real(window.index(position, kernel)) | (abs(weight) < math.inf), weight, 0)
-        return loops.contract(value, weight, [*kernel, c])
+        return loops.contract(value, weight, [*kernel, channel])
 
     grouped = compute((x.shape[0], groups, filters, *window.output), element)
-    shape = (x.shape[0], weights.shape[0], *window.output)
-    return compute(shape, lambda n, f, *position: grouped[[n, f // filters, f % filters, *position]])
+
+    def ungrouped(batch: Var, filter_: Var, *position: Var) -> Expr:
+        return grouped[[batch, filter_ // filters, filter_ % filters, *position]]
+
+    return compute((x.shape[0], weights.shape[0], *window.output), ungrouped)
 
 
 def transposed_extents(space: Ints, kernel: Ints, strides: Ints, dilations: Ints, extra: Ints) -> list[int]:
@@ -110,16 +116,16 @@ def conv_transpose(
     reach = [(size - 1) * dilation for size, dilation in zip(kernel, dilations, strict=True)]
 
     def source_of(position: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
-        offsets = [p - extra + low for p, extra, low in zip(position, reach, before, strict=True)]
+        offsets = [place - extra + low for place, extra, low in zip(position, reach, before, strict=True)]
         source = [offset // stride for offset, stride in zip(offsets, strides, strict=True)]
         present = is_inside(source, x.shape[2:])
         for offset, stride in zip(offsets, strides, strict=True):
             present &= offset % stride == 0
         return present, source
 
-    def spread(n: Var, c: Var, *position: Var) -> Expr:
+    def spread(batch: Var, channel: Var, *position: Var) -> Expr:
         present, source = source_of(position)
-        return Select(present, x[[n, c, *source]], 0)
+        return Select(present, x[[batch, channel, *source]], 0)
 
     dense = compute((*x.shape[:2], *(size + extra for size, extra in zip(output, reach, strict=True))), spread)
     grouped = reshape(flip(weights, range(2, weights.ndim)), (groups, channels // groups, filters, *kernel))
@@ -130,66 +136,74 @@ def conv_transpose(
     return _convolve(dense, turned, ((), (), (), dilations), groups, None if is_finite else lambda at: source_of(at)[0])
 
 
-def _letters(term: str, rank: int) -> list[str]:
-    """The axes of one einsum term. Those under an ellipsis are numbered from the last."""
-    head, ellipsis, tail = term.partition("...")
+class _Term(NamedTuple):
+    """A tensor in an einsum, and the letter of each of its axes."""
+
+    tensor: Tensor
+    letters: list[str]
+
+
+def _letters(subscripts: str, rank: int) -> list[str]:
+    """The axes under an ellipsis get names that no letter has, numbered from the last."""
+    head, ellipsis, tail = subscripts.partition("...")
     count = rank - len(head) - len(tail)
-    if count < 0 or (count and not ellipsis) or not (head + tail + "a").isalpha():
-        raise ProgramError(f"The einsum term {term!r} does not fit a tensor of rank {rank}.")
-    return [*head, *(f".{n}" for n in reversed(range(count))), *tail]
+    if count < 0 or (count and not ellipsis) or not all(map(str.isalpha, head + tail)):
+        raise ProgramError(f"The einsum term {subscripts!r} does not fit a tensor of rank {rank}.")
+    return [*head, *(f".{number}" for number in reversed(range(count))), *tail]
+
+
+def _parse_einsum(equation: str, operands: Sequence[Tensor]) -> tuple[list[_Term], list[str]]:
+    """The operands as terms, and the letters of the output."""
+    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    pairs = zip(operands, inputs.split(","), strict=True)
+    terms = [_Term(operand, _letters(subscripts, operand.ndim)) for operand, subscripts in pairs]
+    uses = [letter for term in terms for letter in term.letters]
+    if not arrow:
+        output = "..." + "".join(sorted(letter for letter in uses if letter.isalpha() and uses.count(letter) == 1))
+    under_ellipsis = len({letter for letter in uses if not letter.isalpha()}) if "..." in output else 0
+    wanted = _letters(output, len(output.replace("...", "")) + under_ellipsis)
+    if not set(wanted) <= set(uses) or len(set(wanted)) < len(wanted):
+        raise ProgramError(f"The output of the einsum {equation!r} repeats an axis, or has one that no operand has.")
+    return terms, wanted
+
+
+def _extents_of(terms: Sequence[_Term]) -> dict[str, Extent]:
+    """The axes of one letter broadcast against each other."""
+    shapes: dict[str, list[tuple[Extent]]] = {}
+    for tensor, letters in terms:
+        for letter, extent in zip(letters, tensor.shape, strict=True):
+            shapes.setdefault(letter, []).append((extent,))
+    return {letter: broadcast_shapes(*found)[0] for letter, found in shapes.items()}
+
+
+def _combine(terms: Sequence[_Term], kept: list[str], summed: list[str], extents: Mapping[str, Extent]) -> _Term:
+    """One term with its axes in another order, or the contraction of two."""
+
+    def element(*index: Var) -> Expr:
+        inner = [loops.reduce_axis(extents[letter]) for letter in summed]
+        variables = dict(zip(kept + summed, (*index, *inner), strict=True))
+        values = [tensor[[variables[letter] for letter in letters]] for tensor, letters in terms]
+        return loops.contract(values[0], values[1], inner) if len(values) == 2 else values[0]
+
+    return _Term(compute([extents[letter] for letter in kept], element), kept)
 
 
 @core_op
 def einsum(*operands: Tensor, equation: str) -> Tensor:
     """Contracts left to right. An axis is summed as soon as no later operand and no output has it."""
-    inputs, arrow, output = equation.replace(" ", "").partition("->")
-    terms = [_letters(term, x.ndim) for term, x in zip(inputs.split(","), operands, strict=True)]
-    everything = [letter for term in terms for letter in term]
-    extents = {
-        letter: broadcast_shapes(
-            *(
-                (n,)
-                for term, x in zip(terms, operands, strict=True)
-                for own, n in zip(term, x.shape, strict=True)
-                if own == letter
-            )
-        )[0]
-        for letter in everything
-    }
-    if not arrow:
-        output = "..." + "".join(
-            sorted(letter for letter in extents if everything.count(letter) == 1 and len(letter) == 1)
-        )
-    hidden = sum(len(letter) > 1 for letter in extents) * ("..." in output)
-    wanted = _letters(output, len(output.replace("...", "")) + hidden)
-    if not set(wanted) <= extents.keys() or len(set(wanted)) < len(wanted):
-        raise ProgramError(f"The output of the einsum {equation!r} repeats an axis, or has one that no operand has.")
-
-    def over(letters: list[str], factors: list[tuple[Tensor, list[str]]], summed: list[str]) -> Tensor:
-        def element(*index: Var) -> Expr:
-            at = dict(zip(letters, index, strict=True)) | {
-                letter: loops.reduce_axis(extents[letter]) for letter in summed
-            }
-            values = [x[[at[letter] for letter in term]] for x, term in factors]
-            return (
-                loops.contract(values[0], values[1], [at[letter] for letter in summed])
-                if len(values) == 2
-                else values[0]
-            )
-
-        return compute([extents[letter] for letter in letters], element)
-
-    full = [
-        (broadcast_to(x, [extents[letter] for letter in term]), term) for x, term in zip(operands, terms, strict=True)
-    ]
-    if len(full) == 1:
-        letters = wanted + [letter for letter in extents if letter not in wanted]
-        gathered = over(letters, full, [])
-        return sum_(gathered, axes=tuple(range(len(wanted), len(letters)))) if len(letters) > len(wanted) else gathered
-    result = full[0]
-    for position, factor in enumerate(full[1:], start=2):
-        present = list(dict.fromkeys(result[1] + factor[1]))
-        later = {letter for term in (*terms[position:], wanted) for letter in term}
-        kept = wanted if position == len(full) else [letter for letter in present if letter in later]
-        result = over(kept, [result, factor], [letter for letter in present if letter not in later]), kept
-    return result[0]
+    terms, wanted = _parse_einsum(equation, operands)
+    extents = _extents_of(terms)
+    result, *pending = (
+        _Term(broadcast_to(tensor, [extents[letter] for letter in letters]), letters) for tensor, letters in terms
+    )
+    if not pending:
+        summed = [letter for letter in extents if letter not in wanted]
+        gathered = _combine([result], wanted + summed, [], extents).tensor
+        return sum_(gathered, axes=tuple(range(len(wanted), gathered.ndim))) if summed else gathered
+    while pending:
+        factor = pending.pop(0)
+        present = list(dict.fromkeys(result.letters + factor.letters))
+        needed = set(wanted).union(*(term.letters for term in pending))
+        kept = [letter for letter in present if letter in needed] if pending else wanted
+        result = _combine([result, factor], kept, [letter for letter in present if letter not in needed], extents)
+    return result.tensor

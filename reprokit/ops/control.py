@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from reprokit.errors import ProgramError
+from reprokit.errors import ProgramError, counted
 from reprokit.ir.builder import compatible
 from reprokit.ir.functions import EnvFunc
 from reprokit.ir.graph import EMPTY, Op
@@ -10,13 +10,13 @@ from reprokit.ir.nodes import Field
 from reprokit.ir.registry import OpDefinition, register_built_in
 from reprokit.ir.types import AnyType, TensorType, tensor_type
 from reprokit.loops import Tensor, clip, compute
-from reprokit.ops.lowering import Lowered, current
+from reprokit.ops.lowering import Lowered, current, require_tensors
 from reprokit.ops.rules import type_of
 
 
 def _require_regions(op: Op, count: int) -> None:
     if len(op.regions) != count:
-        raise ProgramError(f"It needs {count} regions, not {len(op.regions)}.")
+        raise ProgramError(f"It needs {counted(count, 'region')}, not {len(op.regions)}.")
 
 
 def row_at(x: Tensor, number: Tensor) -> Tensor:
@@ -32,7 +32,8 @@ def common_type(first: AnyType, second: AnyType) -> AnyType:
         raise ProgramError(f"A value is {first} on one path and {second} on another.")
     if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
         return tensor_type(first.dtype)
-    return tensor_type(first.dtype, [a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)])
+    pairs = zip(first.shape, second.shape, strict=True)
+    return tensor_type(first.dtype, [extent if extent == other else None for extent, other in pairs])
 
 
 def lower_while(op: Op, operands: list[Lowered]) -> list[Lowered]:
@@ -73,13 +74,12 @@ def _infer_if(op: Op) -> list[AnyType]:
     _require_regions(op, 2)
     then, otherwise = (region.results for region in op.regions)
     if len(then) != len(otherwise):
-        raise ProgramError(f"One branch gives {len(then)} values and the other {len(otherwise)}.")
-    return [common_type(a.type, b.type) for a, b in zip(then, otherwise, strict=True)]
+        raise ProgramError(f"One branch gives {counted(len(then), 'value')} and the other {len(otherwise)}.")
+    return [common_type(first.type, second.type) for first, second in zip(then, otherwise, strict=True)]
 
 
 def _lower_call(op: Op, operands: list[Lowered]) -> list[Lowered]:
-    if not all(isinstance(operand, Tensor) for operand in operands):
-        raise ProgramError("Its operands must be tensors.")
+    require_tensors(operands)
     lowering, function, keywords = current(), op.attributes["function"], op.attributes.get("keywords", EMPTY)
     body = lowering.functions.body(function, [type_of(operand) for operand in operands], keywords)
     return lowering.call_host(function, operands, keywords) if body is None else lowering.call_program(body, operands)
@@ -87,6 +87,5 @@ def _lower_call(op: Op, operands: list[Lowered]) -> list[Lowered]:
 
 register_built_in(OpDefinition("core.while", {}, _infer_while, lower_while))
 register_built_in(OpDefinition("core.if", {}, _infer_if, lower_if))
-register_built_in(
-    OpDefinition("core.call", {"function": Field(kind=EnvFunc), "keywords": Field(None, kind=dict)}, lower=_lower_call)
-)
+_CALL_ATTRIBUTES = {"function": Field(kind=EnvFunc), "keywords": Field(None, kind=dict)}
+register_built_in(OpDefinition("core.call", _CALL_ATTRIBUTES, lower=_lower_call))

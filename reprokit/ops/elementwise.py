@@ -1,19 +1,36 @@
 """Elementwise ops: one for each scalar function, constants, casts, and random numbers."""
 
+import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from reprokit import loops
-from reprokit.ir.types import DType, float32, float64, uint64
+from reprokit.ir.types import DType, boolean, float32, float64, uint64
 from reprokit.loops import Expr, Tensor
 from reprokit.loops.expressions import SIGNATURES, apply
 from reprokit.ops.lowering import current
 from reprokit.ops.rules import core_op, of_operands
 from reprokit.ops.shapes import arange, reshape
 
+# SplitMix64 adds this for each number that it gives.
+_STEP = 0x9E3779B97F4A7C15
+# A random number has no more binary digits than its dtype, or it could round up to 1.
+_DIGITS = {"float64": 53, "float16": 11, "bfloat16": 8}
+
 for _name in SIGNATURES:
     core_op(of_operands(partial(apply, _name)), _name)
+
+
+def add_or_either(x: Any, y: Any) -> Any:
+    """The sum, which for bools is `or`."""
+    return x | y if x.dtype is boolean else x + y
+
+
+def multiply_or_both(x: Any, y: Any) -> Any:
+    """The product, which for bools is `and`."""
+    return x & y if x.dtype is boolean else x * y
 
 
 @core_op
@@ -47,11 +64,11 @@ def _mix(state: Expr) -> Expr:
 
 def random_uniform(shape: tuple[int, ...], dtype: DType, salt: int = 0) -> Tensor:
     """Values in [0, 1). Each is a function of the run's seed, the number of earlier draws, `salt` and its position."""
-    lowering, step = current(), 0x9E3779B97F4A7C15
-    key = lowering.state.random_key + step
+    lowering = current()
+    key = lowering.state.random_key + _STEP
     lowering.state = lowering.state._replace(random_key=key)
-    stream = loops.elementwise(lambda k: _mix(_mix(k) ^ salt), key)
-    counters = loops.Cast(uint64, reshape(arange(int(np.prod(shape))), shape) + 1)
-    bits = loops.elementwise(lambda s, counter: _mix(s + counter * step), stream, counters)
-    wide, digits = (float64, 53) if dtype is float64 else (float32, {"float16": 11, "bfloat16": 8}.get(dtype.name, 24))
-    return loops.Cast(wide, bits >> 64 - digits) * 2.0**-digits
+    stream = loops.elementwise(lambda state: _mix(_mix(state) ^ salt), key)
+    counters = loops.Cast(uint64, reshape(arange(math.prod(shape)), shape) + 1)
+    bits = loops.elementwise(lambda state, counter: _mix(state + counter * _STEP), stream, counters)
+    digits = _DIGITS.get(dtype.name, 24)
+    return loops.Cast(float64 if dtype is float64 else float32, bits >> 64 - digits) * 2.0**-digits

@@ -1,24 +1,25 @@
 """Reading and writing at positions that are data."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from reprokit import loops
 from reprokit.errors import ProgramError
-from reprokit.ir.types import boolean, int64
+from reprokit.ir.types import int64
 from reprokit.loops import Buffer, Expr, For, Select, Store, Tensor, Var, compute
-from reprokit.loops.expressions import arithmetic_type, as_index
-from reprokit.loops.reductions import product_of
+from reprokit.loops.expressions import as_index
 from reprokit.loops.tensors import Shape, may_equal
+from reprokit.ops.elementwise import add_or_either, multiply_or_both
 from reprokit.ops.lowering import check
-from reprokit.ops.rules import core_op, normalize_axis, replaced
+from reprokit.ops.rules import core_op, normalize_axis, replaced, wide
 from reprokit.ops.shapes import full, linear_index, reshape
 
 Combine = Callable[[Expr, Expr], Expr]
 _UPDATES: dict[str, Combine] = {
     "none": lambda _, new: new,
-    "add": lambda old, new: old | new if old.dtype is boolean else old + new,
-    "mul": lambda old, new: old & new if old.dtype is boolean else old * new,
+    "add": add_or_either,
+    "mul": multiply_or_both,
     "max": loops.maximum,
     "min": loops.minimum,
 }
@@ -42,10 +43,8 @@ def checked_indices(indices: Tensor, extents: Sequence[Any], negative: bool = Tr
         return loops.maximum(loops.minimum(Select(value < 0, value + extent, value), extent - 1), 0)
 
     limits = " by ".join(map(str, extents))
-    check(
-        compute(indices.shape, is_wrong),
-        f"the index at position {{position}} is out of range for an extent of {limits}.",
-    )
+    message = f"the index at position {{position}} is out of range for an extent of {limits}."
+    check(compute(indices.shape, is_wrong), message)
     return compute(indices.shape, safe)
 
 
@@ -54,21 +53,28 @@ def take(x: Tensor, indices: Tensor, *, axis: int = 0, negative: bool = True) ->
     """With `negative`, a negative index counts from the end."""
     axis = normalize_axis(axis, x.ndim)
     safe, end = checked_indices(indices, [x.shape[axis]], negative), axis + indices.ndim
-    return compute(replaced(x.shape, axis, *indices.shape), lambda *i: x[[*i[:axis], safe[i[axis:end]], *i[end:]]])
+    shape = replaced(x.shape, axis, *indices.shape)
+    return compute(shape, lambda *index: x[[*index[:axis], safe[index[axis:end]], *index[end:]]])
 
 
 def _require_within(indices: Tensor, shape: Shape, axis: int) -> None:
     pairs = zip(replaced(indices.shape, axis), replaced(shape, axis), strict=False)
-    if indices.ndim != len(shape) or any(isinstance(a, int) and isinstance(b, int) and a > b for a, b in pairs):
+    is_larger = any(own > limit for own, limit in pairs if isinstance(own, int) and isinstance(limit, int))
+    if indices.ndim != len(shape) or is_larger:
         raise ProgramError(f"The indices {indices!r} do not fit the shape {list(shape)} along axis {axis}.")
+
+
+def reorder(x: Tensor, order: Tensor, axis: int) -> Tensor:
+    """`x` along `axis` at positions that are known to be in range."""
+    axis = normalize_axis(axis, x.ndim)
+    return compute(order.shape, lambda *index: x[replaced(index, axis, order[index])])
 
 
 @core_op
 def take_along_axis(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     axis = normalize_axis(axis, x.ndim)
     _require_within(indices, x.shape, axis)
-    safe = checked_indices(indices, [x.shape[axis]])
-    return compute(indices.shape, lambda *index: x[replaced(index, axis, safe[index])])
+    return reorder(x, checked_indices(indices, [x.shape[axis]]), axis)
 
 
 def _checked_tuples(indices: Tensor, shape: Shape) -> Tensor:
@@ -79,7 +85,8 @@ def _checked_tuples(indices: Tensor, shape: Shape) -> Tensor:
 
 def gather_nd(x: Tensor, indices: Tensor, batch: int = 0) -> Tensor:
     """The last axis of `indices` holds coordinates into the axes of `x` that follow the `batch` shared ones."""
-    if batch >= indices.ndim or any(a not in (b, 1) for a, b in zip(x.shape[:batch], indices.shape, strict=False)):
+    pairs = zip(x.shape[:batch], indices.shape, strict=False)
+    if batch >= indices.ndim or any(extent not in (other, 1) for extent, other in pairs):
         raise ProgramError(f"{x!r} and the indices {indices!r} do not share {batch} leading axes.")
     safe, depth, outer = _checked_tuples(indices, x.shape[batch:]), indices.shape[-1], indices.ndim - 1
 
@@ -97,11 +104,9 @@ def scatter_rows(x: Tensor, rows: Tensor, updates: Tensor, width: int, reduction
     if x.size == 0:
         return x
     if reduction == "mean":
-        wide = [loops.Cast(arithmetic_type(x.dtype), tensor) for tensor in (x, updates)]
-        total = scatter_rows(wide[0], rows, wide[1], width, "add")
-        count = loops.Cast(
-            total.dtype, scatter_rows(full(x.shape, 1, int64), rows, full(updates.shape, 1, int64), width, "add")
-        )
+        total = scatter_rows(wide(x), rows, wide(updates), width, "add")
+        hits = scatter_rows(full(x.shape, 1, int64), rows, full(updates.shape, 1, int64), width, "add")
+        count = loops.Cast(total.dtype, hits)
         return total / count if x.dtype.is_float else total // count
     targets, values = reshape(rows, [rows.size]), reshape(updates, [rows.size, width])
     result = Buffer(x.dtype, [x.size // width, width])
@@ -129,5 +134,8 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> T
     expected = (*indices.shape[:-1], *x.shape[depth:])
     if updates.ndim != len(expected) or not all(map(may_equal, updates.shape, expected)):
         raise ProgramError(f"The updates {updates!r} should have the shape {list(expected)}.")
-    rows = compute(indices.shape[:-1], lambda *i: linear_index([safe[[*i, c]] for c in range(depth)], x.shape[:depth]))
-    return scatter_rows(x, rows, updates, product_of(x.shape[depth:]), reduction)  # type: ignore[arg-type]
+
+    def row(*index: Var) -> Expr:
+        return linear_index([safe[[*index, place]] for place in range(depth)], x.shape[:depth])
+
+    return scatter_rows(x, compute(indices.shape[:-1], row), updates, math.prod(x.shape[depth:]), reduction)

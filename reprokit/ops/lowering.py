@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from reprokit import loops
-from reprokit.errors import ExecutionError, ProgramError, ReprokitError, UnsupportedError
+from reprokit.errors import ExecutionError, ProgramError, ReprokitError, UnsupportedError, counted
 from reprokit.ir.functions import EnvFunc
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.nodes import Node
@@ -31,6 +31,8 @@ DEFINITION = "@definition"
 """The attribute in which an op may carry its own meaning: a loop form, or a function body."""
 _POSITION_BITS = 44
 _NO_FAILURE = int64.limits[1]
+# Past this many elements, a tensor that follows from an input is left to the backend.
+_LARGEST_FOLDED = 4096
 
 
 class NeedsData(Exception):
@@ -65,19 +67,17 @@ class Checks:
     def add(self, status: Tensor, wrong: Tensor, place: str, message: str) -> Tensor:
         first = len(self.messages) << _POSITION_BITS
         self.messages.append((place, message, wrong.shape))
-        k = loops.reduce_axis(wrong.size)
-        found = loops.compute(
-            (), lambda: loops.min(loops.Select(wrong[coordinates(k, wrong.shape)], k + first, _NO_FAILURE), k)
-        )
+        position = loops.reduce_axis(wrong.size)
+        code = loops.Select(wrong[coordinates(position, wrong.shape)], position + first, _NO_FAILURE)
+        found = loops.compute((), lambda: loops.min(code, position))
         return loops.Select(loops.equal(status, _NO_FAILURE), found, status)
 
     def raise_failure(self, status: np.ndarray) -> None:
         if status != _NO_FAILURE:
             number, position = divmod(int(status), 1 << _POSITION_BITS)
             place, message, shape = self.messages[number]
-            raise ExecutionError(
-                f"{place}: {message.replace('{position}', format_shape(coordinates(position, shape)))}"
-            )
+            index = format_shape(coordinates(position, shape))
+            raise ExecutionError(f"{place}: {message.replace('{position}', index)}")
 
 
 class _Values(dict[Value | None, Lowered]):
@@ -136,11 +136,19 @@ def as_flag(tensor: Tensor) -> Tensor:
     return loops.compute((), lambda: tensor[[0] * tensor.ndim]) if tensor.ndim else tensor
 
 
+def _all_tensors(values: Sequence[Lowered]) -> bool:
+    return all(isinstance(value, Tensor) for value in values)
+
+
+def require_tensors(operands: Sequence[Lowered]) -> None:
+    if not _all_tensors(operands):
+        raise ProgramError("Its operands must be tensors.")
+
+
 def _same_types(first: Sequence[Lowered], second: Sequence[Lowered]) -> bool:
-    return len(first) == len(second) and all(
-        isinstance(a, Tensor) and isinstance(b, Tensor) and (a.dtype, a.shape) == (b.dtype, b.shape)
-        for a, b in zip(first, second, strict=True)
-    )
+    if not _all_tensors([*first, *second]):
+        return False
+    return [(x.dtype, x.shape) for x in first] == [(x.dtype, x.shape) for x in second]
 
 
 class Lowering:
@@ -181,7 +189,7 @@ class Lowering:
 
     def call_region(self, region: Region, arguments: Sequence[Lowered]) -> list[Lowered]:
         if len(arguments) != len(region.arguments):
-            raise ProgramError(f"Its region takes {len(region.arguments)} arguments, not {len(arguments)}.")
+            raise ProgramError(f"Its region takes {counted(len(region.arguments), 'argument')}, not {len(arguments)}.")
         return self._run_region(region, arguments)
 
     def _run_region(self, region: Region, arguments: Sequence[Lowered]) -> list[Lowered]:
@@ -200,7 +208,7 @@ class Lowering:
     def value_of(self, tensor: Tensor) -> np.ndarray:
         if not tensor.is_constant:
             for step in ancestors([tensor], self._known):
-                is_cheap = step.is_constant or (isinstance(step, Tensor) and step.size <= 4096)
+                is_cheap = step.is_constant or (isinstance(step, Tensor) and step.size <= _LARGEST_FOLDED)
                 if step in self.foldable:
                     self.folded[step] = None
                 elif (isinstance(step, Placeholder | Producer) and not step.is_constant) or not is_cheap:
@@ -227,32 +235,32 @@ class Lowering:
 
         Returns the last carried values and the stacked ones, which are None if their shapes never became known.
         """
-        if not all(isinstance(value, Tensor) for value in carried):
+        if not _all_tensors(carried):
             raise NeedsData
         outer = self.state
         starts = scalar(length > 0, boolean) if length is not None else as_flag(going)  # type: ignore[arg-type]
         initial = [starts & loops.equal(outer.status, _NO_FAILURE), scalar(0, int64), *carried, *outer]
         start = next(serials)
         arguments = [Placeholder(tensor.dtype, tensor.shape) for tensor in initial]
-        inner = self.state = State(*arguments[-len(outer) :])
+        # After the flag and the round's number come the carried values, and then the state.
+        number, own, state = arguments[1], slice(2, 2 + len(carried)), slice(2 + len(carried), len(initial))
+        inner = self.state = State(*arguments[state])
         with self._unless_skipped():
-            again, updated, stacked = body(arguments[1], list(arguments[2 : -len(outer)]))
-            again = arguments[1] + 1 < length if length is not None else as_flag(again)  # type: ignore[arg-type]
-        if not _same_types(carried, updated) or (stacked and length is None) or not _same_types(stacked, stacked):
+            again, updated, stacked = body(number, list(arguments[own]))
+            again = number + 1 < length if length is not None else as_flag(again)  # type: ignore[arg-type]
+        if not _same_types(carried, updated) or (stacked and length is None) or not _all_tensors(stacked):
             raise NeedsData
         if self.state.status is not inner.status:
             again &= loops.equal(self.state.status, _NO_FAILURE)
-        updates = [again, arguments[1] + 1, *updated, *self.state, *stacked]
+        updates = [again, number + 1, *updated, *self.state, *stacked]
         results = Loop(initial, arguments, Body(start, updates), length or 0).results()
-        self._leave(outer, [inner], [self.state], results[2 + len(carried) : len(initial)])
-        return results[2 : 2 + len(carried)], results[len(initial) :]
+        self._leave(inner, [self.state], outer, results[state])
+        return results[own], results[len(initial) :]
 
-    def _leave(self, outer: State, before: Sequence[State], after: Sequence[State], results: Sequence[Tensor]) -> None:
-        """Keep each part of the state that no body changed, so that nothing has to wait for it."""
-        changed = [
-            any(a[part] is not b[part] for a, b in zip(before, after, strict=True)) for part in range(len(outer))
-        ]
-        self.state = State(*(new if is_new else old for old, new, is_new in zip(outer, results, changed, strict=True)))
+    def _leave(self, entry: State, exits: Sequence[State], outer: State, results: Sequence[Tensor]) -> None:
+        """Keep each part of the outer state that no body changed, so that nothing has to wait for it."""
+        is_changed = [any(state[part] is not entry[part] for state in exits) for part in range(len(entry))]
+        self.state = State(*(results[part] if changed else outer[part] for part, changed in enumerate(is_changed)))
 
     def branch(
         self, condition: Tensor, then: Callable[[], Sequence[Lowered]], otherwise: Callable[[], Sequence[Lowered]]
@@ -269,7 +277,7 @@ class Lowering:
         if not _same_types(bodies[0].results, bodies[1].results):
             raise NeedsData
         results = Branch(flag, *bodies).results()
-        self._leave(outer, [outer, outer], states, results[-len(outer) :])
+        self._leave(outer, states, outer, results[-len(outer) :])
         return results[: -len(outer)]
 
     def call_host(self, function: EnvFunc, operands: Sequence[Tensor], keywords: Mapping[str, Any]) -> list[Tensor]:
@@ -300,6 +308,5 @@ def rule_for(op: Op) -> Callable[[Op, list[Lowered]], Sequence[Lowered]]:
 
 
 def _lower_loop_op(op: Op, operands: list[Lowered]) -> list[Tensor]:
-    if not all(isinstance(operand, Tensor) for operand in operands):
-        raise ProgramError("Its operands must be tensors.")
+    require_tensors(operands)
     return op.attributes[DEFINITION].instantiate(operands, check)

@@ -1,19 +1,19 @@
 """Ops in which the order along an axis matters: scans, sorts and searches."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from reprokit import loops
 from reprokit.errors import ProgramError
 from reprokit.ir.types import boolean, int64
-from reprokit.loops import Buffer, Cast, Expr, For, Select, Store, Tensor, Var, compute
-from reprokit.loops.expressions import arithmetic_type
+from reprokit.loops import Buffer, Cast, Expr, Select, Store, Tensor, Var, compute
 from reprokit.loops.reducers import order_key
 from reprokit.loops.reductions import CHUNK, coordinates
-from reprokit.ops.indexing import Combine
+from reprokit.ops.indexing import Combine, reorder
 from reprokit.ops.lowering import current, integers, is_lowering
 from reprokit.ops.reduction import sum_
-from reprokit.ops.rules import core_op, normalize_axis, replaced
+from reprokit.ops.rules import core_op, normalize_axis, replaced, wide
 from reprokit.ops.shapes import flip, move_axis, pad, reshape, stack, strided
 
 
@@ -25,45 +25,54 @@ def _by_rows(x: Tensor, axis: int, dtype: Any, change: Callable[[Tensor], Tensor
     return move_axis(reshape(change(reshape(moved, (-1, moved.shape[-1]))), moved.shape), -1, axis)
 
 
+def _scan_short_rows(x: Tensor, combine: Combine) -> Tensor:
+    rows, length = x.shape
+    result = Buffer(x.dtype, x.shape)
+
+    def step(row: Var, column: Var) -> Store:
+        return Store(result, (row, column + 1), combine(result[row, column], result[row, column + 1]))
+
+    return loops.execute(loops.for_each((rows, length - 1), step), result, initial={result: x})
+
+
 def _scan_rows(x: Tensor, combine: Combine) -> Tensor:
     rows, length = x.shape
     if length <= CHUNK:
-        result = Buffer(x.dtype, x.shape)
-        body = For(
-            rows,
-            lambda r: For(length - 1, lambda k: Store(result, (r, k + 1), combine(result[r, k], result[r, k + 1]))),
-        )
-        return loops.execute(body, result, initial={result: x})
+        return _scan_short_rows(x, combine)
     chunks = -(-length // CHUNK)
-    inner = _scan_rows(reshape(pad(x, before=(0, 0), after=(0, chunks * CHUNK - length)), (-1, CHUNK)), combine)
-    totals = _scan_rows(compute((rows, chunks - 1), lambda r, c: inner[r * chunks + c, CHUNK - 1]), combine)
+    padded = pad(x, before=(0, 0), after=(0, chunks * CHUNK - length))
+    inner = _scan_short_rows(reshape(padded, (-1, CHUNK)), combine)
+    totals = _scan_rows(compute((rows, chunks - 1), lambda row, chunk: inner[row * chunks + chunk, CHUNK - 1]), combine)
 
-    def element(r: Var, k: Var) -> Expr:
-        own = inner[r * chunks + k // CHUNK, k % CHUNK]
-        return Select(k < CHUNK, own, combine(totals[r, k // CHUNK - 1], own))
+    def element(row: Var, column: Var) -> Expr:
+        own = inner[row * chunks + column // CHUNK, column % CHUNK]
+        return Select(column < CHUNK, own, combine(totals[row, column // CHUNK - 1], own))
 
     return compute(x.shape, element)
+
+
+def _shifted_in(x: Tensor, axis: int, first: Any) -> Tensor:
+    """Each element moves on by one along `axis`, and `first` takes the free place."""
+    return compute(x.shape, lambda *index: Select(index[axis] == 0, first, x[replaced(index, axis, index[axis] - 1)]))
 
 
 def scan(x: Tensor, axis: int, combine: Combine, first: Any = None, reverse: bool = False) -> Tensor:
     """Running results along `axis`. With `first`, each leaves its own element out, and they start with that value."""
     axis = normalize_axis(axis, x.ndim)
-    wide = flip(Cast(arithmetic_type(x.dtype), x), [axis] * reverse)
-    result = _by_rows(wide, axis, wide.dtype, lambda rows: _scan_rows(rows, combine))
-    if first is not None:
-        running = result
-        result = compute(x.shape, lambda *i: Select(i[axis] == 0, first, running[replaced(i, axis, i[axis] - 1)]))
-    return flip(result, [axis] * reverse)
+    flipped_axes = [axis] if reverse else []
+    source = flip(wide(x), flipped_axes)
+    result = _by_rows(source, axis, source.dtype, lambda rows: _scan_rows(rows, combine))
+    return flip(result if first is None else _shifted_in(result, axis, first), flipped_axes)
 
 
 @core_op
 def cumsum(x: Tensor, *, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    return scan(x, axis, lambda a, b: a + b, 0 if exclusive else None, reverse)
+    return scan(x, axis, operator.add, 0 if exclusive else None, reverse)
 
 
 @core_op
 def cumprod(x: Tensor, *, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    return scan(x, axis, lambda a, b: a * b, 1 if exclusive else None, reverse)
+    return scan(x, axis, operator.mul, 1 if exclusive else None, reverse)
 
 
 def count_leading(holds: Callable[[Expr], Expr], limit: int) -> Expr:
@@ -81,26 +90,25 @@ def _merge_sort(keys: Tensor) -> Tensor:
     def merge(number: Tensor, carried: list[Tensor]) -> tuple[None, Sequence[Tensor], Sequence[Tensor]]:
         runs = carried[0]
 
-        def source(r: Var, k: Var) -> Expr:
+        def source(row: Var, column: Var) -> Expr:
             width = 1 << number[()]
-            start = k & -2 * width
-            middle, end, rank = (
-                loops.minimum(start + width, length),
-                loops.minimum(start + 2 * width, length),
-                k - start,
-            )
+            start = column & -2 * width
+            middle, end = loops.minimum(start + width, length), loops.minimum(start + 2 * width, length)
+            rank = column - start
 
             def goes_first(left: Expr, right: Expr) -> Expr:
-                return (left < middle) & ((right >= end) | (runs[r, left] <= runs[r, right]))
+                return (left < middle) & ((right >= end) | (runs[row, left] <= runs[row, right]))
 
             taken = count_leading(lambda i: (i < rank) & goes_first(start + i, middle + rank - i - 1), length - 1)
             left, right = start + taken, middle + rank - taken
             return Select(goes_first(left, right), left, right)
 
         sources = compute(keys.shape, source)
-        return None, [compute(keys.shape, lambda r, k, x=x: x[r, sources[r, k]]) for x in carried], ()
+        return None, [reorder(x, sources, 1) for x in carried], ()
 
-    return current().loop(None, [keys, compute(keys.shape, lambda _, k: k)], merge, (length - 1).bit_length())[0][1]
+    positions = compute(keys.shape, lambda _, column: column)
+    (_, order), _ = current().loop(None, [keys, positions], merge, (length - 1).bit_length())
+    return order
 
 
 @core_op
@@ -108,12 +116,6 @@ def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> Tensor:
     """Stable, with NaN highest and the two zeros equal."""
     keys = loops.elementwise(order_key, x)
     return _by_rows(~keys if descending else keys, normalize_axis(axis, x.ndim), int64, _merge_sort)
-
-
-def reorder(x: Tensor, order: Tensor, axis: int) -> Tensor:
-    """`x` along `axis` at positions that are known to be in range."""
-    axis = normalize_axis(axis, x.ndim)
-    return compute(order.shape, lambda *index: x[replaced(index, axis, order[index])])
 
 
 def top_k(x: Tensor, k: int, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
@@ -128,7 +130,7 @@ def true_positions(mask: Tensor) -> Tensor:
     ones = Cast(int64, Cast(boolean, reshape(mask, [mask.size])))
     (count,) = integers(sum_(ones))
     running = cumsum(ones, axis=0)
-    return compute((count,), lambda n: count_leading(lambda i: (i < mask.size) & (running[i] <= n), mask.size))
+    return compute((count,), lambda rank: count_leading(lambda i: (i < mask.size) & (running[i] <= rank), mask.size))
 
 
 def nonzero(x: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ from reprokit import loops
 from reprokit.errors import ProgramError
 from reprokit.ir.types import format_shape, int64
 from reprokit.loops import Cast, Expr, Select, Tensor, Var, compute
-from reprokit.loops.expressions import arithmetic_type
 from reprokit.loops.tensors import Shape
+from reprokit.ops.rules import wide
 from reprokit.ops.shapes import is_inside
 
 
@@ -40,8 +40,10 @@ class Window:
     ) -> Window:
         """With `ceil`, a last window that sticks out counts too, unless it starts in the padding."""
         rank = len(space)
-        parts = (kernel, strides or (1,) * rank, before or (0,) * rank, after or (0,) * rank, dilations or (1,) * rank)
-        if any(len(part) != rank for part in parts) or min((*parts[1], *parts[4]), default=1) < 1:
+        strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+        before, after = before or (0,) * rank, after or (0,) * rank
+        parts = (kernel, strides, before, after, dilations)
+        if any(len(part) != rank for part in parts) or min((*strides, *dilations), default=1) < 1:
             raise ProgramError(f"The kernel, strides, padding and dilations do not fit {rank} spatial axes.")
         output = []
         for extent, size, stride, low, high, dilation in zip(space, *parts, strict=True):
@@ -51,13 +53,14 @@ class Window:
             raise ProgramError(
                 f"The kernel {format_shape(kernel)} is larger than the padded input {format_shape(space)}."
             )
-        return cls(space, tuple(kernel), *parts[1:], tuple(output))
+        return cls(space, tuple(kernel), strides, before, after, dilations, tuple(output))
 
     def axes(self) -> list[Var]:
         return [loops.reduce_axis(size) for size in self.kernel]
 
     def padded_index(self, position: Sequence[Any], offset: Sequence[Any]) -> list[Expr]:
-        return [p * s + k * d for p, k, s, d in zip(position, offset, self.strides, self.dilations, strict=True)]
+        parts = zip(position, self.strides, offset, self.dilations, strict=True)
+        return [place * stride + tap * dilation for place, stride, tap, dilation in parts]
 
     def index(self, position: Sequence[Any], offset: Sequence[Any]) -> list[Expr]:
         return [i - low for i, low in zip(self.padded_index(position, offset), self.before, strict=True)]
@@ -79,17 +82,17 @@ def same_padding(
 def pool(x: Tensor, window: Window, reducer: Callable[[Expr, Any], Expr], padding: Any) -> Tensor:
     """`x` is [batch, channels, *space]."""
 
-    def element(n: Var, c: Var, *position: Var) -> Expr:
+    def element(batch: Var, channel: Var, *position: Var) -> Expr:
         offset = window.axes()
         index = window.index(position, offset)
-        return reducer(Select(is_inside(index, window.space), x[[n, c, *index]], padding), offset)
+        return reducer(Select(is_inside(index, window.space), x[[batch, channel, *index]], padding), offset)
 
     return compute((*x.shape[:2], *window.output), element)
 
 
 def max_pool(x: Tensor, window: Window) -> Tensor:
-    wide = Cast(arithmetic_type(x.dtype), x)
-    return pool(wide, window, loops.max, loops.lowest(wide.dtype))
+    source = wide(x)
+    return pool(source, window, loops.max, loops.lowest(source.dtype))
 
 
 def average_pool(x: Tensor, window: Window, count_padding: bool) -> Tensor:
@@ -98,12 +101,11 @@ def average_pool(x: Tensor, window: Window, count_padding: bool) -> Tensor:
 
     def count(*position: Var) -> Expr:
         offset = window.axes()
-        padded = tuple(map(sum, zip(window.space, window.before, window.after, strict=True)))
-        covered = (
-            (window.padded_index(position, offset), padded)
-            if count_padding
-            else (window.index(position, offset), window.space)
-        )
-        return Cast(totals.dtype, loops.sum(Cast(int64, is_inside(*covered)), offset))
+        if count_padding:
+            padded = tuple(map(sum, zip(window.space, window.before, window.after, strict=True)))
+            is_counted = is_inside(window.padded_index(position, offset), padded)
+        else:
+            is_counted = is_inside(window.index(position, offset), window.space)
+        return Cast(totals.dtype, loops.sum(Cast(int64, is_counted), offset))
 
     return totals / compute(window.output, count)

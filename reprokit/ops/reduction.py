@@ -21,11 +21,11 @@ def reduce(x: Tensor, reducer: Callable[[Expr, Any], Expr], axes: Sequence[int] 
     def element(*index: Var) -> Expr:
         kept = iter(i for axis, i in enumerate(index) if not (keepdims and axis in reduced))
         inner = {axis: loops.reduce_axis(x.shape[axis]) for axis in reduced}
-        return reducer(
-            x[[inner[axis] if axis in inner else next(kept) for axis in range(x.ndim)]], list(inner.values())
-        )
+        value = x[[inner[axis] if axis in inner else next(kept) for axis in range(x.ndim)]]
+        return reducer(value, list(inner.values()))
 
-    return compute([1 if a in reduced else n for a, n in enumerate(x.shape) if keepdims or a not in reduced], element)
+    with_ones = [1 if axis in reduced else extent for axis, extent in enumerate(x.shape)]
+    return compute([extent for axis, extent in enumerate(with_ones) if keepdims or axis not in reduced], element)
 
 
 def _reduction(name: str, reducer: Callable[[Expr, Any], Expr]) -> Callable[..., Tensor]:

@@ -18,16 +18,25 @@ from reprokit.ops.shapes import is_inside
 
 
 def cubic_weight(distance: Any, a: float, where: Callable[..., Any] = Select) -> Any:
-    """Keys' kernel, for a distance that is not negative."""
+    """Keys' kernel with the coefficient `a`, for a distance that is not negative."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
     return where(distance <= 1, near, where(distance < 2, far, 0))
 
 
+def _table_of(positions: np.ndarray, extent: int) -> Tensor:
+    return Constant(np.clip(positions, 0, extent - 1).astype(np.int64))
+
+
+def _read_at(x: Tensor, index: Sequence[Var], axis: int, position: Expr) -> Expr:
+    """The position is in range already. Clipping it again shows that to the planner, which cannot see into a table."""
+    return x[replaced(index, axis, loops.clip(position, 0, x.shape[axis] - 1))]
+
+
 def pick(x: Tensor, axis: int, positions: np.ndarray) -> Tensor:
-    table = Constant(np.clip(positions, 0, x.shape[axis] - 1).astype(np.int64))
+    table = _table_of(positions, x.shape[axis])
     shape = replaced(x.shape, axis, len(positions))
-    return compute(shape, lambda *i: x[replaced(i, axis, loops.clip(table[i[axis]], 0, x.shape[axis] - 1))])
+    return compute(shape, lambda *index: _read_at(x, index, axis, table[index[axis]]))
 
 
 def interpolate(
@@ -48,14 +57,11 @@ def interpolate(
     if exclude_outside or stretch != 1:
         weights = weights / np.array([math.fsum(row) or 1 for row in weights]).reshape(-1, 1)
     dtype = arithmetic_type(x.dtype) if x.dtype.is_float else float32
-    sources, factors = (
-        Constant(np.clip(taps, 0, extent - 1).astype(np.int64).T),
-        Constant(weights.astype(dtype.numpy).T),
-    )
+    sources, factors = _table_of(taps.T, extent), Constant(weights.astype(dtype.numpy).T)
 
     def element(*index: Var) -> Expr:
         tap = loops.reduce_axis(2 * reach)
-        value = Cast(dtype, x[replaced(index, axis, loops.clip(sources[tap, index[axis]], 0, extent - 1))])
+        value = Cast(dtype, _read_at(x, index, axis, sources[tap, index[axis]]))
         # A neighbour that has no weight must not pass on its infinity as a NaN.
         return loops.sum(Select(factors[tap, index[axis]] == 0, -0.0, value * factors[tap, index[axis]]), tap)
 
@@ -98,23 +104,22 @@ def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, align_corners:
     if grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1]) != (x.shape[0], len(space)):
         raise ProgramError(f"The grid {grid!r} does not fit {x!r}.")
 
-    def position(n: Var, *at: Var, axis: int) -> Expr:
-        extent, relative = space[axis], grid[[n, *at, len(space) - 1 - axis]] + 1
+    def position(batch: Var, *at: Var, axis: int) -> Expr:
+        extent, relative = space[axis], grid[[batch, *at, len(space) - 1 - axis]] + 1
         coordinate = relative / 2 * (extent - 1) if align_corners else (relative * extent - 1) / 2
         # A cubic kernel reaches so far that each of its taps is brought inside on its own.
         return coordinate if mode == "cubic" else _brought_inside(coordinate, extent, padding, align_corners)
 
     positions = [compute(grid.shape[:-1], functools.partial(position, axis=axis)) for axis in range(len(space))]
 
-    def element(n: Var, c: Var, *at: Var) -> Expr:
+    def element(batch: Var, channel: Var, *at: Var) -> Expr:
         def read(index: list[Expr]) -> Expr:
             if mode == "cubic" and padding != "zeros":
-                index = [
-                    _whole_inside(i, extent, padding, align_corners) for i, extent in zip(index, space, strict=True)
-                ]
-            return Select(is_inside(index, space), x[[n, c, *index]], 0)
+                pairs = zip(index, space, strict=True)
+                index = [_index_brought_inside(i, extent, padding, align_corners) for i, extent in pairs]
+            return Select(is_inside(index, space), x[[batch, channel, *index]], 0)
 
-        here = [coordinates[[n, *at]] for coordinates in positions]
+        here = [coordinates[[batch, *at]] for coordinates in positions]
         if mode == "nearest":
             return read([Cast(int64, loops.rint(coordinate)) for coordinate in here])
         return sample(read, here, -0.75 if mode == "cubic" else None)
@@ -122,7 +127,7 @@ def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, align_corners:
     return compute((*x.shape[:2], *grid.shape[1:-1]), element)
 
 
-def _whole_inside(index: Expr, extent: int, padding: str, align_corners: bool) -> Expr:
+def _index_brought_inside(index: Expr, extent: int, padding: str, align_corners: bool) -> Expr:
     if padding == "border":
         return loops.clip(index, 0, extent - 1)
     period = max(2 * extent - 2 * align_corners, 1)

@@ -12,9 +12,9 @@ from reprokit.errors import ProgramError, ReprokitError, UnsupportedError
 from reprokit.ir.graph import Op
 from reprokit.ir.nodes import Field, bind_fields
 from reprokit.ir.registry import OpDefinition, register_built_in, register_op
-from reprokit.ir.types import AnyType, TensorType, tensor_type
+from reprokit.ir.types import AnyType, Dimension, TensorType, tensor_type
 from reprokit.loops import Cast, Placeholder, Tensor, Var
-from reprokit.loops.expressions import arithmetic_type
+from reprokit.loops.expressions import Extent, arithmetic_type
 from reprokit.ops.lowering import Lowered, activated
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,6 +22,7 @@ Ints = tuple[int, ...]
 Floats = tuple[float, ...]
 # What a rule written for well-formed input raises on operands or attributes that do not fit together.
 MISUSE = (IndexError, KeyError, ValueError, TypeError, AttributeError, ZeroDivisionError, OverflowError)
+_KEYWORD_ONLY = inspect.Parameter.KEYWORD_ONLY
 
 
 class Rule(Mapping[str, Field]):
@@ -31,15 +32,18 @@ class Rule(Mapping[str, Field]):
         self.function, self._rounds, self._ignored = function, rounds, ignored
 
     @cached_property
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+    def _keywords(self) -> dict[str, inspect.Parameter]:
+        """By attribute name. A trailing underscore lets a parameter stand for an attribute such as `lambda`."""
+        parameters = inspect.signature(self.function).parameters.items()
+        return {name.removesuffix("_"): parameter for name, parameter in parameters if parameter.kind is _KEYWORD_ONLY}
 
     @cached_property
     def _fields(self) -> dict[str, Field]:
         hints = typing.get_type_hints(self.function)
-        keywords = [p for p in self._signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
-        declared = {p.name.removesuffix("_"): Field(p.default, kind=hints.get(p.name, Any)) for p in keywords}
-        return {name: Field(None) for name in self._ignored} | declared
+        fields = {name: Field(None) for name in self._ignored}
+        for name, parameter in self._keywords.items():
+            fields[name] = Field(parameter.default, kind=hints.get(parameter.name, Any))
+        return fields
 
     def __getitem__(self, name: str) -> Field:
         return self._fields[name]
@@ -51,9 +55,8 @@ class Rule(Mapping[str, Field]):
         return len(self._fields)
 
     def lower(self, op: Op, operands: Sequence[Lowered]) -> list[Lowered]:
-        parameters = self._signature.parameters
         bound = bind_fields(op.kind, "attribute", self._fields, op.attributes)
-        keywords = {name: bound[name.removesuffix("_")] for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
+        keywords = {parameter.name: bound[name] for name, parameter in self._keywords.items()}
         # As a Python number, a float32 attribute takes the type of whatever it meets.
         keywords = {name: float(value) if type(value) is np.float32 else value for name, value in keywords.items()}
         try:
@@ -84,7 +87,7 @@ def round_like(result: Lowered, operand: Lowered) -> Lowered:
 def placeholders(types: Sequence[AnyType | None]) -> list[Any]:
     named: dict[str, Var] = {}
 
-    def extent(dimension: Any) -> Any:
+    def extent(dimension: Dimension) -> Extent:
         if isinstance(dimension, str):
             return named.setdefault(dimension, Var(dimension))
         return Var("") if dimension is None else dimension
@@ -98,8 +101,12 @@ def placeholders(types: Sequence[AnyType | None]) -> list[Any]:
 
 
 def type_of(tensor: Tensor) -> TensorType:
-    shape = [n if isinstance(n, int) else (n.name or None) if isinstance(n, Var) else None for n in tensor.shape]
-    return tensor_type(tensor.dtype, shape)
+    def dimension(extent: Extent) -> Dimension:
+        if isinstance(extent, Var):
+            return extent.name or None
+        return extent if isinstance(extent, int) else None
+
+    return tensor_type(tensor.dtype, list(map(dimension, tensor.shape)))
 
 
 def register_lowering(

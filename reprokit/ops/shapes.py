@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, Literal
 
 from reprokit import loops
-from reprokit.errors import ProgramError
+from reprokit.errors import ProgramError, counted
 from reprokit.ir.types import DType, format_shape, int64
 from reprokit.loops import Expr, Select, Tensor, Var, compute
 from reprokit.loops.expressions import Extent, as_expression
@@ -16,13 +17,16 @@ from reprokit.ops.rules import Ints, core_op, normalize_axes, normalize_axis, re
 
 PartialShape = tuple[int | None, ...]
 """A shape in which each None is filled from the op's next scalar operand."""
+# Each element of a concatenation evaluates every part, so more parts than this are joined as a tree.
+_MOST_PARTS = 8
 
 
 def _filled(shape: PartialShape, extents: Sequence[Tensor]) -> list[Any]:
     if shape.count(None) != len(extents):
-        raise ProgramError(f"The shape {format_shape(shape)} needs {shape.count(None)} extents, not {len(extents)}.")
-    given = iter(extents)
-    return [n if n is not None else integers(next(given))[0] if is_lowering() else Var("") for n in shape]
+        needed = counted(shape.count(None), "extent")
+        raise ProgramError(f"The shape {format_shape(shape)} needs {needed}, not {len(extents)}.")
+    given = iter([integers(extent)[0] if is_lowering() else Var("") for extent in extents])
+    return [next(given) if extent is None else extent for extent in shape]
 
 
 def same_shape(first: Shape, second: Sequence[Any]) -> bool:
@@ -105,7 +109,8 @@ def transpose(x: Tensor, *, axes: Ints) -> Tensor:
         raise ProgramError(f"{list(axes)} is not an order of the {x.ndim} axes.")
     if order == sorted(order):
         return x
-    return compute([x.shape[axis] for axis in order], lambda *index: x[[index[order.index(a)] for a in range(x.ndim)]])
+    inverse = [order.index(axis) for axis in range(x.ndim)]
+    return compute([x.shape[axis] for axis in order], lambda *index: x[[index[axis] for axis in inverse]])
 
 
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
@@ -124,7 +129,8 @@ def expand_dims(x: Tensor, *, axes: Ints) -> Tensor:
 
 @core_op
 def squeeze(x: Tensor, *, axes: Ints | None = None) -> Tensor:
-    dropped = [a for a in range(x.ndim) if is_one(x.shape[a])] if axes is None else normalize_axes(axes, x.ndim)
+    ones = [axis for axis, extent in enumerate(x.shape) if is_one(extent)]
+    dropped = ones if axes is None else normalize_axes(axes, x.ndim)
     if not all(may_equal(x.shape[axis], 1) for axis in dropped):
         raise ProgramError(f"The axes {dropped} of {x!r} are not all of extent 1.")
 
@@ -147,9 +153,13 @@ def slice_(x: Tensor, *, axis: int, start: int | None = None, stop: int | None =
     if step == 0:
         raise ProgramError("A slice's step cannot be 0.")
     if not isinstance(extent, int):
+        # Only the type is asked for, so the start does not matter.
         return strided(x, axis, 0, extent if start is None and stop is None and abs(step) == 1 else Var(""))
     chosen = range(extent)[start:stop:step]
-    return x if chosen == range(extent) else strided(x, axis, chosen.start, len(chosen), step if len(chosen) > 1 else 1)
+    if chosen == range(extent):
+        return x
+    # A step that is never taken may be too large for an index.
+    return strided(x, axis, chosen.start, len(chosen), step if len(chosen) > 1 else 1)
 
 
 def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -167,7 +177,7 @@ def even_sizes(extent: int, count: int) -> list[int]:
 def split(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
     if min(sizes, default=0) < 0 or sum(sizes) != x.shape[normalize_axis(axis, x.ndim)]:
         raise ProgramError(f"Axis {axis} of {x!r} cannot be split into {list(sizes)}.")
-    return [strided(x, axis, sum(sizes[:position]), size) for position, size in enumerate(sizes)]
+    return [strided(x, axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)]
 
 
 @core_op
@@ -181,13 +191,11 @@ def concatenate(*parts: Tensor, axis: int = 0) -> Tensor:
     parts = tuple(part for part in parts if not same_extent(part.shape[axis], 0)) or parts[:1]
     if len(parts) == 1:
         return parts[0]
-    # Each element evaluates every part, so many parts are joined as a tree.
-    if len(parts) > 8:
-        size = -(-len(parts) // 8)
-        return concatenate(
-            *(concatenate(*parts[i : i + size], axis=axis) for i in range(0, len(parts), size)), axis=axis
-        )
-    starts = [sum(part.shape[axis] for part in parts[:position]) for position in range(len(parts) + 1)]
+    if len(parts) > _MOST_PARTS:
+        size = -(-len(parts) // _MOST_PARTS)
+        groups = [concatenate(*parts[start : start + size], axis=axis) for start in range(0, len(parts), size)]
+        return concatenate(*groups, axis=axis)
+    starts = list(accumulate((part.shape[axis] for part in parts), initial=0))
 
     def element(*index: Var) -> Expr:
         values = [part[replaced(index, axis, index[axis] - start)] for part, start in zip(parts, starts, strict=False)]
@@ -212,9 +220,8 @@ def depth_to_space(x: Tensor, block: int, channels_first: bool) -> Tensor:
     """`channels_first` says that the channel, not the place in the block, varies slowest along the depth."""
     batch, depth, height, width = x.shape
     channels = depth // block**2
-    blocks = reshape(
-        x, (batch, *((channels, block, block) if channels_first else (block, block, channels)), height, width)
-    )
+    depth_parts = (channels, block, block) if channels_first else (block, block, channels)
+    blocks = reshape(x, (batch, *depth_parts, height, width))
     moved = transpose(blocks, axes=(0, 1, 4, 2, 5, 3) if channels_first else (0, 3, 4, 1, 5, 2))
     return reshape(moved, (batch, channels, height * block, width * block))
 
@@ -231,37 +238,45 @@ PadMode = Literal["constant", "edge", "reflect", "wrap"]
 
 @core_op
 def pad(x: Tensor, value: Tensor | None = None, *, before: Ints, after: Ints, mode: PadMode = "constant") -> Tensor:
-    """Negative amounts crop."""
+    """Negative amounts crop, before the other sides are padded."""
     if not len(before) == len(after) == x.ndim:
-        raise ProgramError(f"{x!r} needs {x.ndim} amounts of padding on each side.")
-    for axis, (low, high) in enumerate(zip(before, after, strict=True)):
-        if min(low, high) < 0 and mode != "constant":
-            x = slice_(x, axis=axis, start=max(-low, 0), stop=min(high, 0) or None)
+        raise ProgramError(f"{x!r} needs {counted(x.ndim, 'amount')} of padding on each side.")
     if mode != "constant":
-        before, after = (tuple(max(amount, 0) for amount in side) for side in (before, after))
+        x = crop(x, before, after)
+        before, after = without_cropping(before), without_cropping(after)
     if not any(before) and not any(after):
         return x
-    shape = [n + low + high if low or high else n for n, low, high in zip(x.shape, before, after, strict=True)]
+    is_padded = [bool(low or high) for low, high in zip(before, after, strict=True)]
+    shape = [extent + before[axis] + after[axis] if is_padded[axis] else extent for axis, extent in enumerate(x.shape)]
     if mode != "constant" and same_extent(x.size, 0) and not same_extent(product_of(shape), 0):
         raise ProgramError(f"{x!r} has no elements to pad with.")
 
-    def source(i: Expr, extent: Any) -> Expr:
-        if mode == "reflect":
-            return extent - 1 - abs(i % loops.maximum(2 * extent - 2, 1) - (extent - 1))
-        return i % extent if mode == "wrap" else loops.clip(i, 0, extent - 1)
-
     def element(*index: Var) -> Expr:
         shifted = [i - low for i, low in zip(index, before, strict=True)]
-        if mode != "constant":
-            return x[
-                [
-                    source(i, n) if low or high else i
-                    for i, n, low, high in zip(shifted, x.shape, before, after, strict=True)
-                ]
-            ]
-        return Select(is_inside(shifted, x.shape), x[shifted], 0 if value is None else value[[0] * value.ndim])
+        if mode == "constant":
+            return Select(is_inside(shifted, x.shape), x[shifted], 0 if value is None else value[[0] * value.ndim])
+        return x[[_source(i, x.shape[axis], mode) if is_padded[axis] else i for axis, i in enumerate(shifted)]]
 
     return compute(shape, element)
+
+
+def _source(i: Expr, extent: Extent, mode: PadMode) -> Expr:
+    """The index within `extent` whose element an index outside it repeats."""
+    if mode == "reflect":
+        return extent - 1 - abs(i % loops.maximum(2 * extent - 2, 1) - (extent - 1))
+    return i % extent if mode == "wrap" else loops.clip(i, 0, extent - 1)
+
+
+def crop(x: Tensor, before: Ints, after: Ints) -> Tensor:
+    """Apply the negative ones among amounts of padding."""
+    for axis, (low, high) in enumerate(zip(before, after, strict=True)):
+        if min(low, high) < 0:
+            x = slice_(x, axis=axis, start=max(-low, 0), stop=min(high, 0) or None)
+    return x
+
+
+def without_cropping(amounts: Ints) -> Ints:
+    return tuple(max(amount, 0) for amount in amounts)
 
 
 def triangle(x: Tensor, diagonal: Any, upper: bool) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 from reprokit.dialects.paddle.module import HINTS
 from reprokit.errors import ProgramError
 from reprokit.ir.types import DType, TensorType, float64, int64
-from reprokit.loops import Cast, Tensor, constant
+from reprokit.loops import Cast, Tensor, compute, constant
 from reprokit.ops import shapes
 from reprokit.ops.lowering import current, integers
 from reprokit.ops.rules import Function, built_in_lowering
@@ -30,9 +30,10 @@ def paddle_op(*names: str, rounds: bool = True, ignored: Sequence[str] = ()) -> 
 
 def integer_list(operand: Integers, attribute: Sequence[int] | int | None = None) -> tuple[int, ...]:
     """A list that is an operand in one version or op and an attribute in another. A vec has a tensor for each entry."""
-    if operand is None:
-        return () if attribute is None else (attribute,) if isinstance(attribute, int) else tuple(attribute)
-    return tuple(number for part in (operand if isinstance(operand, list) else [operand]) for number in integers(part))
+    if operand is not None:
+        parts = operand if isinstance(operand, list) else [operand]
+        return tuple(entry for part in parts for entry in integers(part))
+    return (attribute,) if isinstance(attribute, int) else tuple(attribute or ())
 
 
 def with_an_axis(x: Tensor) -> Tensor:
@@ -50,3 +51,7 @@ def declared_dtype(position: int = 0) -> DType:
 def number(value: Any, dtype: DType) -> Any:
     """An attribute's number as an expression, converted as C++ would."""
     return Cast(dtype, constant(value, int64 if isinstance(value, int) else float64))
+
+
+def number_tensor(value: Any, dtype: DType) -> Tensor:
+    return compute((), lambda: number(value, dtype))

@@ -7,9 +7,10 @@ from reprokit.ops.lowering import Lowered, current
 
 
 def _lower_group(op: Op, operands: list[Lowered]) -> list[Lowered]:
-    return [
-        result for region in op.regions for result in current().call_region(region, operands[: len(region.arguments)])
-    ]
+    results = []
+    for region in op.regions:
+        results += current().call_region(region, operands[: len(region.arguments)])
+    return results
 
 
 register_built_in(OpDefinition("pd_op.while", {}, lower=lower_while))

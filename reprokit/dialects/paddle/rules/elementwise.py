@@ -9,14 +9,22 @@ import numpy as np
 
 from reprokit import loops
 from reprokit.dialects.paddle.rules.common import DataType, declared_dtype, number, paddle_op
-from reprokit.ir.types import as_dtype, boolean, float64
+from reprokit.ir.types import DType, as_dtype, boolean, float64
 from reprokit.loops import Cast, Select, Tensor
 from reprokit.loops.arithmetic import integer_power
-from reprokit.loops.expressions import apply, arithmetic_type
+from reprokit.loops.expressions import apply, arithmetic_type, unsigned_type
 from reprokit.ops import activations, shapes
+from reprokit.ops.elementwise import add_or_either, multiply_or_both
 from reprokit.ops.lowering import Lowered
 from reprokit.ops.reduction import along_axis
 from reprokit.ops.rules import of_operands, only, wide
+
+
+def _compared_in(x: Tensor, y: Tensor) -> DType:
+    floats = [operand.dtype for operand in (x, y) if operand.dtype.is_float]
+    if len(floats) == 1:
+        return floats[0]
+    return as_dtype(np.result_type(arithmetic_type(x.dtype).numpy, arithmetic_type(y.dtype).numpy))
 
 
 def _promoted(function: Callable[..., Any]) -> Callable[..., Tensor]:
@@ -25,12 +33,7 @@ def _promoted(function: Callable[..., Any]) -> Callable[..., Tensor]:
     def rule(x: Tensor, y: Tensor) -> Tensor:
         if x.dtype is y.dtype:
             return function(x, y)
-        common = declared_dtype()
-        if common is boolean:
-            floats = [t.dtype for t in (x, y) if t.dtype.is_float]
-            common = (
-                floats[0] if len(floats) == 1 else as_dtype(np.result_type(wide(x).dtype.numpy, wide(y).dtype.numpy))
-            )
+        common = _compared_in(x, y) if declared_dtype() is boolean else declared_dtype()
         return Cast(declared_dtype(), function(Cast(common, x), Cast(common, y)))
 
     return rule
@@ -49,39 +52,46 @@ def _power(x: Any, y: Any) -> Any:
     return x**y if x.dtype.is_float else loops.elementwise(integer_power, x, y)
 
 
+def _divide(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype.is_float:
+        return x / y
+    dtype = declared_dtype()
+    return loops.truncate_divide(x, y) if dtype is x.dtype else Cast(dtype, x) / Cast(dtype, y)
+
+
+def _copysign(x: Tensor, y: Tensor) -> Tensor:
+    return loops.copysign(x, y) if x.dtype.is_float else Select(y < 0, -abs(x), abs(x))
+
+
+def _whole(name: str) -> Callable[[Tensor], Tensor]:
+    """A way of rounding, which leaves integers as they are."""
+    return lambda x: apply(name, x) if x.dtype.is_float else x
+
+
+def _by_own_names(*names: str) -> dict[str, Callable[..., Any]]:
+    """Scalar functions that Paddle calls what we do."""
+    return {name: functools.partial(apply, name) for name in names}
+
+
 _BINARY: dict[str, Callable[..., Any]] = {
-    **{
-        name: functools.partial(apply, name)
-        for name in ("subtract", "floor_divide", "remainder", "maximum", "minimum", "copysign")
-    },
-    **{
-        name: functools.partial(apply, name)
-        for name in ("equal", "not_equal", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor")
-    },
-    "add": lambda x, y: x | y if x.dtype is boolean else x + y,
-    "multiply": lambda x, y: x & y if x.dtype is boolean else x * y,
-    "divide": lambda x, y: (
-        x / y
-        if x.dtype.is_float
-        else loops.truncate_divide(x, y)
-        if declared_dtype() is x.dtype
-        else Cast(declared_dtype(), x) / Cast(declared_dtype(), y)
-    ),
+    **_by_own_names("subtract", "floor_divide", "remainder", "maximum", "minimum"),
+    **_by_own_names("equal", "not_equal", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor"),
+    "add": add_or_either,
+    "multiply": multiply_or_both,
+    "divide": _divide,
+    "copysign": _copysign,
     "less_than": lambda x, y: x < y,
     "greater_than": lambda x, y: x > y,
     "greater_equal": lambda x, y: x >= y,
     "elementwise_pow": _power,
-    "atan2": lambda y, x: loops.arctan2(*(Cast(declared_dtype(), t) for t in (y, x))),
+    "atan2": lambda y, x: loops.arctan2(Cast(declared_dtype(), y), Cast(declared_dtype(), x)),
     "heaviside": lambda x, y: Select(loops.equal(x, 0), wide(y), Cast(arithmetic_type(x.dtype), x > 0)),
     "fmax": lambda x, y: Select(loops.isnan(x), y, Select(loops.isnan(y), x, loops.maximum(x, y))),
     "fmin": lambda x, y: Select(loops.isnan(x), y, Select(loops.isnan(y), x, loops.minimum(x, y))),
 }
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(loops, name)
-        for name in ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "erf", "sigmoid")
-    },
-    **{name: getattr(loops, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **_by_own_names("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "erf", "sigmoid"),
+    **_by_own_names("sin", "cos", "tan", "sinh", "cosh", "tanh"),
     **{f"a{name}": getattr(loops, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "rsqrt": lambda x: 1 / loops.sqrt(x),
     "reciprocal": lambda x: 1 / x,
@@ -93,7 +103,7 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
     "tanh_shrink": lambda x: x - loops.tanh(x),
 }
 _PLAIN: dict[str, Callable[..., Any]] = {
-    **{name: lambda x, name=name: apply(name, x) if x.dtype.is_float else x for name in ("floor", "ceil", "trunc")},
+    **{name: _whole(name) for name in ("floor", "ceil", "trunc")},
     "abs": abs,
     "sign": loops.sign,
     "square": lambda x: x * x,
@@ -133,13 +143,18 @@ def cast(x: Tensor, *, dtype: DataType) -> Tensor:
     return Cast(dtype, x)
 
 
+def _scalar_argument(operand: Tensor | None, attribute: float, dtype: DType) -> Any:
+    """A number that is an operand in one version or op and an attribute in another."""
+    return number(attribute, dtype) if operand is None else Cast(dtype, only(operand))
+
+
 @paddle_op("scale", "cinn_op.scale")
 def scale(
     x: Tensor, factor: Tensor | None = None, *, scale: float = 1, bias: float = 0, bias_after_scale: bool = True
 ) -> Tensor:
     """For an integer `x`, the factor and the bias are first cut to integers."""
     dtype = arithmetic_type(x.dtype)
-    times, plus = number(scale, dtype) if factor is None else Cast(dtype, only(factor)), number(bias, dtype)
+    times, plus = _scalar_argument(factor, scale, dtype), number(bias, dtype)
     return x * times + plus if bias_after_scale else (x + plus) * times
 
 
@@ -162,7 +177,7 @@ def left_shift(x: Tensor, y: Tensor) -> Tensor:
 def right_shift(x: Tensor, y: Tensor, *, is_arithmetic: bool = True) -> Tensor:
     if is_arithmetic:
         return x >> y
-    unsigned = as_dtype(f"uint{x.dtype.bits}")
+    unsigned = unsigned_type(x.dtype)
     return Cast(x.dtype, Cast(unsigned, x) >> Cast(unsigned, y))
 
 
@@ -204,15 +219,9 @@ def leaky_relu(x: Tensor, *, negative_slope: float = 0.02) -> Tensor:
 def prelu(
     x: Tensor, slope: Tensor, *, data_format: str = "NCHW", mode: Literal["all", "channel", "element"] = "all"
 ) -> Tensor:
-    axis = 1 if data_format.startswith("NC") else -1
-    return activations.leaky_relu(
-        wide(x),
-        along_axis(shapes.reshape(slope, (-1,)), axis, x)
-        if mode == "channel"
-        else only(slope)
-        if mode == "all"
-        else slope,
-    )
+    if mode == "channel":
+        slope = along_axis(shapes.reshape(slope, (-1,)), 1 if data_format.startswith("NC") else -1, x)
+    return activations.leaky_relu(wide(x), only(slope) if mode == "all" else slope)
 
 
 @paddle_op("gelu")
@@ -290,7 +299,4 @@ def dropout(
     mode: Literal["upscale_in_train", "downgrade_in_infer"],
     p: float = 0.5,
 ) -> Tensor:
-    dtype = arithmetic_type(x.dtype)
-    return (
-        x if mode == "upscale_in_train" else x * (1 - (number(p, dtype) if rate is None else Cast(dtype, only(rate))))
-    )
+    return x if mode == "upscale_in_train" else x * (1 - _scalar_argument(rate, p, arithmetic_type(x.dtype)))

@@ -7,7 +7,7 @@ from reprokit.dialects.paddle.rules.common import (
     Integers,
     declared_dtype,
     integer_list,
-    number,
+    number_tensor,
     paddle_op,
     with_an_axis,
 )
@@ -43,9 +43,8 @@ def embedding(ids: Tensor, table: Tensor, *, padding_idx: int = -1) -> Tensor:
     if padding_idx == -1:
         return indexing.take(table, ids, negative=False)
     is_padding = loops.equal(Cast(int64, ids), padding_idx)
-    return Select(
-        shapes.expand_dims(is_padding, axes=(-1,)), 0, indexing.take(table, Select(is_padding, 0, ids), negative=False)
-    )
+    rows = indexing.take(table, Select(is_padding, 0, ids), negative=False)
+    return Select(shapes.expand_dims(is_padding, axes=(-1,)), 0, rows)
 
 
 @paddle_op("one_hot", rounds=False)
@@ -61,9 +60,8 @@ def scatter(x: Tensor, indices: Tensor, updates: Tensor, *, overwrite: bool = Tr
     updates = shapes.strided(updates, 0, 0, rows.size) if indices.ndim else shapes.expand_dims(updates, axes=(0,))
     if overwrite:
         return indexing.scatter_nd(x, rows, updates, "none")
-    return indexing.scatter_nd(
-        indexing.scatter_nd(x, rows, shapes.full(updates.shape, 0, x.dtype), "none"), rows, updates, "add"
-    )
+    cleared = indexing.scatter_nd(x, rows, shapes.full(updates.shape, 0, x.dtype), "none")
+    return indexing.scatter_nd(cleared, rows, updates, "add")
 
 
 @paddle_op("scatter_nd_add")
@@ -82,29 +80,37 @@ def put_along_axis(
     include_self: Literal[True] = True,
 ) -> Tensor:
     reduction = {"assign": "none", "multiply": "mul", "amax": "max", "amin": "min"}.get(reduce, reduce)
-    return indexing.scatter_along_axis(
-        x, indices, sliced(values, tuple(range(x.ndim)), (0,) * x.ndim, indices.shape, ()), axis, reduction
-    )
+    updates = sliced(values, tuple(range(x.ndim)), (0,) * x.ndim, indices.shape, ())
+    return indexing.scatter_along_axis(x, indices, updates, axis, reduction)
 
 
-def _assigned(x: Tensor, value: Tensor, bounds: tuple[Integers, ...], axes: Ints, dropped: Ints) -> Tensor:
+@paddle_op("set_value_with_tensor")
+def set_value_with_tensor(
+    x: Tensor, value: Tensor, *bounds: Integers, axes: Ints, decrease_axes: Ints = (), none_axes: Ints = ()
+) -> Tensor:
+    """`x[slices] = value`. Each of `none_axes` is a None in the subscript, before that axis of `x` or at the end."""
     positions = sliced(shapes.reshape(shapes.arange(x.size), x.shape), axes, *map(integer_list, bounds))
-    target = shapes.squeeze(positions, axes=dropped)
-    value = shapes.reshape(value, value.shape[value.ndim - target.ndim :]) if value.ndim > target.ndim else value
+    target = shapes.squeeze(positions, axes=decrease_axes)
+    if none_axes:
+        places = [min(axis, x.ndim) - sum(dropped < axis for dropped in decrease_axes) for axis in sorted(none_axes)]
+        target = shapes.expand_dims(target, axes=tuple(place + earlier for earlier, place in enumerate(places)))
+    if value.ndim > target.ndim:
+        value = shapes.reshape(value, value.shape[value.ndim - target.ndim :])
     return indexing.scatter_rows(x, target, shapes.broadcast_to(Cast(x.dtype, value), target.shape), 1, "none")
 
 
-@paddle_op("set_value", ignored=["none_axes"])
+@paddle_op("set_value")
 def set_value(
-    x: Tensor, *bounds: Integers, axes: Ints, shape: Ints, values: Floats | tuple[bool, ...], decrease_axes: Ints = ()
+    x: Tensor,
+    *bounds: Integers,
+    axes: Ints,
+    shape: Ints,
+    values: Floats | tuple[bool, ...],
+    decrease_axes: Ints = (),
+    none_axes: Ints = (),
 ) -> Tensor:
-    value = shapes.stack([compute((), lambda v=v: number(v, x.dtype)) for v in values])
-    return _assigned(x, shapes.reshape(value, shape), bounds, axes, decrease_axes)
-
-
-@paddle_op("set_value_with_tensor", ignored=["none_axes"])
-def set_value_with_tensor(x: Tensor, value: Tensor, *bounds: Integers, axes: Ints, decrease_axes: Ints = ()) -> Tensor:
-    return _assigned(x, value, bounds, axes, decrease_axes)
+    value = shapes.reshape(shapes.stack([number_tensor(entry, x.dtype) for entry in values]), shape)
+    return set_value_with_tensor(x, value, *bounds, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes)
 
 
 @paddle_op("index_put")
@@ -146,4 +152,4 @@ def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True) -> tupl
 @paddle_op("argsort", ignored=["stable"])
 def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
     order = ordering.argsort(with_an_axis(x), axis=axis, descending=descending)
-    return (ordering.reorder(x, order, axis), order) if x.ndim else (x, shapes.reshape(order, ()))
+    return (indexing.reorder(x, order, axis), order) if x.ndim else (x, shapes.reshape(order, ()))

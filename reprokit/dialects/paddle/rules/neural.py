@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from reprokit import loops
 from reprokit.dialects.paddle.rules.common import Integers, integer_list, paddle_op
 from reprokit.errors import ProgramError
-from reprokit.loops import Cast, Select, Tensor, compute
+from reprokit.loops import Cast, Expr, Select, Tensor, Var, compute
 from reprokit.ops import contraction, pooling, reduction, resampling, shapes
 from reprokit.ops.lowering import value_of
 from reprokit.ops.pooling import Window
@@ -81,24 +81,24 @@ def conv_transpose(
     return shapes.move_axis(y, 1, _channel_axis(data_format))
 
 
+def _adaptive_window(position: Any, extent: int, count: int) -> tuple[Any, Any]:
+    """The start and the size of one of `count` windows that together cover `extent`."""
+    start = position * extent // count
+    return start, ((position + 1) * extent + count - 1) // count - start
+
+
 def _adaptive_pool(x: Tensor, output: Ints, is_max: bool) -> Tensor:
     space = x.shape[2:]
     widest = [
-        max(-(-(i + 1) * n // count) - i * n // count for i in range(count))
-        for n, count in zip(space, output, strict=True)
+        max(_adaptive_window(position, extent, count)[1] for position in range(count))
+        for extent, count in zip(space, output, strict=True)
     ]
 
-    def element(n: Any, c: Any, *at: Any) -> Any:
-        starts = [i * extent // count for i, extent, count in zip(at, space, output, strict=True)]
-        sizes = [
-            ((i + 1) * extent + count - 1) // count - start
-            for i, extent, count, start in zip(at, space, output, starts, strict=True)
-        ]
+    def element(batch: Var, channel: Var, *position: Var) -> Expr:
+        starts, sizes = zip(*map(_adaptive_window, position, space, output), strict=True)
         offsets = [loops.reduce_axis(size) for size in widest]
-        value, is_inside = (
-            x[[n, c, *(a + b for a, b in zip(starts, offsets, strict=True))]],
-            shapes.is_inside(offsets, tuple(sizes)),
-        )
+        value = x[[batch, channel, *(start + offset for start, offset in zip(starts, offsets, strict=True))]]
+        is_inside = shapes.is_inside(offsets, sizes)
         if is_max:
             return loops.max(Select(is_inside, value, -math.inf), offsets)
         return loops.sum(Select(is_inside, value, 0), offsets) / Cast(x.dtype, math.prod(sizes))
@@ -157,7 +157,7 @@ def max_pool_with_index(
     )  # fmt: skip
 
 
-def _scaled(x: Tensor, scale: Tensor | None, bias: Tensor | None, shaped: Any) -> Tensor:
+def _scaled(x: Tensor, scale: Tensor | None, bias: Tensor | None, shaped: Callable[[Tensor], Tensor]) -> Tensor:
     x = x if scale is None else x * Cast(x.dtype, shaped(scale))
     return x if bias is None else x + Cast(x.dtype, shaped(bias))
 
@@ -194,7 +194,7 @@ def layer_norm(
     x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, *, epsilon: float, begin_norm_axis: int
 ) -> Tensor:
     standard = reduction.standardize(x, range(begin_norm_axis, x.ndim), epsilon)[0]
-    return _scaled(standard, scale, bias, lambda p: shapes.reshape(p, x.shape[begin_norm_axis:]))
+    return _scaled(standard, scale, bias, lambda parameter: shapes.reshape(parameter, x.shape[begin_norm_axis:]))
 
 
 @paddle_op("group_norm")
@@ -209,12 +209,13 @@ def group_norm(
 ) -> Tensor:
     axis = _channel_axis(data_format)
     standard = shapes.move_axis(reduction.standardize_groups(shapes.move_axis(x, axis, 1), groups, epsilon), 1, axis)
-    return _scaled(standard, scale, bias, lambda p: along_axis(p, axis, x))
+    return _scaled(standard, scale, bias, lambda parameter: along_axis(parameter, axis, x))
 
 
 @paddle_op("instance_norm")
 def instance_norm(x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, *, epsilon: float) -> Tensor:
-    return _scaled(reduction.standardize(x, range(2, x.ndim), epsilon)[0], scale, bias, lambda p: along_axis(p, 1, x))
+    standard = reduction.standardize(x, range(2, x.ndim), epsilon)[0]
+    return _scaled(standard, scale, bias, lambda parameter: along_axis(parameter, 1, x))
 
 
 def _source_positions(
@@ -233,6 +234,10 @@ def _source_positions(
         return np.floor((ratio * steps).astype(np.float64) + 0.5 * align_corners)
     is_centred = not align_corners and (method == "bicubic" or align_mode == 0)
     return (ratio * (steps + np.float32(0.5)) - np.float32(0.5) if is_centred else ratio * steps).astype(np.float64)
+
+
+def _scale_factors(operand: Tensor | None, attribute: Floats) -> list[float]:
+    return list(map(float, attribute if operand is None else value_of(operand).reshape(-1)))
 
 
 @paddle_op("nearest_interp", "linear_interp", "bilinear_interp", "trilinear_interp", "bicubic_interp")
@@ -254,9 +259,8 @@ def interpolate(
 ) -> Tensor:
     channels, rank = min(_channel_axis(data_format), _channel_axis(data_layout)), x.ndim - 2
     x = shapes.move_axis(x, channels, 1)
-    given = (
-        [] if sizes is not None else [float(f) for f in (scale if factors is None else value_of(factors).reshape(-1))]
-    )
+    given = [] if sizes is not None else _scale_factors(factors, scale)
+    # A factor of 0 says that the size decides.
     given = given * rank if len(given) == 1 else given or [0.0] * rank
     scaled = [int(np.float32(extent * factor)) for extent, factor in zip(x.shape[2:], given, strict=True)]
     counts = integer_list(sizes) or integer_list(size) or (scaled if min(given) > 0 else (out_d, out_h, out_w)[-rank:])

@@ -32,10 +32,8 @@ def _reduce_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _position_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def rule(x: Tensor, axis: Tensor, *, keepdims: bool = False, flatten: bool = False) -> Tensor:
-        return Cast(
-            declared_dtype(),
-            function(x, axes=None if flatten or not x.ndim else tuple(integers(axis)), keepdims=keepdims),
-        )
+        axes = None if flatten or not x.ndim else tuple(integers(axis))
+        return Cast(declared_dtype(), function(x, axes=axes, keepdims=keepdims))
 
     return rule
 
@@ -96,10 +94,9 @@ def p_norm(x: Tensor, *, porder: float = 2, axis: int = -1, keepdim: bool = Fals
     axes, size = None if asvector else (axis,), abs(x)
     if math.isinf(porder):
         return (reduction.max_ if porder > 0 else reduction.min_)(size, axes=axes, keepdims=keepdim)
-    total = reduction.sum_(
-        size**porder if porder else Cast(size.dtype, loops.not_equal(size, 0)), axes=axes, keepdims=keepdim
-    )
-    return total ** (1 / porder) if porder else total
+    if porder == 0:
+        return reduction.sum_(Cast(size.dtype, loops.not_equal(size, 0)), axes=axes, keepdims=keepdim)
+    return reduction.sum_(size**porder, axes=axes, keepdims=keepdim) ** (1 / porder)
 
 
 @paddle_op("cumsum")
@@ -111,14 +108,13 @@ def cumsum(x: Tensor, axis: Tensor, *, flatten: bool = False, exclusive: bool = 
 
 @paddle_op("cumprod")
 def cumprod(x: Tensor, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    return ordering.cumprod(x, axis=dim, exclusive=exclusive, reverse=reverse)
+    return shapes.reshape(ordering.cumprod(with_an_axis(x), axis=dim, exclusive=exclusive, reverse=reverse), x.shape)
 
 
 @paddle_op("matmul", "bmm", "mv")
 def matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
-    left, right = (
-        contraction.swap_last_axes(t) if flag and t.ndim > 1 else t for t, flag in ((x, transpose_x), (y, transpose_y))
-    )
+    left = contraction.swap_last_axes(x) if transpose_x and x.ndim > 1 else x
+    right = contraction.swap_last_axes(y) if transpose_y and y.ndim > 1 else y
     return contraction.matmul(wide(left), wide(right))
 
 
@@ -129,7 +125,8 @@ def linear(x: Tensor, weights: Tensor, bias: Tensor, *, transpose_weight: bool =
 
 @paddle_op("addmm")
 def addmm(addend: Tensor, x: Tensor, y: Tensor, *, alpha: float = 1, beta: float = 1) -> Tensor:
-    return matmul(x, y) * alpha if beta == 0 else matmul(x, y) * alpha + addend * beta
+    product = matmul(x, y) * alpha
+    return product if beta == 0 else product + addend * beta
 
 
 @paddle_op("dot")

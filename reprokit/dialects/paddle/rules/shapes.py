@@ -1,26 +1,34 @@
 """Constants, shapes and rearrangements."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from reprokit.dialects.paddle.rules.common import Integers, declared_dtype, integer_list, number, paddle_op
+from reprokit.dialects.paddle.rules.common import (
+    Integers,
+    declared_dtype,
+    integer_list,
+    number,
+    number_tensor,
+    paddle_op,
+)
 from reprokit.dialects.paddle.weights import PARAMETER
 from reprokit.errors import ProgramError
 from reprokit.ir.nodes import Field
 from reprokit.ir.registry import OpDefinition, register_built_in
 from reprokit.ir.types import float64, int64
-from reprokit.loops import Cast, Constant, Select, Tensor, compute
+from reprokit.loops import Cast, Constant, Expr, Select, Tensor, Var, compute
 from reprokit.loops.tensors import broadcast_shapes
 from reprokit.ops import shapes
-from reprokit.ops.lowering import Lowered, integers
+from reprokit.ops.lowering import integers
 from reprokit.ops.rules import Floats, Ints, normalize_axis, only, replaced, wide
 
 _ATTRIBUTES = {
     "parameter_name": Field(kind=str),
     "value": Field(kind=np.ndarray, doc="Give the weights with --weights FILE (.npz or .pdiparams)."),
 }
+_PAD_MODES: dict[str, shapes.PadMode] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 register_built_in(OpDefinition(PARAMETER, _ATTRIBUTES, lower=lambda op, _: [Constant(op.attributes["value"])]))
 
 
@@ -59,13 +67,13 @@ def arange(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
 def linspace(start: Tensor, stop: Tensor, count: Tensor) -> Tensor:
     (length,), first, last = integers(count), Cast(float64, only(start)), Cast(float64, only(stop))
     step = (last - first) / max(length - 1, 1)
-    return compute(
-        (length,),
-        lambda i: Select(
-            i < max(length // 2, 1), first + step * Cast(float64, i), last - step * Cast(float64, length - 1 - i)
-        ),
-        declared_dtype(),
-    )
+
+    def element(i: Var) -> Expr:
+        # Each half counts from its own end, so both ends are exact.
+        from_first, from_last = first + step * Cast(float64, i), last - step * Cast(float64, length - 1 - i)
+        return Select(i < max(length // 2, 1), from_first, from_last)
+
+    return compute((length,), element, declared_dtype())
 
 
 @paddle_op("eye", rounds=False, ignored=["dtype"])
@@ -133,9 +141,8 @@ def transpose(x: Tensor, *, perm: Ints) -> Tensor:
 @paddle_op("expand")
 def expand(x: Tensor, shape: Integers) -> Tensor:
     wanted = integer_list(shape)
-    return shapes.broadcast_to(
-        x, [x.shape[axis - len(wanted)] if extent == -1 else extent for axis, extent in enumerate(wanted)]
-    )
+    extents = [x.shape[axis - len(wanted)] if extent == -1 else extent for axis, extent in enumerate(wanted)]
+    return shapes.broadcast_to(x, extents)
 
 
 @paddle_op("expand_as")
@@ -159,18 +166,15 @@ def broadcast(x: Tensor, *, broadcast_axes: Ints, out_shape: Ints) -> Tensor:
 @paddle_op("tile")
 def tile(x: Tensor, repeats: Integers) -> Tensor:
     counts = integer_list(repeats)
-    return shapes.tile(
-        shapes.reshape(x, (1,) * (len(counts) - x.ndim) + x.shape), (1,) * (x.ndim - len(counts)) + counts
-    )
+    source = shapes.reshape(x, (1,) * (len(counts) - x.ndim) + x.shape)
+    return shapes.tile(source, (1,) * (x.ndim - len(counts)) + counts)
 
 
 @paddle_op("repeat_interleave", ignored=["output_size"])
 def repeat_interleave(x: Tensor, *, repeats: int, axis: int) -> Tensor:
     axis = normalize_axis(axis, x.ndim)
-    return compute(
-        replaced(x.shape, axis, x.shape[axis] * repeats),
-        lambda *index: x[replaced(index, axis, index[axis] // repeats)],
-    )
+    shape = replaced(x.shape, axis, x.shape[axis] * repeats)
+    return compute(shape, lambda *index: x[replaced(index, axis, index[axis] // repeats)])
 
 
 @paddle_op("concat")
@@ -189,7 +193,8 @@ def stack(parts: list[Tensor], *, axis: int = 0) -> Tensor:
 @paddle_op("split")
 def split(x: Tensor, sections: Integers, axis: Tensor) -> list[Tensor]:
     sizes, (along,) = integer_list(sections), integers(axis)
-    return shapes.split(x, along, [x.shape[along] - sum(sizes) - 1 if size == -1 else size for size in sizes])
+    rest = x.shape[along] - sum(size for size in sizes if size != -1)
+    return shapes.split(x, along, [rest if size == -1 else size for size in sizes])
 
 
 @paddle_op("split_with_num")
@@ -204,12 +209,13 @@ def unbind(x: Tensor, *, axis: int = 0) -> list[Tensor]:
 
 
 @paddle_op("meshgrid")
-def meshgrid(parts: list[Tensor]) -> list[Lowered]:
+def meshgrid(parts: list[Tensor]) -> list[Tensor]:
     vectors = [shapes.reshape(part, (-1,)) for part in parts]
-    return [
-        compute([v.size for v in vectors], lambda *index, axis=axis: vectors[axis][index[axis]])
-        for axis in range(len(parts))
-    ]
+
+    def spread(axis: int) -> Tensor:
+        return compute([vector.size for vector in vectors], lambda *index: vectors[axis][index[axis]])
+
+    return list(map(spread, range(len(vectors))))
 
 
 def sliced(x: Tensor, axes: Ints, starts: Ints, ends: Ints, steps: Ints) -> Tensor:
@@ -232,8 +238,8 @@ def slice_(
     begins = integer_list(first, starts)
     # Indexing with -1 is lowered to the slice from -1 to 0, which then means the last element.
     stops = [
-        x.shape[a] if (b, e) == (-1, 0) and a in decrease_axis else e
-        for a, b, e in zip(axes, begins, integer_list(last, ends), strict=True)
+        x.shape[axis] if (begin, end) == (-1, 0) and axis in decrease_axis else end
+        for axis, begin, end in zip(axes, begins, integer_list(last, ends), strict=True)
     ]
     return shapes.squeeze(sliced(x, axes, begins, tuple(stops), ()), axes=decrease_axis)
 
@@ -245,7 +251,8 @@ def strided_slice(x: Tensor, starts: Integers, ends: Integers, steps: Integers, 
 
 @paddle_op("flip", "cinn_op.reverse")
 def flip(x: Tensor, *, axis: Ints) -> Tensor:
-    return shapes.flip(x, axis)
+    """An axis that is named twice, as 1 and as -1, is flipped once."""
+    return shapes.flip(x, list(dict.fromkeys(normalize_axis(along, x.ndim) for along in axis)))
 
 
 @paddle_op("roll")
@@ -269,7 +276,7 @@ def triu(x: Tensor, *, diagonal: int = 0) -> Tensor:
 
 @paddle_op("pad")
 def pad(x: Tensor, value: Tensor | None = None, *, paddings: Ints, pad_value: float = 0) -> Tensor:
-    filling = compute((), lambda: number(pad_value, x.dtype)) if value is None else Cast(x.dtype, value)
+    filling = number_tensor(pad_value, x.dtype) if value is None else Cast(x.dtype, value)
     return shapes.pad(x, filling, before=paddings[::2], after=paddings[1::2])
 
 
@@ -285,11 +292,14 @@ def pad3d(
     amounts = integer_list(paddings)
     if len(amounts) != 6:
         raise ProgramError(f"It needs 6 amounts of padding, not {len(amounts)}.")
-    before, after = (
-        (0, 0, *side) if data_format == "NCDHW" else (0, *side, 0) for side in (amounts[-2::-2], amounts[::-2])
-    )
-    core_mode: Any = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
-    return shapes.pad(x, compute((), lambda: number(pad_value, x.dtype)), before=before, after=after, mode=core_mode)
+    # The amounts come in pairs, from the last axis to the first.
+    sides = amounts[-2::-2], amounts[::-2]
+    before, after = ((0, 0, *side) if data_format == "NCDHW" else (0, *side, 0) for side in sides)
+    if mode == "constant":
+        return shapes.pad(x, number_tensor(pad_value, x.dtype), before=before, after=after)
+    # Paddle repeats elements that a negative amount on the other side crops.
+    low, high = shapes.without_cropping(before), shapes.without_cropping(after)
+    return shapes.crop(shapes.pad(x, before=low, after=high, mode=_PAD_MODES[mode]), before, after)
 
 
 @paddle_op("pixel_shuffle")
