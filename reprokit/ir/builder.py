@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from reprokit.errors import ProgramError, ReprokitError
+from reprokit.errors import ProgramError, ReprokitError, counted
 from reprokit.ir.attributes import Attribute
 from reprokit.ir.context import freeze
 from reprokit.ir.graph import ATTRIBUTE_DOCS, EMPTY, Op, Region, Value
@@ -53,8 +53,7 @@ class Builder:
             result_types = _infer(op)
             if result_types is None:
                 raise ProgramError(f"{op.describe()} has no type rule, so give its result types.")
-        names = result_names or [""] * len(result_types)
-        op = op._replace(results=tuple(Value(*pair) for pair in zip(result_types, names, strict=True)))
+        op = op._replace(results=_values(result_types, result_names))
         self._open[-1][1].append(op)
         return op
 
@@ -65,9 +64,9 @@ class Builder:
 
     def begin_region(self, types: Sequence[AnyType] = (), names: Sequence[str] = ()) -> tuple[Value, ...]:
         """Open a region, and return its arguments."""
-        arguments = [Value(*pair) for pair in zip(types, names or [""] * len(types), strict=True)]
-        self._open.append((arguments, []))
-        return tuple(arguments)
+        arguments = _values(types, names)
+        self._open.append((list(arguments), []))
+        return arguments
 
     def end_region(self, results: Iterable[Value], notes: Mapping[str, Any] = EMPTY) -> Region:
         """Close the innermost region. Pass what this returns to `op` in `regions`."""
@@ -83,6 +82,14 @@ class Builder:
             raise ProgramError("A region is still open. Close it with end_region.")
         arguments, ops = self._open[0]
         return Program(Region(tuple(arguments), tuple(ops), tuple(outputs.values()), notes), list(outputs), attributes)
+
+
+def _values(types: Sequence[AnyType], names: Sequence[str]) -> tuple[Value, ...]:
+    if not names:
+        return tuple(map(Value, types))
+    if len(names) != len(types):
+        raise ProgramError(f"The names {brief(names)} are given for {counted(len(types), 'value')}.")
+    return tuple(map(Value, types, names))
 
 
 def _infer(op: Op) -> Sequence[AnyType] | None:
@@ -105,7 +112,7 @@ def compatible(first: AnyType, second: AnyType) -> bool:
     if first.shape is None or second.shape is None:
         return first.dtype == second.dtype
     pairs = zip(first.shape, second.shape, strict=False)
-    fixed_agree = all(a == b for a, b in pairs if isinstance(a, int) and isinstance(b, int))
+    fixed_agree = all(extent == other for extent, other in pairs if isinstance(extent, int) and isinstance(other, int))
     return first.dtype == second.dtype and len(first.shape) == len(second.shape) and fixed_agree
 
 

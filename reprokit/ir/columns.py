@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.errors import FormatError, ProgramError
+from reprokit.errors import FormatError, ProgramError, counted
 from reprokit.ir.attribute_map import AttributeMap
 from reprokit.ir.context import Opaque, freeze
 from reprokit.ir.digests import Digest
@@ -97,9 +97,8 @@ class Columns:
         require_range(self.attribute_name, len(self.attribute_names), "an attribute name")
         require_range(self.operands, values, "a value", lowest=-1)
         self._validate_scopes()
-        for names, count in ((self.input_names, self.result_count[0]), (self.output_names, self.operand_count[-1])):
-            if not len(names) == len(set(names)) == count:
-                raise FormatError(f"{count} inputs or outputs need as many different names, not {brief(names)}.")
+        _require_names(self.input_names, int(self.result_count[0]), "input")
+        _require_names(self.output_names, int(self.operand_count[-1]), "output")
         canonical = self.table.validate(self.references)
         for entry in np.bincount(self.references[attributes:]).nonzero()[0].tolist():
             if not isinstance(self.table.get(entry), Type | Opaque):
@@ -212,6 +211,11 @@ class Columns:
         return map(shared.__getitem__, rows)
 
 
+def _require_names(names: list[str], count: int, noun: str) -> None:
+    if not len(names) == len(set(names)) == count:
+        raise FormatError(f"each {noun} needs its own name, and it has {brief(names)} for {counted(count, noun)}.")
+
+
 def _runs(items: tuple[Any, ...], counts: np.ndarray) -> list[tuple[Any, ...]]:
     starts = offsets(counts).tolist()
     return [items[start:end] for start, end in pairwise(starts)]
@@ -278,6 +282,7 @@ def flatten(body: Region, attributes: Mapping[str, Any], output_names: list[str]
         kinds, kind = _number([row.kind for row in rows])
         attribute_names, attribute_name = _number([name for name, _ in pairs])
         value_names, labels = [value.name for value in values], [row.label for row in rows]
+        _require_strings([*kinds, *attribute_names, *value_names, *labels, *output_names])
         inputs = len(body.arguments)
         return Columns(
             kinds=kinds,
@@ -298,6 +303,13 @@ def flatten(body: Region, attributes: Mapping[str, Any], output_names: list[str]
             note_references=note_references,
             notes=notes,
         )
+
+
+def _require_strings(names: list[Any]) -> None:
+    """Or the program could be built, but neither compared nor saved."""
+    if not all(issubclass(kind, str) for kind in set(map(type, names))):
+        wrong = next(name for name in names if not isinstance(name, str))
+        raise ProgramError(f"A name, a label or an op's kind must be a string, not {brief(wrong)}.")
 
 
 def _number(names: list[str]) -> tuple[list[str], np.ndarray]:

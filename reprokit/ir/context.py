@@ -58,7 +58,12 @@ _entered: ContextVar[tuple[Context, ...]] = ContextVar("contexts", default=(Cont
 class _Interning(type):
     def __call__(cls: Any, *values: Any, **named: Any) -> Any:
         frozen = {name: freeze(value) for name, value in named.items()}
-        return cls._intern(cls._bind(tuple(map(freeze, values)), frozen))
+        fields = cls._bind(tuple(map(freeze, values)), frozen)
+        # A default that does not fit its field would be saved, and then refused on loading.
+        for name in list(fields)[len(values) :]:
+            if name not in named:
+                cls.declared_fields()[name].check(freeze(fields[name]), f"The default of {cls.__name__}.{name}")
+        return cls._intern(fields)
 
 
 class Interned(Node, metaclass=_Interning):

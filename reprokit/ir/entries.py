@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.errors import FormatError, ProgramError
+from reprokit.errors import FormatError, ProgramError, counted
 from reprokit.ir.context import Digestible, EmptyList, Opaque, convert_foreign, freeze, sorted_items
 from reprokit.ir.nodes import KEY_PATTERN, Field, Node, brief, find_node_class
 from reprokit.ir.tensors import borrow_array, freeze_array, tensor_bytes, tensor_digest, tensor_from_bytes
@@ -199,7 +199,7 @@ def _parse_node_tag(tag: str) -> tuple[str, dict[str, str]]:
 def _rebuild_node(tag: str, content: list[Any]) -> Node:
     key, marks = _parse_node_tag(tag)
     if len(marks) != len(content):
-        raise FormatError(f"an entry of {key} has {len(content)} values for {len(marks)} fields.")
+        raise FormatError(f"an entry of {key} has {counted(len(content), 'value')} for {counted(len(marks), 'field')}.")
     fields = dict(zip(marks, content, strict=True))
     node_class = find_node_class(key)
     if node_class is not None:

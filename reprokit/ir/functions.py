@@ -43,7 +43,7 @@ def register_func(name: Any, function: Any = None, override: bool = False, *, ho
     in Python with NumPy arrays instead, which puts it outside the numerics contract.
     """
     if callable(name):
-        name, function = name.__name__, name
+        name, function = getattr(name, "__name__", name), name
     if isinstance(function, bool):
         function, override = None, function
     if not isinstance(name, str) or not name:

@@ -60,7 +60,11 @@ def field(default: Any = REQUIRED, **options: Any) -> Any:
 
 
 def brief(value: object, limit: int = 80) -> str:
-    text = hex(value) if type(value) is int and value.bit_length() > 256 else repr(value)
+    try:
+        text = hex(value) if type(value) is int and value.bit_length() > 256 else repr(value)
+    except ValueError:
+        # Python refuses to write an integer of thousands of digits in decimal.
+        text = f"a {type(value).__name__} that holds a huge integer"
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
@@ -83,7 +87,9 @@ def conforms(value: Any, kind: Any) -> bool:
         return any(type(value) is type(option) and value == option for option in arguments)
     container = origin or kind
     if issubclass(container, Mapping):
-        return isinstance(value, Mapping) and (not arguments or all(conforms(v, arguments[1]) for v in value.values()))
+        if not isinstance(value, Mapping):
+            return False
+        return not arguments or all(conforms(item, arguments[1]) for item in value.values())
     if container in (tuple, list) or origin is typing.get_origin(typing.Sequence):
         if not isinstance(value, tuple):
             return False
@@ -184,12 +190,19 @@ class Node:
         self.__setattr__(name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).restore, ({name: getattr(self, name) for name in self._fields},)
+        return type(self).restore, ({name: _picklable(getattr(self, name)) for name in self._fields},)
 
     def __repr__(self) -> str:
         key, fields = self.signature() if self.type_key else (type(self).__name__, self._fields)
         shown = (f"{name}={self.field_value(name)!r}" for name, declared in fields.items() if declared.structural)
         return f"{key}({', '.join(shown)})"
+
+
+def _picklable(value: Any) -> Any:
+    """Read-only dictionaries cannot be pickled or copied. A node that held one freezes it again."""
+    if type(value) is types.MappingProxyType:
+        return {key: _picklable(item) for key, item in value.items()}
+    return tuple(map(_picklable, value)) if type(value) is tuple else value
 
 
 def find_node_class(type_key: str) -> type[Node] | None:

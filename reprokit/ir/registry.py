@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +10,6 @@ from reprokit.errors import RegistryError
 from reprokit.ir.nodes import Field, bind_fields
 from reprokit.ir.plugins import load_plugins
 from reprokit.ir.types import AnyType
-
-_BUILT_IN_MODULES = ("reprokit.ops.", "reprokit.dialects.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +31,6 @@ _definitions: dict[str, OpDefinition] = {}
 _users_lowerings: set[str] = set()
 
 
-def _is_called_by_user() -> bool:
-    """Whether the module whose code is running is another than ours. A user may well register a function of ours."""
-    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()) if frame.f_code.co_name == "<module>")
-    return not next((str(frame.f_globals.get("__name__")) for frame in frames), "").startswith(_BUILT_IN_MODULES)
-
-
 def has_users_lowering(kind: str) -> bool:
     return kind in _users_lowerings
 
@@ -58,13 +48,14 @@ def register_op(
         raise RegistryError(f"The op {kind!r} is already registered. Pass override=True to replace it.")
     if isinstance(attributes, dict):
         attributes = {name: spec if isinstance(spec, Field) else Field(kind=spec) for name, spec in attributes.items()}
-    if lower is not None and _is_called_by_user():
+    if lower is not None:
         _users_lowerings.add(kind)
     _definitions[kind] = OpDefinition(kind, attributes, infer, lower)
     return _definitions[kind]
 
 
 def register_built_in(definition: OpDefinition) -> None:
+    """Declare an op that we ship. A plan can be cached only if all its ops are such: its key covers our source."""
     assert definition.kind not in _definitions, definition.kind
     _definitions[definition.kind] = definition
 

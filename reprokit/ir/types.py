@@ -95,9 +95,12 @@ def as_dtype(value: Any) -> DType:
         return value
     if isinstance(value, str):
         return DType(value)
+    # NumPy would take None for float64.
+    if value is None:
+        raise ProgramError("None is not a dtype.")
     try:
         numpy = np.dtype(value)
-    except TypeError:
+    except (TypeError, ValueError):
         raise ProgramError(f"{brief(value)} is not a dtype.") from None
     if numpy not in _by_numpy:
         _by_numpy[numpy] = string if numpy.kind in "OSUT" else DType(numpy.name)
@@ -132,6 +135,8 @@ class TensorType(Type, key="ir.TensorType"):
 
 def tensor_type(dtype: Any, shape: Sequence[Dimension] | None = None) -> TensorType:
     """`tensor_type("float32", [1, "S", 768])`"""
+    if isinstance(shape, str | int):
+        raise ProgramError(f"A shape is a list of dimensions, such as [{shape!r}], not {shape!r}.")
     return TensorType(as_dtype(dtype), None if shape is None else tuple(shape))
 
 

@@ -69,6 +69,9 @@ def trace(*types: Any, **named_types: Any) -> Any:
         if len(types) > len(parameters) or not named_types.keys() <= parameters.keys():
             raise ProgramError(f"The types given do not match the parameters: {', '.join(parameters)}.")
         given = dict(zip(parameters, types, strict=False)) | named_types
+        for name in given:
+            if parameters[name].kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD):
+                raise ProgramError(f"Each input needs a parameter of its own, which {parameters[name]} is not.")
         inputs = {
             name: _input_type(name, given.get(name, parameter.annotation))
             for name, parameter in parameters.items()
