@@ -90,6 +90,12 @@ def zip_of_zeros(path, method, mebibytes):
         archive.writestr("manifest.json", bytes(mebibytes << 20))
 
 
+def zip_of_a_false_size(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("manifest.json", b"{}")
+        archive.getinfo("manifest.json").file_size = 1 << 25
+
+
 def vast_file(path):
     with open(path, "wb") as stream:
         stream.truncate(65 << 20)
@@ -114,6 +120,7 @@ BOMBS = {
     "zeros.npz": (lambda path: zip_of_zeros(path, zipfile.ZIP_DEFLATED, 65), SIZE),
     "zeros.repro.zip": (lambda path: zip_of_zeros(path, zipfile.ZIP_DEFLATED, 65), SIZE),
     "bzip2.npz": (lambda path: zip_of_zeros(path, zipfile.ZIP_BZIP2, 1), "another method than deflate"),
+    "declared.npz": (zip_of_a_false_size, "more content than it could hold"),
     "declared.npy": (lambda path: array_header(path, "<f4", 2**40), "is truncated"),
     "sizeless.npy": (lambda path: array_header(path, "<U0", 2**40), "npy"),
     "crowded.json": (text("[" + "[]," * 10_000_000 + "[]]"), "memory"),

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -14,6 +15,7 @@ import onnx.parser
 import reprokit as rk
 from reprokit.bundles.reports.markdown import issue_body
 from reprokit.bundles.storage import bundle_members, read_bundle
+from reprokit.dialects.paddle.weights import attach_weights
 from reprokit.formats.arrays import read_arrays
 from reprokit.ir.tensors import plain_array
 from tools import mutations
@@ -111,8 +113,13 @@ def _onnx_seeds(folder: Path) -> Iterator[bytes]:
     yield from _fixtures("onnx/lstm/model.onnx")
 
 
+@cache
+def _program_with_parameters() -> rk.Program:
+    return rk.load(FIXTURES / "paddle/embedding/program.pir")
+
+
 def _check_weights(data: bytes, folder: Path) -> None:
-    _survives(rk.load(FIXTURES / "paddle/embedding/program.pir", _written(data, folder / "x.pdiparams")))
+    _survives(attach_weights(_program_with_parameters(), _written(data, folder / "x.pdiparams")))
 
 
 def _python_seeds(folder: Path) -> Iterator[bytes]:

@@ -14,7 +14,7 @@ import numpy as np
 from reprokit.errors import FormatError, UnsupportedError
 from reprokit.files import PathLike, reading, replacing
 from reprokit.formats.json_format import parse_json
-from reprokit.formats.zips import ZIP_ERRORS, open_zip
+from reprokit.formats.zips import ZIP_ERRORS, is_content, open_zip
 from reprokit.ir.tensors import tensor_from_bytes
 from reprokit.ir.types import as_dtype
 
@@ -59,7 +59,7 @@ def _read_npy(stream: BinaryIO) -> list[Arrays]:
 def _read_npz(stream: BinaryIO) -> list[Arrays]:
     with open_zip(stream, "an .npz file") as archive, _parsing("an .npz file of plain arrays"):
         # Of two members with one name, the last counts, as in NumPy.
-        members = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+        members = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist() if is_content(entry)}
         return [{name: _read_array(archive.open(entry)) for name, entry in members.items()}]
 
 

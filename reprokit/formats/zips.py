@@ -1,5 +1,6 @@
 """Opening a zip file so that it cannot unpack to more than it declares."""
 
+import os
 import zipfile
 import zlib
 from typing import BinaryIO
@@ -10,6 +11,7 @@ from reprokit.files import require_size
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError, OSError)
 # Python unpacks bzip2 and LZMA without a bound, whatever size is declared: a kilobyte can become a gigabyte.
 _BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_BEST_DEFLATE_RATIO = 1032
 
 
 def open_zip(stream: BinaryIO, what: str) -> zipfile.ZipFile:
@@ -23,5 +25,14 @@ def open_zip(stream: BinaryIO, what: str) -> zipfile.ZipFile:
                 f"its member {entry.filename!r} is damaged, or is compressed by another method than deflate. "
                 "Unzip it, and zip it again in the default way."
             )
-    require_size(sum(entry.file_size for entry in archive.infolist()), "it unpacks to")
+    declared = sum(entry.file_size for entry in archive.infolist())
+    if declared > _BEST_DEFLATE_RATIO * stream.seek(0, os.SEEK_END):
+        raise FormatError("it is damaged: it declares more content than it could hold.")
+    require_size(declared, "it unpacks to")
     return archive
+
+
+def is_content(entry: zipfile.ZipInfo) -> bool:
+    """Whether it is a file, and not one that macOS adds."""
+    parts = entry.filename.split("/")
+    return parts[-1] not in ("", ".DS_Store") and parts[0] != "__MACOSX"

@@ -152,10 +152,7 @@ class _Reader:
         tensor = self._sparse(message)
         self._zeros += abs(math.prod(tensor.shape)) - tensor.values.size
         require_few_repeats(self._zeros)
-        try:
-            return tensor.dense()
-        except (IndexError, ValueError, TypeError) as error:
-            raise FormatError(f"the sparse tensor {message.values.name!r} is malformed: {error}") from None
+        return tensor.dense()
 
     def _constant(self, message: Any) -> Op:
         array = self._tensor(message)

@@ -1,5 +1,6 @@
 """ONNX's `test_data_set_N` folders: `input_0.pb`, `output_0.pb` and so on."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,8 @@ _MESSAGES: dict[type, Any] = {SequenceType: onnx.SequenceProto, OptionalType: on
 
 
 def _numbered(folder: Path, prefix: str, suffix: str = "") -> list[Path]:
-    found = {path.name.removeprefix(prefix).removesuffix(suffix): path for path in folder.glob(f"{prefix}*{suffix}")}
-    paths = [found[number] for number in sorted(filter(str.isdecimal, found), key=int)]
+    names = {path: re.fullmatch(rf"{prefix}(\d+){re.escape(suffix)}", path.name, re.I) for path in folder.glob("*")}
+    paths = [path for _, path in sorted((int(name[1]), path) for path, name in names.items() if name)]
     for path in paths:
         if not is_inside(path, folder):
             raise FormatError(f"{path}: it is a link that leads out of its folder.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -62,7 +63,7 @@ class _Interpreter:
         self._entered: set[ast.FunctionDef] = set()
         self._repeats = 0
         self._call: Any = None
-        self._forms: dict[type, Callable[[Any, Scope], Any]] = {
+        forms: dict[type, Callable[[Any, Scope], Any]] = {
             ast.Call: self._invoke,
             ast.Name: self._variable,
             ast.Attribute: self._attribute,
@@ -73,6 +74,7 @@ class _Interpreter:
             ast.Subscript: self._result,
             ast.Constant: lambda node, _: node.value,
         }
+        self._forms = defaultdict(lambda: _refuse, forms)
         for node in definition.body:
             match node:
                 case ast.FunctionDef():
@@ -101,16 +103,16 @@ class _Interpreter:
             match node:
                 case ast.Assign(targets=[target], value=value):
                     before = self._repeats
-                    found = self._forms.get(type(value), _refuse)(value, scope)
+                    found = self._forms[type(value)](value, scope)
                     is_free = _member(target) or self._is_call_of_op(value, scope)
                     characters = 0 if is_free else len(ast.unparse(value)) + self._repeats - before
                     self._assign(target, _Variable(found, characters), scope)
                 case ast.Expr(value=ast.Call(func=called)) if _member(called) in _IGNORED_CALLS:
                     pass
                 case ast.Expr(value=value):
-                    self._forms.get(type(value), _refuse)(value, scope)
+                    self._forms[type(value)](value, scope)
                 case ast.Return(value=value):
-                    return value and self._forms.get(type(value), _refuse)(value, scope)
+                    return value and self._forms[type(value)](value, scope)
                 case ast.FunctionDef():
                     scope[node.name] = _Variable(partial(self._run, node, scope, 0))
                 case ast.Pass():
@@ -134,10 +136,7 @@ class _Interpreter:
                 raise _error(target, "expected one name for each result, or self.NAME = self.Op(...).")
 
     def _values(self, nodes: list[ast.expr], scope: Scope) -> list[Any]:
-        return [
-            node.value if type(node) is ast.Constant else self._forms.get(type(node), _refuse)(node, scope)
-            for node in nodes
-        ]
+        return [self._forms[type(node)](node, scope) for node in nodes]
 
     def _variable(self, node: ast.Name, scope: Scope) -> Any:
         if node.id not in scope:
@@ -196,7 +195,7 @@ class _Interpreter:
         for keyword in node.keywords:
             if keyword.arg is None:
                 return _refuse(node, scope)
-            keywords[keyword.arg] = self._forms.get(type(keyword.value), _refuse)(keyword.value, scope)
+            keywords[keyword.arg] = self._forms[type(keyword.value)](keyword.value, scope)
         try:
             return function(*arguments, **keywords)
         except CodeError:
