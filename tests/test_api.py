@@ -43,6 +43,14 @@ def test_recording_a_bundle_again_keeps_all_that_is_not_given_anew(tmp_path):
     assert (other.seed, other.title, other.policy) == (0, "Other", first.bundle.policy)
 
 
+def test_marking_a_known_failure_keeps_those_of_other_backends_while_the_feeds_stay(tmp_path):
+    wrong, raising, path = "tests.runtimes:wrong", "tests.runtimes:raising", tmp_path / "a.repro.zip"
+    rk.record(PROGRAM, INPUTS, path, backend=wrong, known_failure=True)
+    rk.record(path, path=path, backend=raising, known_failure=True)
+    assert rk.replay(path, [wrong, raising]).counts == {"known-failure": 2}
+    assert rk.record(path, {"x": normal(2, 1, 1)}).bundle.known_failures == {}
+
+
 def test_a_star_import_gives_the_public_names():
     exec("from reprokit import *", names := {})
     assert names["record"] is rk.record

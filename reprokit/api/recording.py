@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from reprokit.api.arguments import Names, as_names, as_path, as_policy, as_sources, imported
@@ -17,7 +18,7 @@ from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.compare import Policy
 from reprokit.bundles.environment import without_paths
 from reprokit.bundles.feed_files import Source, read_expected
-from reprokit.bundles.recording import Recording, feeds_to_record_again, make_feeds, record_bundle
+from reprokit.bundles.recording import Recording, draft_of, make_feeds, record_bundle
 from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
 from reprokit.bundles.storage import require_bundle_name, write_bundle
 from reprokit.bundles.workers import Workers
@@ -64,29 +65,21 @@ def record(
     base = origin or Bundle(loaded, [])
     seed = base.seed if seed is None else seed
     if origin and not (weights or dimensions or as_sources(inputs) or as_sources(expect)):
-        feeds = feeds_to_record_again(origin, runtimes)
+        draft = draft_of(origin, runtimes)
     else:
         given = gather_feeds(origin, loaded, as_sources(inputs), seed, dimensions or {}, remarks)
         expected = read_expected(loaded, as_sources(expect))
         if expected and remarks:
             raise InputError("Expected outputs are given, but not the inputs that they belong to.")
-        feeds = make_feeds(loaded, given, expected)
-    draft = Bundle(
-        loaded,
-        feeds,
-        as_policy(policy).over(base.policy),
-        seed,
-        title or base.title,
-        notes or base.notes,
-        as_names(tags) or base.tags,
-        runtime_options=base.runtime_options,
-        functions=base.functions,
-    )
+        draft = replace(base, program=loaded, feeds=make_feeds(loaded, given, expected), failures={}, known_failures={})
+    draft.policy, draft.seed = as_policy(policy).over(base.policy), seed
+    draft.title, draft.notes, draft.tags = title or base.title, notes or base.notes, as_names(tags) or base.tags
     with Workers(1, timeout, modules) as workers:
         recording = record_bundle(draft, runtimes, workers, digest_only)
     recording.notes[:0] = remarks
-    if known_failure:
-        _mark_known_failures(recording, [runtime.recorded_name for runtime in runtimes])
+    names = [runtime.recorded_name for runtime in runtimes]
+    if known_failure and not recording.mark_known_failures(names):
+        raise InputError(f"It cannot be marked as a known failure, because it does not fail on {' or '.join(names)}.")
     if path is not None:
         write_bundle(recording.bundle, path)
     return recording
@@ -98,13 +91,6 @@ def _require_place(path: PathLike) -> None:
     require_bundle_name(path)
     if not folder.is_dir():
         raise SetupError(f"{path}: cannot be written: there is no folder {folder}.")
-
-
-def _mark_known_failures(recording: Recording, names: Sequence[str]) -> None:
-    known = {name: finding.signature for name, finding in recording.findings.items() if name in names}
-    if not known:
-        raise InputError(f"It cannot be marked as a known failure, because it does not fail on {' or '.join(names)}.")
-    recording.bundle.known_failures = known
 
 
 @contextmanager

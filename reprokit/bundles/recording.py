@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,12 @@ class Recording:
     """For each backend that ran, the first way in which it fails the bundle."""
     notes: list[str] = field(default_factory=list)
 
+    def mark_known_failures(self, backends: Collection[str]) -> bool:
+        """Of those of these backends that fail. Returns whether any does."""
+        known = {name: finding.signature for name, finding in self.findings.items() if name in backends}
+        self.bundle.known_failures |= known
+        return bool(known)
+
 
 def make_feeds(
     program: Program, inputs: Sequence[Mapping[str, Any]], expected: Sequence[Mapping[str, Any]]
@@ -54,19 +60,22 @@ def make_feeds(
     return feeds
 
 
-def feeds_to_record_again(old: Bundle, runtimes: Sequence[Runtime]) -> list[Feed]:
-    """With the expected outputs that neither we nor these runtimes can give anew."""
-    names = {runtime.recorded_name for runtime in runtimes}
-    feeds = [
-        Feed(feed.inputs, [own for own in feed.expected if not own.is_exact and own.source not in names])
-        for feed in old.feeds
-    ]
-    if any(name in outcome.outputs for name in old.edited for feed in feeds for outcome in feed.expected):
+def draft_of(old: Bundle, runtimes: Sequence[Runtime]) -> Bundle:
+    """A bundle without what recording it again on these runtimes gives anew."""
+    names = {runtime.recorded_name for runtime in runtimes} or {"cpu"}
+    kept = [[own for own in feed.expected if not own.is_exact and own.source not in names] for feed in old.feeds]
+    if any(name in outcome.outputs for name in old.edited for expected in kept for outcome in expected):
         raise InputError(
             "An expected output that was given has been changed since, and cannot be recorded again. "
             "Give it anew to record."
         )
-    return feeds
+    return replace(
+        old,
+        feeds=[
+            Feed(feed.inputs, expected, list(feed.observed)) for feed, expected in zip(old.feeds, kept, strict=True)
+        ],
+        known_failures={name: signature for name, signature in old.known_failures.items() if name not in names},
+    )
 
 
 def _first_finding(outcomes: Sequence[Outcome], bundle: Bundle) -> Finding | None:
@@ -167,16 +176,10 @@ def update_bundle(path: PathLike, runtimes: Sequence[Runtime], policy: Policy, w
     archive = archive_of(location) if location.is_dir() else None
     if archive is None and location.suffix.lower() != ".zip":
         raise InputError(f"{path}: an unzipped bundle cannot be replaced in one step. Write a new one with record.")
-    names = {runtime.recorded_name for runtime in runtimes} or {"cpu"}
-    feeds = feeds_to_record_again(old, runtimes)
-    for feed, before in zip(feeds, old.feeds, strict=True):
-        feed.observed = list(before.observed)
     digest_only = any(outcome.has_digests for feed in old.feeds for outcome in feed.expected)
-    recording = record_bundle(replace(old, feeds=feeds, policy=policy.over(old.policy)), runtimes, workers, digest_only)
-    known = recording.bundle.known_failures = {
-        name: signature for name, signature in old.known_failures.items() if name not in names
-    }
-    known |= {name: finding.signature for name, finding in recording.findings.items() if name in old.known_failures}
+    draft = replace(draft_of(old, runtimes), policy=policy.over(old.policy))
+    recording = record_bundle(draft, runtimes, workers, digest_only)
+    recording.mark_known_failures(old.known_failures)
     if archive is None:
         write_bundle(recording.bundle, path)
     else:
