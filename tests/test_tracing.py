@@ -109,8 +109,9 @@ def test_a_traced_program_exports_to_onnx_runtime(function):
 
 
 def test_an_op_that_onnx_lacks_is_named(tmp_path):
-    with pytest.raises(rk.UnsupportedError, match=r"core\.arctan2"):
-        rk.save(rk.trace(normal(2))(lambda x: np.arctan2(x, x)), tmp_path / "model.onnx")
+    doubled = rk.loop_op("test.doubled", override=True)(lambda x: x * 2)
+    with pytest.raises(rk.UnsupportedError, match=r"test\.doubled"):
+        rk.save(rk.trace(normal(2))(lambda x: doubled(x)), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 
 

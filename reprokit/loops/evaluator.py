@@ -89,11 +89,11 @@ class _Graph:
         self._execute(procedure.body, {})
         return [self.values.pop(buffer) for buffer in procedure.buffers]
 
-    def _loop(self, step: Loop) -> list[np.ndarray]:
-        carried = [self.values[tensor] for tensor in step.initial]
-        stacks = [_zeros(dtype, shape) for dtype, shape in step.result_types()[len(carried) :]]
+    def _loop(self, loop: Loop) -> list[np.ndarray]:
+        carried = [self.values[tensor] for tensor in loop.initial]
+        stacks = [_zeros(dtype, shape) for dtype, shape in loop.result_types()[len(carried) :]]
         while carried[0]:
-            results = self._body(step, step.body, dict(zip(step.arguments, carried, strict=True)))
+            results = self._body(loop, loop.body, dict(zip(loop.arguments, carried, strict=True)))
             for stack, row in zip(stacks, results[len(carried) :], strict=True):
                 stack[carried[1]] = row
             carried = results[: len(carried)]

@@ -169,9 +169,8 @@ def _log_parts(x: Expr) -> tuple[Expr, Expr]:
     is_subnormal = x < 2.0 ** (1 - exponent_bias(x.dtype))
     bits = reinterpret(integer, Select(is_subnormal, x * 2.0**width, x))
     exponent = (bits - constant(math.sqrt(0.5), x.dtype).value) >> width
-    return reinterpret(x.dtype, bits - (exponent << width)), exponent - Select(
-        is_subnormal, width, constant(0, integer)
-    )
+    scaling = Select(is_subnormal, width, constant(0, integer))
+    return reinterpret(x.dtype, bits - (exponent << width)), exponent - scaling
 
 
 def _log_pair(x: Pair, extra_precise: bool = False) -> Pair:
