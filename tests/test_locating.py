@@ -6,9 +6,10 @@ import pytest
 
 import reprokit as rk
 from reprokit.debug import surgery
+from reprokit.dialects.onnx.reader import from_model
 from tests.runtimes import healthy
-from tests.support import normal
-from tests.test_debugging import bundle_with, node
+from tests.support import model_of, normal
+from tests.test_debugging import bundle_of, bundle_with, graph, node, recorded
 
 ON_A_STEP = np.float32([[0, 10.5, 30.25, 255]])
 
@@ -100,3 +101,31 @@ def test_the_cutting_grows_with_the_number_of_ops(monkeypatch):
 def test_a_module_that_cannot_be_imported_is_no_crash_of_the_runtime():
     with pytest.raises(rk.SetupError, match="no_such_module"):
         rk.locate(quantized(1), "onnxruntime", imports=["no_such_module"])
+
+
+def test_a_branch_that_is_meant_for_other_shapes_is_not_blamed():
+    branches = {
+        "then_branch": graph([node("Squeeze", ["x", "first"], "squeezed")], [], [("squeezed", 1, None)]),
+        "else_branch": graph([node("Neg", ["x"], "negated")], [], [("negated", 1, None)]),
+    }
+    inputs = {"x": normal(2, 3), "is_single": np.array(False)}
+    nodes = [node("If", ["is_single"], "chosen", **branches), node("Exp", ["chosen"], "y")]
+    model = model_of(nodes, inputs, ["y"], initializers={"first": [0]})
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    assert [blame.name for blame in rk.locate(recorded(from_model(model), inputs), "tests.runtimes:op|y").ops] == ["y"]
+
+
+def test_an_op_on_an_empty_sequence_is_not_blamed():
+    nodes = [
+        node("SequenceEmpty", [], "empty"),
+        node("SequenceInsert", ["empty", "x"], "one"),
+        node("SequenceErase", ["one"], "none"),
+        node("SequenceInsert", ["none", "x"], "again"),
+        node("ConcatFromSequence", ["again"], "y", axis=0),
+    ]
+    assert [blame.name for blame in rk.locate(bundle_with(nodes, {"x": normal(2)}), "tests.runtimes:op|y").ops] == ["y"]
+
+
+def test_an_op_that_fails_only_inside_its_loop_says_so():
+    (blame,) = rk.locate(bundle_of("loop"), "tests.runtimes:nested|scaled").ops
+    assert blame.message.endswith("it fails only inside end, where the fault may lie instead")

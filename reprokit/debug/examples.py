@@ -58,6 +58,8 @@ def examples_of(bundle: Bundle) -> list[Example]:
 def typed_outputs(example: Example, outputs: dict[str, Any]) -> Example:
     """With the types that its outputs turn out to have."""
     program = example.program
+    if surgery.has_optionals(program.body):
+        return example
     named = zip(program.output_names, program.body.results, strict=True)
     known = {result: outputs[name] for name, result in named if name in outputs}
 

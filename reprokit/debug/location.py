@@ -168,6 +168,8 @@ class _Search:
             blame = verdict_on(op, least, self._oracle)
             blame.together_with = [name_of(other) for other in guilty if other is not op]
             blame.verdict = ROUNDING if is_amplified else blame.verdict
+            if holders:
+                blame.message += f"; it fails only inside {holders[-1]}, where the fault may lie instead"
             self.has_op_that_rounds_alone |= blame.verdict == ROUNDING and len(guilty) == 1
             self._add(blame, [*inside, *holders])
         return {op.notes[POSITION] for op in ops}

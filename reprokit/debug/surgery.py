@@ -9,10 +9,12 @@ import numpy as np
 
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.program import DEFAULTS, Program
-from reprokit.ir.types import AnyType, SequenceType, TensorType, TupleType, type_of_array
+from reprokit.ir.types import AnyType, OptionalType, SequenceType, TensorType, TupleType, UnknownType, type_of_array
 
 Values = Mapping[Value, Any]
-_CONSTANTS = {"core.constant", "onnx.Constant", "builtin.parameter", "pd_op.full", "pd_op.full_int_array"}
+_CONSTANTS = {
+    "core.constant", "onnx.Constant", "onnx.SequenceEmpty", "builtin.parameter", "pd_op.full", "pd_op.full_int_array",
+}  # fmt: skip
 
 
 class Example(NamedTuple):
@@ -64,11 +66,29 @@ def unused_ops(region: Region) -> list[Op]:
 
 
 def type_of_value(value: Any, declared: AnyType) -> AnyType:
+    if isinstance(declared, OptionalType):
+        return OptionalType(type_of_value(value, declared.element))
     if isinstance(value, np.ndarray):
         return type_of_array(value)
     if isinstance(value, list) and isinstance(declared, TupleType):
         return TupleType(tuple(map(type_of_array, value)))
     return SequenceType(TensorType(type_of_array(value[0]).dtype)) if isinstance(value, list) and value else declared
+
+
+def has_optionals(region: Region) -> bool:
+    """Then a result's value does not show its type: a full optional looks like a tensor."""
+    ops = list(region.walk())
+    is_given = any(x and isinstance(x.type, OptionalType) for op in ops for x in op.operands)
+    return is_given or any(op.kind == "onnx.Optional" for op in ops)
+
+
+def _as_open_as_declared(value: Any, declared: AnyType) -> AnyType:
+    """Its type, with only the extents that `declared` fixes."""
+    found = type_of_value(value, declared)
+    if not isinstance(found, TensorType) or not isinstance(value, np.ndarray):
+        return found
+    fixed = dict(enumerate(getattr(declared, "shape", None) or ()))
+    return TensorType(found.dtype, tuple(n if fixed.get(axis) == n else None for axis, n in enumerate(value.shape)))
 
 
 def substituted(
@@ -131,13 +151,16 @@ def assemble(
         taken.add(name)
         return name
 
-    def typed(value: Value, name: str) -> Value:
-        return Value(type_of_value(values[value], value.type), name)
-
-    given = {value: typed(value, unique_name(value, f"x{position}")) for position, value in enumerate(free)}
+    # ONNX Runtime checks both branches against the shapes that it knows, though only one may be meant for them.
+    input_type = _as_open_as_declared if any(op.kind == "onnx.If" for op in region.walk()) else type_of_value
+    given = {
+        value: Value(input_type(values[value], value.type), unique_name(value, f"x{position}"))
+        for position, value in enumerate(free)
+    }
     output_names = [unique_name(value, f"out{position}") for position, value in enumerate(region.results)]
     # A file format may need the types of outputs.
-    replacements = {value: typed(value, value.name) for value in region.results if value in values} | given
+    known = [] if has_optionals(region) else [value for value in region.results if value in values]
+    replacements = {value: Value(type_of_value(values[value], value.type), value.name) for value in known} | given
     stored = {
         value: Op("core.constant", (), (value,), {"value": values[value]})
         for value in free
@@ -163,6 +186,11 @@ def severed(program: Program, cut: Sequence[Value], values: Values) -> Example:
     ops = [user._replace(results=op.results) for user, op in zip(users, program.ops, strict=True)]
     known = {**values, **{inputs[value]: values[value] for value in cut}}
     return assemble(program, ops, [*cut, *program.body.results], known)
+
+
+def _can_be_input(value: Value, values: Values) -> bool:
+    """An empty sequence or optional does not show its type, and a runtime would refuse an input that has none."""
+    return value in values and not isinstance(type_of_value(values[value], value.type), UnknownType)
 
 
 class Cutter:
@@ -195,6 +223,6 @@ class Cutter:
             for result in self.results_of(op)
             if expose or result not in used or result in self._outputs
         ]
-        if not results or any(value not in values for value in used.keys() - made_by(ops)):
+        if not results or not all(_can_be_input(value, values) for value in used.keys() - made_by(ops)):
             return None
         return assemble(self.program, ops, results, values, self.constants)

@@ -1,0 +1,63 @@
+"""Random dtypes, shapes and arrays."""
+
+import math
+import random
+from collections.abc import Sequence
+
+import numpy as np
+
+from reprokit.ir.types import DTYPES, DType
+
+MOST_ELEMENTS = 40_000
+SMALL_EXTENTS = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 12, 16, 17)
+# Where the order of a reduction or a contraction changes.
+_EDGE_EXTENTS = (31, 32, 33, 63, 64, 65, 255, 256, 257, 513, 1023, 1024, 1025, 2049)
+_RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 4, 4)
+_COMMON = ["float32"] * 8 + ["float64", "int32", "int64"]
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_RARE = ["float16", "bfloat16", "float64", "bool", *_INTEGERS]
+_RARE_AND_PORTABLE = ["bool", "uint8", "int8", "float16"]
+_TINY_AND_HUGE = {"float64": (5e-324, 1.7e308), "float16": (6e-8, 65504)}
+
+
+class Draws(random.Random):
+    def __init__(self, seed: int, is_portable: bool) -> None:
+        super().__init__(seed)
+        self.numbers, self.is_portable = np.random.default_rng(seed), is_portable
+        self._special_share = self.choice([0, 0, 0, 0.2] if is_portable else [0, 0, 0.01, 0.2])
+
+    def flip(self, chance: float = 0.5) -> bool:
+        return self.random() < chance
+
+    def flag(self, chance: float = 0.5) -> int:
+        """For an attribute."""
+        return int(self.flip(chance))
+
+    def dtype(self) -> DType:
+        rare, chance = (_RARE_AND_PORTABLE, 0.1) if self.is_portable else (_RARE, 0.3)
+        return DTYPES[self.choice(rare if self.flip(chance) else _COMMON)]
+
+    def extent(self) -> int:
+        return 0 if self.flip(0.015) else self.choice(_EDGE_EXTENTS if self.flip(0.25) else SMALL_EXTENTS)
+
+    def shape(self) -> tuple[int, ...]:
+        while True:
+            shape = tuple(self.extent() for _ in range(self.choice(_RANKS)))
+            if math.prod(extent or 1 for extent in shape) <= MOST_ELEMENTS:
+                return shape
+
+    def array(self, dtype: DType, shape: Sequence[int]) -> np.ndarray:
+        """Small numbers, among which a share is replaced by special ones."""
+        usual: np.ndarray
+        if dtype.is_float:
+            usual = self.numbers.standard_normal(shape) * self.choice([1, 1, 1, 0.1, 4])
+            tiny, huge = _TINY_AND_HUGE.get(dtype.name, (1e-40, 3e38))
+            special = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, tiny, -tiny, huge, -huge, 1.0, 0.5, 2.5])
+        else:
+            low, high = dtype.limits
+            usual = self.numbers.integers(max(low, -9), min(high, 9), shape, endpoint=True)
+            special = np.array([low, high, 0, -1 if low else 1], np.uint64 if high >= 2**63 else np.int64)
+        is_replaced = self.numbers.random(shape) < self._special_share
+        with np.errstate(all="ignore"):
+            replacements = self.numbers.choice(special, shape).astype(dtype.numpy)
+            return np.asarray(np.where(is_replaced, replacements, np.asarray(usual).astype(dtype.numpy)))
