@@ -348,7 +348,7 @@ def test_drawn_inputs_are_seeded_and_valid(cli, tmp_path):
             )
             == is_same
         )
-    assert "s27, s77" in cli("record", model, "--dim", "batch=5", "-o", "b.repro.zip", status=2).stderr
+    assert "s77, s27" in cli("record", model, "--dim", "batch=5", "-o", "b.repro.zip", status=2).stderr
 
 
 def test_bfloat16_passes_through_npz_files(cli, tmp_path):

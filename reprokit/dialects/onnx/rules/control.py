@@ -31,8 +31,12 @@ def _no_rounds(results: Sequence[Value]) -> list[Tensor]:
     """What a loop stacks when it never runs. Only the declared types can say."""
     if not all(isinstance(result.type, TensorType) for result in results):
         raise UnsupportedError("It runs no round, and its body does not declare the types that it would stack.")
-    types: list[Any] = [result.type for result in results]
-    return [shapes.full((0, *(n if isinstance(n, int) else 0 for n in t.shape or ())), 0, t.dtype) for t in types]
+
+    def empty_stack(declared: Any) -> Tensor:
+        extents = [extent if isinstance(extent, int) else 0 for extent in declared.shape or ()]
+        return shapes.full((0, *extents), 0, declared.dtype)
+
+    return [empty_stack(result.type) for result in results]
 
 
 def _passes_condition_on(body: Region) -> bool:
@@ -80,6 +84,10 @@ def _scan(body: Region, state: Sequence[Tensor], inputs: Sequence[Tensor]) -> tu
     return carried, _no_rounds(body.results[len(state) :]) if stacked is None else stacked
 
 
+def _flipped_if(is_reversed: int, x: Tensor) -> Tensor:
+    return shapes.flip(x, [0] if is_reversed else [])
+
+
 def _scan_batches(
     body: Region, lengths: Tensor | None, operands: Sequence[Tensor], count: int, directions: Ints
 ) -> tuple[Tensor, ...]:
@@ -87,16 +95,12 @@ def _scan_batches(
     batches, longest = operands[-1].shape[:2]
     outputs = []
     for batch, length in enumerate([longest] * batches if lengths is None else integers(lengths)):
-        own = [row_at(x, scalar(batch, int64)) for x in operands]
-        inputs = [
-            shapes.flip(shapes.slice_(x, axis=0, stop=length), [0] * d)
-            for x, d in zip(own[-count:], directions or [0] * count, strict=True)
-        ]
-        state, stacked = _scan(body, own[:-count], inputs)
-        outputs.append(
-            state
-            + [shapes.pad(y, before=(0,) * y.ndim, after=(longest - length, *(0,) * (y.ndim - 1))) for y in stacked]
-        )
+        rows = [row_at(x, scalar(batch, int64)) for x in operands]
+        scanned = zip(rows[-count:], directions or [0] * count, strict=True)
+        inputs = [_flipped_if(reverse, shapes.slice_(x, axis=0, stop=length)) for x, reverse in scanned]
+        state, stacked = _scan(body, rows[:-count], inputs)
+        padded = [shapes.pad(y, before=(0,) * y.ndim, after=(longest - length, *(0,) * (y.ndim - 1))) for y in stacked]
+        outputs.append(state + padded)
     return tuple(shapes.stack(parts) for parts in zip(*outputs, strict=True))
 
 
@@ -118,10 +122,10 @@ def scan(
         return zip(tensors, axes or [0] * len(tensors), reversals or [0] * len(tensors), strict=True)
 
     given = with_options(operands[-num_scan_inputs:], scan_input_axes, scan_input_directions)
-    inputs = [shapes.flip(shapes.move_axis(x, axis, 0), [0] * reverse) for x, axis, reverse in given]
+    inputs = [_flipped_if(reverse, shapes.move_axis(x, axis, 0)) for x, axis, reverse in given]
     state, stacked = _scan(_region(body), operands[:-num_scan_inputs], inputs)
     outputs = with_options(stacked, scan_output_axes, scan_output_directions)
-    return (*state, *(shapes.move_axis(shapes.flip(y, [0] * reverse), 0, axis) for y, axis, reverse in outputs))
+    return (*state, *(shapes.move_axis(_flipped_if(reverse, y), 0, axis) for y, axis, reverse in outputs))
 
 
 def _position(position: Tensor, count: int, past_end: bool = False) -> int:

@@ -183,8 +183,16 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
     return loops.bitcast(element_type(to), x)
 
 
+def _random_type(code: int, like: Tensor | None) -> DType:
+    if code:
+        return element_type(code)
+    return float32 if like is None else like.dtype
+
+
 def _uniform(shape: Ints, dtype: DType, seed: float | None) -> Tensor:
-    return random_uniform(shape, dtype, 0 if seed is None else int.from_bytes(struct.pack("<d", seed), "little") | 1)
+    # The lowest bit keeps a seed of 0.0 apart from no seed.
+    stream = 0 if seed is None else int.from_bytes(struct.pack("<d", seed), "little") | 1
+    return random_uniform(shape, dtype, stream)
 
 
 @onnx_op("RandomUniform", "RandomUniformLike", rounds=False)
@@ -197,7 +205,7 @@ def uniform(
     high: float = 1.0,
     seed: float | None = None,
 ) -> Tensor:
-    result = element_type(dtype) if dtype else float32 if like is None else like.dtype
+    result = _random_type(dtype, like)
     return Cast(result, low + _uniform(shape if like is None else like.shape, result, seed) * (high - low))
 
 
@@ -214,14 +222,12 @@ def normal(
     """By Box and Muller's method, in float64."""
     radius, angle = (_uniform(shape if like is None else like.shape, float64, seed) for _ in range(2))
     standard = loops.sqrt(-2 * loops.log(1 - radius)) * loops.cos(2 * math.pi * angle)
-    return Cast(element_type(dtype) if dtype else float32 if like is None else like.dtype, mean + scale * standard)
+    return Cast(_random_type(dtype, like), mean + scale * standard)
 
 
 @onnx_op("Bernoulli", rounds=False)
 def bernoulli(chance: Tensor, *, dtype: int = 0, seed: float | None = None) -> Tensor:
-    return Cast(
-        element_type(dtype) if dtype else chance.dtype, _uniform(chance.shape, float64, seed) < Cast(float64, chance)
-    )
+    return Cast(_random_type(dtype, chance), _uniform(chance.shape, float64, seed) < Cast(float64, chance))
 
 
 @onnx_op("Multinomial", rounds=False)

@@ -88,10 +88,8 @@ def conv_transpose(
         ]
     else:
         pads = pads if pads and auto_pad != "VALID" else (0,) * 2 * rank
-        before, output = (
-            list(pads[:rank]),
-            [full - low - high for full, low, high in zip(whole, pads[:rank], pads[rank:], strict=True)],
-        )
+        before = list(pads[:rank])
+        output = [full - low - high for full, low, high in zip(whole, before, pads[rank:], strict=True)]
     return _with_bias(
         contraction.conv_transpose(wide(x), wide(weights), strides, before, output, dilations, group), bias
     )
@@ -138,9 +136,8 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    return pooling.average_pool(
-        x, window_of(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), bool(count_include_pad)
-    )
+    window = window_of(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    return pooling.average_pool(x, window, bool(count_include_pad))
 
 
 @onnx_op("LpPool")
@@ -155,9 +152,8 @@ def lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    return pooling.pool(
-        abs(x) ** p, window_of(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), loops.sum, 0
-    ) ** (1 / p)
+    window = window_of(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    return pooling.pool(abs(x) ** p, window, loops.sum, 0) ** (1 / p)
 
 
 def _space(x: Tensor) -> Ints:
@@ -240,10 +236,11 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
 def group_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = EPSILON) -> Tensor:
     # Until opset 21 there was one scale for each group, not for each channel.
     repeats = x.shape[1] // num_groups if opset() < 21 else 1
-    factor, shift = (
-        along_axis(compute((p.size * repeats,), lambda c, p=p: p[c // repeats]), 1, x) for p in (scale, bias)
-    )
-    return reduction.standardize_groups(x, num_groups, epsilon) * factor + shift
+
+    def by_channel(parameter: Tensor) -> Tensor:
+        return along_axis(compute((parameter.size * repeats,), lambda channel: parameter[channel // repeats]), 1, x)
+
+    return reduction.standardize_groups(x, num_groups, epsilon) * by_channel(scale) + by_channel(bias)
 
 
 @onnx_op("LayerNormalization", rounds=False)

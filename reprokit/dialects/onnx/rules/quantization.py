@@ -48,13 +48,9 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Tensor:
     dtype = element_type(output_dtype) if output_dtype else uint8 if zero is None else zero.dtype
-    working = (
-        element_type(precision)
-        if precision
-        else scale.dtype
-        if scale.dtype.is_float and scale.dtype.bits > 8
-        else float32
-    )
+    working = scale.dtype if scale.dtype.is_float and scale.dtype.bits > 8 else float32
+    if precision:
+        working = element_type(precision)
     scaled = wide(Cast(working, Cast(working, x) / Cast(working, _spread(scale, x, axis, block_size))))
     return _quantized(scaled, None if zero is None else _spread(zero, x, axis, block_size), dtype, saturate)
 
@@ -70,9 +66,8 @@ def dequantize_linear(
 ) -> Tensor:
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     centred = _centred(x, None if zero is None else _spread(zero, x, axis, block_size))
-    return Cast(
-        dtype, Cast(arithmetic_type(dtype), centred) * Cast(arithmetic_type(dtype), _spread(scale, x, axis, block_size))
-    )
+    working = arithmetic_type(dtype)
+    return Cast(dtype, Cast(working, centred) * Cast(working, _spread(scale, x, axis, block_size)))
 
 
 @onnx_op("DynamicQuantizeLinear", rounds=False)
@@ -84,11 +79,9 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _by_row(parameter: Tensor | None) -> Tensor | None:
-    return (
-        shapes.reshape(parameter, (-1, 1))
-        if parameter is not None and parameter.ndim == 1 and parameter.size > 1
-        else _single(parameter)
-    )
+    if parameter is not None and parameter.ndim == 1 and parameter.size > 1:
+        return shapes.reshape(parameter, (-1, 1))
+    return _single(parameter)
 
 
 def _single(parameter: Any) -> Any:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op
@@ -72,70 +72,84 @@ Step = Callable[[Cell, Tensor, list[Tensor]], list[Tensor]]
 """From the input's share of the gates, and the states, to the next states. The first state is the output."""
 
 
+class _Options(NamedTuple):
+    """The attributes that the three ops share."""
+
+    alphas: Floats
+    betas: Floats
+    activations: Names
+    clip: float | None
+    direction: Direction
+    hidden_size: int | None
+    layout: int
+
+
+def _swap_batch_axis(x: Any) -> Any:
+    return None if x is None else shapes.transpose(x, axes=(1, 0, 2))
+
+
+def _reversed(sequence: Tensor, lengths: Tensor | None) -> Tensor:
+    return shapes.flip(sequence, [0]) if lengths is None else reverse_within(sequence, lengths, 1, 0)
+
+
+def _sweep(
+    step: Step, cell: Cell, projected: Tensor, starts: list[Tensor], lengths: Tensor | None
+) -> tuple[Tensor, list[Tensor]]:
+    """The output at each time, and the last states. Past a sequence's length its output is zero and its states stay."""
+
+    def round_(time: Tensor, states: list[Tensor]) -> tuple[None, list[Tensor], list[Tensor]]:
+        updated = step(cell, row_at(projected, time), states)
+        if lengths is None:
+            return None, updated, updated[:1]
+        is_live = time < shapes.reshape(lengths, (projected.shape[1], 1))
+        kept = [Select(is_live, new, old) for new, old in zip(updated, states, strict=True)]
+        return None, kept, [Select(is_live, updated[0], 0)]
+
+    states, stacked = current().loop(None, starts, round_, projected.shape[0])
+    return stacked[0] if stacked else shapes.full((0, *starts[0].shape), 0, projected.dtype), states
+
+
 def _run(
     step: Step,
     gates: int,
-    operands: Sequence[Tensor | None],
+    operands: Sequence[Any],
     initial: Sequence[Tensor | None],
     defaults: Names,
-    options: dict[str, Any],
+    options: _Options,
 ) -> tuple[Tensor, ...]:
+    """`defaults` are the activations of one direction."""
     x, weights, recurrence, bias, lengths = operands
-    assert x is not None and weights is not None and recurrence is not None
-    if options["layout"]:
-        x, *initial = (None if t is None else shapes.transpose(t, axes=(1, 0, 2)) for t in (x, *initial))
-        assert x is not None
-    (steps, batch, _), hidden, directions = x.shape, recurrence.shape[2], 1 + (options["direction"] == "bidirectional")
-    if recurrence.shape != (directions, gates * hidden, hidden) or options["hidden_size"] not in (None, hidden):
+    if options.layout:
+        x, *initial = map(_swap_batch_axis, (x, *initial))
+    (steps, batch, _), hidden = x.shape, recurrence.shape[2]
+    directions = 2 if options.direction == "bidirectional" else 1
+    if recurrence.shape != (directions, gates * hidden, hidden) or options.hidden_size not in (None, hidden):
         raise ProgramError(f"Its recurrence weights {recurrence!r} do not fit its direction and hidden size.")
     x = wide(x)
     bias = shapes.full((directions, 2 * gates * hidden), 0, x.dtype) if bias is None else wide(bias)
-    counts = shapes.full((batch,), steps, int64) if lengths is None else Cast(int64, lengths)
-    check((counts < 0) | (counts > steps), "the sequence length at position {position} is out of range.")
-    chosen = list(
-        _activations(
-            options["activations"] or defaults * directions, options["activation_alpha"], options["activation_beta"]
-        )
-    )
+    if lengths is not None:
+        lengths = Cast(int64, lengths)
+        check((lengths < 0) | (lengths > steps), "the sequence length at position {position} is out of range.")
+    chosen = list(_activations(options.activations or defaults * directions, options.alphas, options.betas))
     outputs, finals = [], []
     for number in range(directions):
-        which, is_reversed = scalar(number, int64), number == 1 or options["direction"] == "reverse"
-
-        def in_order(sequence: Tensor, is_reversed: bool = is_reversed) -> Tensor:
-            if not is_reversed:
-                return sequence
-            return shapes.flip(sequence, [0]) if lengths is None else reverse_within(sequence, counts, 1, 0)
-
-        input_bias, recurrence_bias = shapes.split(row_at(bias, which), 0, [gates * hidden] * 2)
-        projected = in_order(matmul(x, swap_last_axes(wide(row_at(weights, which)))) + input_bias)
-        cell = Cell(
-            swap_last_axes(wide(row_at(recurrence, which))),
-            recurrence_bias,
-            chosen[number * len(defaults) :],
-            options["clip"],
-            which,
+        direction, is_reversed = scalar(number, int64), number == 1 or options.direction == "reverse"
+        input_bias, recurrence_bias = shapes.split(row_at(bias, direction), 0, [gates * hidden] * 2)
+        projected = matmul(x, swap_last_axes(wide(row_at(weights, direction)))) + input_bias
+        transposed = swap_last_axes(wide(row_at(recurrence, direction)))
+        cell = Cell(transposed, recurrence_bias, chosen[number * len(defaults) :], options.clip, direction)
+        starts = [
+            shapes.full((batch, hidden), 0, x.dtype) if state is None else wide(row_at(state, direction))
+            for state in initial
+        ]
+        output, states = _sweep(
+            step, cell, _reversed(projected, lengths) if is_reversed else projected, starts, lengths
         )
-
-        def round_(time: Tensor, states: list[Tensor], cell: Cell = cell, projected: Tensor = projected) -> Any:
-            updated = step(cell, row_at(projected, time), states)
-            if lengths is None:
-                return None, updated, updated[:1]
-            is_live = time < shapes.reshape(counts, (batch, 1))
-            return (
-                None,
-                [Select(is_live, new, old) for new, old in zip(updated, states, strict=True)],
-                [Select(is_live, updated[0], 0)],
-            )
-
-        starts = [shapes.full((batch, hidden), 0, x.dtype) if t is None else wide(row_at(t, which)) for t in initial]
-        states, stacked = current().loop(None, starts, round_, steps)
-        outputs.append(in_order(stacked[0] if stacked else shapes.full((0, batch, hidden), 0, x.dtype)))
+        outputs.append(_reversed(output, lengths) if is_reversed else output)
         finals.append(states)
-    y, *last = (
-        shapes.stack(outputs, 1),
-        *(shapes.stack(states, options["layout"]) for states in zip(*finals, strict=True)),
-    )
-    return shapes.transpose(y, axes=(2, 0, 1, 3)) if options["layout"] else y, *last
+    y = shapes.stack(outputs, 1)
+    last = [shapes.stack(states, options.layout) for states in zip(*finals, strict=True)]
+    return shapes.transpose(y, axes=(2, 0, 1, 3)) if options.layout else y, *last
 
 
 @onnx_op("RNN")
@@ -148,7 +162,8 @@ def rnn(
     def step(cell: Cell, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
         return [cell.activate(0, projected + (matmul(states[0], cell.recurrence) + cell.recurrence_bias))]
 
-    return _run(step, 1, (x, weights, recurrence, bias, lengths), [initial], ("Tanh",), locals())
+    options = _Options(activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout)
+    return _run(step, 1, (x, weights, recurrence, bias, lengths), [initial], ("Tanh",), options)
 
 
 @onnx_op("GRU")
@@ -162,18 +177,17 @@ def gru(
     def step(cell: Cell, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
         (state,), given = states, cell.gates(projected)
         count = (3 if linear_before_reset else 2) * state.shape[1]
-        own = cell.gates(
-            matmul(state, shapes.strided(cell.recurrence, 1, 0, count))
-            + shapes.strided(cell.recurrence_bias, 0, 0, count)
-        )
-        update, reset = (cell.activate(0, a + b) for a, b in zip(given[:2], own[:2], strict=True))
+        weights, bias = shapes.strided(cell.recurrence, 1, 0, count), shapes.strided(cell.recurrence_bias, 0, 0, count)
+        recurrent = cell.gates(matmul(state, weights) + bias)
+        update, reset = (cell.activate(0, a + b) for a, b in zip(given[:2], recurrent[:2], strict=True))
         if linear_before_reset:
-            recalled = reset * own[2]
+            recalled = reset * recurrent[2]
         else:
             recalled = matmul(reset * state, cell.gates(cell.recurrence)[2]) + cell.gates(cell.recurrence_bias)[2]
         return [(1 - update) * cell.activate(1, given[2] + recalled) + update * state]
 
-    return _run(step, 3, (x, weights, recurrence, bias, lengths), [initial], ("Sigmoid", "Tanh"), locals())
+    options = _Options(activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout)
+    return _run(step, 3, (x, weights, recurrence, bias, lengths), [initial], ("Sigmoid", "Tanh"), options)
 
 
 @onnx_op("LSTM")
@@ -196,11 +210,6 @@ def lstm(
         memory = (1 - admitted if input_forget else gate(2, memory)) * memory + admitted * cell.activate(1, sums[3])
         return [gate(1, memory) * cell.activations[2](memory), memory]
 
-    return _run(
-        step,
-        4,
-        (x, weights, recurrence, bias, lengths),
-        [initial_hidden, initial_memory],
-        ("Sigmoid", "Tanh", "Tanh"),
-        locals(),
-    )
+    options = _Options(activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout)
+    operands, initial = (x, weights, recurrence, bias, lengths), [initial_hidden, initial_memory]
+    return _run(step, 4, operands, initial, ("Sigmoid", "Tanh", "Tanh"), options)

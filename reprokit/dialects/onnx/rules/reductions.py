@@ -48,7 +48,7 @@ def _reduce_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _position_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def rule(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-        found = function(shapes.flip(x, [axis] * bool(select_last_index)), axes=(axis,), keepdims=bool(keepdims))
+        found = function(shapes.flip(x, [axis] if select_last_index else []), axes=(axis,), keepdims=bool(keepdims))
         return x.shape[axis] - 1 - found if select_last_index else found
 
     return rule
@@ -67,9 +67,8 @@ def _softmax_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             return function(x, axis=-1 if axis is None else axis)
         # Until then, all axes from `axis` on counted as one.
         first = normalize_axis(1 if axis is None else axis, x.ndim)
-        return shapes.reshape(
-            function(shapes.reshape(x, (*x.shape[:first], math.prod(x.shape[first:]))), axis=-1), x.shape
-        )
+        rows = shapes.reshape(x, (*x.shape[:first], math.prod(x.shape[first:])))
+        return shapes.reshape(function(rows, axis=-1), x.shape)
 
     return rule
 
@@ -151,11 +150,9 @@ def determinant(x: Tensor) -> Tensor:
             choose, swap, Store(result, m, result[m] * Select(row == k, diagonal, -diagonal)), For(size, subtract)
         )
 
-    body = For(
-        count,
-        lambda m: Local(
-            int64, (), lambda pivot: Local(dtype, (), lambda held: For(size, lambda k: eliminate(m, k, pivot, held)))
-        ),
-    )
+    def one_matrix(m: Any, pivot: Buffer) -> Any:
+        return Local(dtype, (), lambda held: For(size, lambda k: eliminate(m, k, pivot, held)))
+
+    body = For(count, lambda m: Local(int64, (), lambda pivot: one_matrix(m, pivot)))
     initial = {matrix: shapes.reshape(wide(x), matrix.shape), result: compute((count,), lambda _: 1, dtype)}
     return shapes.reshape(loops.execute(body, result, matrix, initial=initial)[0], x.shape[:-2])

@@ -45,11 +45,10 @@ def _positions(mode: str, extent: int, count: int, scale: float, region: tuple[f
             return steps * (extent - 1) / (count - 1) if count > 1 else steps
         case "tf_crop_and_resize":
             start, end = region
-            along = (
-                steps * (end - start) * (extent - 1) / (count - 1)
-                if count > 1
-                else steps + (end - start) * (extent - 1) / 2
-            )
+            if count > 1:
+                along = steps * (end - start) * (extent - 1) / (count - 1)
+            else:
+                along = steps + (end - start) * (extent - 1) / 2
             return along + start * (extent - 1)
         case "pytorch_half_pixel" if count == 1:
             return steps
@@ -59,6 +58,22 @@ def _positions(mode: str, extent: int, count: int, scale: float, region: tuple[f
 
 def _given(operand: Tensor | None) -> list[float]:
     return [] if operand is None or not operand.size else value_of(operand).astype(np.float64).tolist()
+
+
+def _counts_and_factors(
+    extents: list[int], regions: list[tuple[float, float]], scales: list[float], sizes: list[int], policy: str
+) -> tuple[list[int], list[float]]:
+    """Each axis's new extent and its scale, from whichever of the two is given."""
+    if bool(scales) == bool(sizes) or min(scales, default=1) <= 0:
+        raise ProgramError("It needs either positive scales or sizes.")
+    if scales:
+        spans = [extent * (end - start) for extent, (start, end) in zip(extents, regions, strict=True)]
+        return [int(np.float32(span * scale)) for span, scale in zip(spans, scales, strict=True)], scales
+    factors = [size / extent if extent else 1.0 for size, extent in zip(sizes, extents, strict=True)]
+    if policy == "stretch":
+        return sizes, factors
+    common = min(factors) if policy == "not_larger" else max(factors)
+    return [math.floor(common * extent + 0.5) for extent in extents], [common] * len(extents)
 
 
 @onnx_op("Resize")
@@ -82,24 +97,12 @@ def resize(
     if opset() < 11:
         roi, scales, transformation, nearest_mode = None, roi, "asymmetric", "floor"
     resized = [normalize_axis(axis, x.ndim) for axis in axes or range(x.ndim)]
-    extents, factors = [x.shape[axis] for axis in resized], _given(scales)
+    extents = [x.shape[axis] for axis in resized]
     is_cropped = transformation == "tf_crop_and_resize"
     corners = (is_cropped and _given(roi)) or [0.0] * len(resized) + [1.0] * len(resized)
     regions = list(zip(corners[: len(resized)], corners[len(resized) :], strict=True))
-    sized = [] if sizes is None else integers(sizes)
-    if bool(factors) == bool(sized) or min(factors, default=1) <= 0:
-        raise ProgramError("It needs either positive scales or sizes.")
-    if factors:
-        counts = [
-            int(np.float32(n * (end - start) * factor))
-            for n, (start, end), factor in zip(extents, regions, factors, strict=True)
-        ]
-    else:
-        counts = sized
-        factors = [count / extent if extent else 1.0 for count, extent in zip(counts, extents, strict=True)]
-        if keep_aspect_ratio_policy != "stretch":
-            factors = [(min if keep_aspect_ratio_policy == "not_larger" else max)(factors)] * len(factors)
-            counts = [math.floor(factors[0] * extent + 0.5) for extent in extents]
+    wanted = [] if sizes is None else integers(sizes)
+    counts, factors = _counts_and_factors(extents, regions, _given(scales), wanted, keep_aspect_ratio_policy)
     result, outside = x, []
     for axis, extent, count, factor, region in zip(resized, extents, counts, factors, regions, strict=True):
         positions = _positions(transformation, extent, count, factor, region)
@@ -142,9 +145,7 @@ def grid_sample(
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
 ) -> Tensor:
     data: Any = wide(x) if x.dtype.is_float else Cast(wide(grid).dtype, x)
-    return Cast(
-        x.dtype,
-        resampling.grid_sample(
-            data, Cast(data.dtype, grid), mode.removeprefix("bi"), padding_mode, bool(align_corners)
-        ),
+    sampled = resampling.grid_sample(
+        data, Cast(data.dtype, grid), mode.removeprefix("bi"), padding_mode, bool(align_corners)
     )
+    return Cast(x.dtype, sampled)

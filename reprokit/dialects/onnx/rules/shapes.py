@@ -34,7 +34,11 @@ def constant(
 ) -> Tensor:
     numbers = ((value_float, np.float32), (value_floats, np.float32), (value_int, np.int64), (value_ints, np.int64))
     given = [np.array(number, dtype) for number, dtype in numbers if number is not None]
-    (array,) = given + [value] * (value is not None) + ([] if sparse_value is None else [sparse_value.dense()])
+    if value is not None:
+        given.append(value)
+    if sparse_value is not None:
+        given.append(sparse_value.dense())
+    (array,) = given
     return Constant(array)
 
 

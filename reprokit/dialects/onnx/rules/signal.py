@@ -29,11 +29,9 @@ def _transform(signal: Tensor, length: int, inverse: bool, onesided: bool) -> Te
         root = n * k % length
         value = Select(part == wanted, cosines[root], Select(part == 0, sines[root], -sines[root]))
         # Each bin of a one-sided spectrum also stands for its conjugate, except those that are their own.
-        return (
-            value * Select((n == 0) | (2 * n == length), 1, loops.constant(2, float64))
-            if inverse and onesided
-            else value
-        )
+        if inverse and onesided:
+            return value * Select((n == 0) | (2 * n == length), 1, loops.constant(2, float64))
+        return value
 
     matrix = compute((used, parts, count, 1 if inverse and onesided else 2), factor)
     rows = shapes.reshape(Cast(float64, shapes.strided(signal, -2, 0, used)), (*signal.shape[:-2], used * parts))
@@ -54,7 +52,9 @@ def dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Tensor:
-    axis = normalize_axis(axis if opset() < 20 else -2 if along is None else integers(along)[0], x.ndim)
+    if opset() >= 20:
+        axis = -2 if along is None else integers(along)[0]
+    axis = normalize_axis(axis, x.ndim)
     usual = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
     moved = shapes.move_axis(x, axis, -2)
     return shapes.move_axis(
@@ -73,7 +73,8 @@ def stft(
 ) -> Tensor:
     signal = signal if signal.ndim == 3 else shapes.expand_dims(signal, axes=(-1,))
     (batch, samples, parts), (step,) = signal.shape, integers(frame_step)
-    length = integers(frame_length)[0] if frame_length is not None else samples if window is None else window.size
+    usual = samples if window is None else window.size
+    length = usual if frame_length is None else integers(frame_length)[0]
     frames = compute(
         (batch, (samples - length) // step + 1, length, parts), lambda b, f, n, p: signal[b, f * step + n, p]
     )

@@ -34,10 +34,10 @@ def momentum(
     mode: Literal["standard", "nesterov"],
     norm_coefficient: float,
 ) -> tuple[Tensor, ...]:
-    def step(r: Any, t: Any, x: Tensor, gradient: Tensor, velocity: Tensor) -> Sequence[Tensor]:
+    def step(rate: Any, count: Any, x: Tensor, gradient: Tensor, velocity: Tensor) -> Sequence[Tensor]:
         gradient = norm_coefficient * x + gradient
-        velocity = alpha * velocity + Select(t > 0, beta * gradient, gradient)
-        return x - r * (gradient + alpha * velocity if mode == "nesterov" else velocity), velocity
+        velocity = alpha * velocity + Select(count > 0, beta * gradient, gradient)
+        return x - rate * (gradient + alpha * velocity if mode == "nesterov" else velocity), velocity
 
     return _each_tensor(step, 3, rate, count, tensors)
 
@@ -51,10 +51,10 @@ def adagrad(
     epsilon: float = _EPSILON,
     norm_coefficient: float = 0.0,
 ) -> tuple[Tensor, ...]:
-    def step(r: Any, t: Any, x: Tensor, gradient: Tensor, squares: Tensor) -> Sequence[Tensor]:
+    def step(rate: Any, count: Any, x: Tensor, gradient: Tensor, squares: Tensor) -> Sequence[Tensor]:
         gradient = norm_coefficient * x + gradient
         squares = squares + gradient * gradient
-        return x - r / (1 + t * decay_factor) * gradient / (loops.sqrt(squares) + epsilon), squares
+        return x - rate / (1 + count * decay_factor) * gradient / (loops.sqrt(squares) + epsilon), squares
 
     return _each_tensor(step, 3, rate, count, tensors)
 
@@ -70,10 +70,10 @@ def adam(
     norm_coefficient: float = 0.0,
     norm_coefficient_post: float = 0.0,
 ) -> tuple[Tensor, ...]:
-    def step(r: Any, t: Any, x: Tensor, gradient: Tensor, velocity: Tensor, squares: Tensor) -> Sequence[Tensor]:
+    def step(rate: Any, count: Any, x: Tensor, gradient: Tensor, velocity: Tensor, squares: Tensor) -> Sequence[Tensor]:
         gradient = norm_coefficient * x + gradient
         velocity, squares = alpha * velocity + (1 - alpha) * gradient, beta * squares + (1 - beta) * gradient * gradient
-        corrected = Select(t > 0, r * loops.sqrt(1 - beta**t) / (1 - alpha**t), r)
+        corrected = Select(count > 0, rate * loops.sqrt(1 - beta**count) / (1 - alpha**count), rate)
         return (
             (1 - norm_coefficient_post) * (x - corrected * velocity / (loops.sqrt(squares) + epsilon)),
             velocity,

@@ -57,13 +57,13 @@ def deform_conv(
     gains = None if mask is None else shapes.reshape(mask, (batch, offset_group, taps, *window.output))
 
     def column(n: Any, c: Any, tap: Any, *at: Any) -> Any:
-        own = [n, c // (channels // offset_group), tap]
+        tap_index = [n, c // (channels // offset_group), tap]
         usual = window.index(at, coordinates(tap, window.kernel))
-        position = [Cast(data.dtype, p) + moves[[*own, axis, *at]] for axis, p in enumerate(usual)]
+        position = [Cast(data.dtype, p) + moves[[*tap_index, axis, *at]] for axis, p in enumerate(usual)]
         value = resampling.sample(
             lambda index: Select(shapes.is_inside(index, window.space), data[[n, c, *index]], 0), position
         )
-        return value if gains is None else value * gains[[*own, *at]]
+        return value if gains is None else value * gains[[*tap_index, *at]]
 
     columns = shapes.reshape(
         compute((batch, channels, taps, *window.output), column), (batch, channels * taps, *window.output)
@@ -91,10 +91,8 @@ def roi_align(
     if regions.shape != (batches.size, 4):
         raise ProgramError(f"Its regions {regions!r} do not fit its batch indices {batches!r}.")
     is_centred = coordinate_transformation_mode == "half_pixel" and opset() >= 16
-    image, corners = (
-        indexing.checked_indices(batches, x.shape[:1], negative=False),
-        regions * spatial_scale - 0.5 * is_centred,
-    )
+    image = indexing.checked_indices(batches, x.shape[:1], negative=False)
+    corners = regions * spatial_scale - 0.5 * is_centred
     starts = [compute(batches.shape, lambda r, a=axis: corners[r, 1 - a]) for axis in range(2)]
     sizes = [compute(batches.shape, lambda r, a=axis: corners[r, 3 - a] - corners[r, 1 - a]) for axis in range(2)]
     steps = [(size if is_centred else loops.maximum(size, 1)) / count for size, count in zip(sizes, bins, strict=True)]
@@ -122,14 +120,11 @@ def roi_align(
         terms = resampling.sample_terms(
             lambda index: data[[image[r], c, *map(loops.clip, index, (0, 0), (n - 1 for n in space))]], position
         )
+        samples = counts[0][r] * counts[1][r]
         if mode == "avg":
-            return loops.sum(Select(is_used & is_near, sum(terms[1:], terms[0]), 0), taps) / loops.maximum(
-                counts[0][r] * counts[1][r], 1
-            )
+            return loops.sum(Select(is_used & is_near, sum(terms[1:], terms[0]), 0), taps) / loops.maximum(samples, 1)
         best = loops.maximum(loops.maximum(*terms[:2]), loops.maximum(*terms[2:]))
-        return Select(
-            counts[0][r] * counts[1][r] > 0, loops.max(Select(is_used, Select(is_near, best, 0), -math.inf), taps), 0
-        )
+        return Select(samples > 0, loops.max(Select(is_used, Select(is_near, best, 0), -math.inf), taps), 0)
 
     return compute((batches.size, x.shape[1], *bins), element)
 
@@ -151,11 +146,9 @@ def non_max_suppression(
 
     def edges(b: Any, box: Any, axis: int) -> tuple[Any, Any]:
         first, second = boxes[b, box, axis], boxes[b, box, axis + 2]
-        return (
-            (first - second / 2, first + second / 2)
-            if center_point_box
-            else (loops.minimum(first, second), loops.maximum(first, second))
-        )
+        if center_point_box:
+            return first - second / 2, first + second / 2
+        return loops.minimum(first, second), loops.maximum(first, second)
 
     def is_suppressed(b: Any, one: Any, other: Any) -> Any:
         sides = [(edges(b, one, axis), edges(b, other, axis)) for axis in range(2)]
