@@ -8,6 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 import safetensors.numpy
+from onnx import numpy_helper
 
 import reprokit as rk
 from reprokit.formats.arrays import read_arrays
@@ -211,7 +212,12 @@ def test_every_file_of_arrays_gives_the_same_feed(folder):
     with open(folder / "x.NPY", "wb") as stream:
         np.save(stream, LAYOUTS["both"](x))
     safetensors.numpy.save_file({"x": x}, folder / "x.SafeTensors", metadata={"format": "pt"})
-    for name in ("x.NPY", "x.SafeTensors"):
+    with zipfile.ZipFile(folder / "zipped again.npz", "w") as archive:
+        archive.write(folder / "x.NPY", "x.npy")
+        archive.writestr("__MACOSX/._x.npy", APPLE_DOUBLE)
+    (folder / "test_data_set_0").mkdir()
+    (folder / "test_data_set_0" / "input_0.PB").write_bytes(numpy_helper.from_array(x).SerializeToString())
+    for name in ("x.NPY", "x.SafeTensors", "zipped again.npz", "test_data_set_0"):
         assert_same_bits(rk.record(program, folder / name).bundle.feeds[0].inputs, {"x": x})
 
 
