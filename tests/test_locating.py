@@ -129,3 +129,11 @@ def test_an_op_on_an_empty_sequence_is_not_blamed():
 def test_an_op_that_fails_only_inside_its_loop_says_so():
     (blame,) = rk.locate(bundle_of("loop"), "tests.runtimes:nested|scaled").ops
     assert blame.message.endswith("it fails only inside end, where the fault may lie instead")
+
+
+def test_an_op_that_passes_an_optional_on_is_not_blamed():
+    inputs = {"x": normal(2)}
+    nodes = [node("Identity", ["x"], "passed"), node("OptionalGetElement", ["passed"], "y")]
+    model = model_of(nodes, inputs, ["y"])
+    model.graph.input[0].type.CopyFrom(onnx.helper.make_optional_type_proto(model.graph.input[0].type))
+    assert [blame.name for blame in rk.locate(recorded(from_model(model), inputs), "tests.runtimes:op|y").ops] == ["y"]

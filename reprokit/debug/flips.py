@@ -75,7 +75,7 @@ class _Steps:
         """Ours, with these operands in the place of its own. Nothing if that run fails."""
         given = {x: self._values[x] for x in surgery.used_by(step.op)} | operands
         single = self._cutter.subset([step.op], given)
-        outcome = single and self._oracle.ours([single])[0]
+        outcome: Any = single and self._oracle.ours([single])[0]
         outputs = outcome.outputs.values() if is_ok(outcome) else ()
         return dict(zip(self._cutter.results_of(step.op), outputs, strict=False))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -65,9 +66,9 @@ def _largest_error(op: Op, trial: Trial, policy: Policy) -> tuple[str, float]:
     """An entry of `Location.errors`. A failure that is no error of floats counts as infinite."""
     largest = 0.0
     for name, ours in trial.expected.outputs.items() if trial.expected else ():
-        theirs = trial.outcome.outputs.get(name)
-        is_alike = isinstance(theirs, np.ndarray) and is_float_tensor(ours) and theirs.dtype == ours.dtype
-        if is_alike and theirs.shape == ours.shape:
+        theirs: Any = trial.outcome.outputs.get(name)
+        are_floats = isinstance(theirs, np.ndarray) and is_float_tensor(ours)
+        if are_floats and (theirs.dtype, theirs.shape) == (ours.dtype, ours.shape):
             largest = max(largest, float(beyond_tolerance(theirs, ours, policy.tolerance(name))[1].max(initial=0)))
     return f"{name_of(op)} ({op.kind})", largest or (math.inf if trial.finding else 0.0)
 

@@ -126,7 +126,7 @@ class Graph:
             self._declare(value, tensor.dtype, tensor.shape)
         return self.pool[-1]
 
-    def cast(self, x: Item, dtype: DType, **attributes: int) -> Item:
+    def cast(self, x: Item, dtype: DType, **attributes: Any) -> Item:
         return self.op("Cast", x, to=ELEMENT_CODES[dtype], **attributes)
 
     def region(

@@ -7,7 +7,7 @@ import numpy as np
 
 from reprokit.dialects.onnx.emitter import Emitter
 from reprokit.ir.graph import Value
-from reprokit.ir.types import TensorType, boolean, int64, tensor_type
+from reprokit.ir.types import DType, boolean, int64, tensor_type
 from reprokit.ops.rules import Ints, normalize_axes, replaced
 
 REDUCTIONS = {"sum": "ReduceSum", "prod": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin", "mean": "ReduceMean"}
@@ -44,12 +44,13 @@ def _position(emit: Emitter, op_type: str, x: Value, rank: int, axes: Ints | Non
     return emit("Unsqueeze", found, searched) if keepdims and searched else found
 
 
-def _running_product(emit: Emitter, x: Value, declared: TensorType, axis: int, exclusive: bool, reverse: bool) -> Value:
+def _running_product(
+    emit: Emitter, x: Value, dtype: DType, rank: int, axis: int, exclusive: bool, reverse: bool
+) -> Value:
     """CumProd came only with opset 26."""
-    assert declared.shape is not None
-    axis, row = axis % len(declared.shape), tensor_type(declared.dtype, [None] * (len(declared.shape) - 1))
-    row_shape = emit("Gather", emit("Shape", x), _integers(replaced(range(len(declared.shape)), axis)))
-    ones = emit("Expand", np.ones((), declared.dtype.numpy), row_shape)
+    axis, row = axis % rank, tensor_type(dtype, [None] * (rank - 1))
+    row_shape = emit("Gather", emit("Shape", x), _integers(replaced(range(rank), axis)))
+    ones = emit("Expand", np.ones((), dtype.numpy), row_shape)
     before, factor = emit.builder.begin_region([row, row])
     after = emit("Mul", before, factor)
     body = emit.builder.end_region([emit.typed(after, row), emit.typed(before if exclusive else after, row)])
@@ -73,14 +74,14 @@ def _conv(emit: Emitter, operands: Sequence[Value], before: Ints, after: Ints, g
     return emit("Conv", *operands, group=groups, **{name: value for name, value in options.items() if value})
 
 
+def arange_form(emit: Emitter, extents: Sequence[Value], shape: Sequence[int | None]) -> Value:
+    return emit("Range", 0, emit("Squeeze", _shape(emit, shape, extents)), 1)
+
+
 def structural_form(
-    emit: Emitter, name: str, declared: TensorType | None, operands: Sequence[Value], attributes: Mapping[str, Any]
+    emit: Emitter, name: str, dtype: DType, rank: int, operands: Sequence[Value], attributes: Mapping[str, Any]
 ) -> Value | None:
-    """For the op `core.NAME`, whose first operand has the type `declared`. None if it has no form here."""
-    if name == "arange":
-        return emit("Range", 0, emit("Squeeze", _shape(emit, attributes["shape"], operands)), 1)
-    if declared is None or declared.shape is None:
-        return None
+    """For the op `core.NAME`, whose first operand has `dtype` and `rank`. None if it has no form here."""
     x, *others = operands
     axis, axes = attributes.get("axis"), attributes.get("axes")
     if name in REDUCTIONS:
@@ -88,7 +89,7 @@ def structural_form(
     if name in _TRUTH_REDUCTIONS:
         return _reduced(emit, _TRUTH_REDUCTIONS[name], emit.cast(x, boolean), **attributes)
     if name in POSITIONS:
-        return _position(emit, POSITIONS[name], x, len(declared.shape), **attributes)
+        return _position(emit, POSITIONS[name], x, rank, **attributes)
     match name:
         case "reshape":
             shape = attributes["shape"]
@@ -112,7 +113,7 @@ def structural_form(
         case "cumsum":
             return emit("CumSum", x, axis, exclusive=int(attributes["exclusive"]), reverse=int(attributes["reverse"]))
         case "cumprod":
-            return _running_product(emit, x, declared, **attributes)
+            return _running_product(emit, x, dtype, rank, **attributes)
         case "argsort":
             count = emit("Gather", emit("Shape", x), [axis])
             return emit.nodes("TopK", 2, x, count, axis=axis, largest=int(attributes["descending"]))[1]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from reprokit.dialects.onnx.core_arithmetic import FLOAT_FORMS, arithmetic_form
-from reprokit.dialects.onnx.core_structure import POSITIONS, REDUCTIONS, structural_form
+from reprokit.dialects.onnx.core_structure import POSITIONS, REDUCTIONS, arange_form, structural_form
 from reprokit.dialects.onnx.emitter import Emitter
 from reprokit.dialects.onnx.nodes import ELEMENT_CODES, OPSETS, Subgraph
 from reprokit.dialects.onnx.protos import onnx
@@ -111,6 +111,8 @@ class _Converter:
                 regions = [self._region(region) for region in reversed(op.regions)]
                 branches = {"else_branch": Subgraph(0), "then_branch": Subgraph(1)}
                 return builder.op("onnx.If", operands, branches, types, regions=regions).results
+            case "arange":
+                return [arange_form(self.emit, operands, **attributes)]
             case "call" if not get_registration(attributes["function"].name).host:
                 given_types = [operand.type for operand in op.operands if operand]
                 traced, _ = trace_env_function(attributes["function"], given_types, attributes["keywords"] or {})
@@ -118,22 +120,25 @@ class _Converter:
         result = self._in_admitted_type(op, name, operands, attributes)
         return None if result is None else [result]
 
-    def _in_admitted_type(self, op: Op, name: str, operands: list[Value], attributes: Mapping[str, Any]) -> Any:
-        declared: Any = op.operands[0].type if op.operands and op.operands[0] else None
-        if not isinstance(declared, TensorType):
-            return self._form(name, None, operands, attributes)
-        if name not in _TYPED_AS or _admits(_TYPED_AS[name], declared.dtype):
-            return self._form(name, declared, operands, attributes)
+    def _in_admitted_type(
+        self, op: Op, name: str, operands: list[Value], attributes: Mapping[str, Any]
+    ) -> Value | None:
+        declared = op.operands[0].type if op.operands and op.operands[0] else None
+        if not isinstance(declared, TensorType) or not isinstance(declared.dtype, DType) or declared.shape is None:
+            return None
+        dtype, rank = declared.dtype, len(declared.shape)
+        if name not in _TYPED_AS or _admits(_TYPED_AS[name], dtype):
+            return self._form(name, dtype, rank, operands, attributes)
         # Narrow floats compute in float32 anyway, and integers wrap alike at every width.
-        wide = TensorType(float32 if declared.dtype.is_float else int64, declared.shape)
-        result = self._form(name, wide, [self.emit.cast(operand, wide.dtype) for operand in operands], attributes)
+        wide = float32 if dtype.is_float else int64
+        result = self._form(name, wide, rank, [self.emit.cast(operand, wide) for operand in operands], attributes)
         wanted: Any = op.results[0].type
         return result and self.emit.cast(result, wanted.dtype, saturate=False)
 
     def _form(
-        self, name: str, declared: TensorType | None, operands: list[Value], attributes: Mapping[str, Any]
+        self, name: str, dtype: DType, rank: int, operands: list[Value], attributes: Mapping[str, Any]
     ) -> Value | None:
         if name in _SAME:
             return self.emit(_SAME[name], *operands, **attributes)
-        result = declared and arithmetic_form(self.emit, name, declared.dtype, operands, attributes)
-        return result or structural_form(self.emit, name, declared, operands, attributes)
+        result = arithmetic_form(self.emit, name, dtype, operands, attributes)
+        return result or structural_form(self.emit, name, dtype, rank, operands, attributes)
