@@ -63,7 +63,7 @@ def registers(program, feed):
     """The number of kernels, the most registers that one uses, and the most bytes that one spills, for an H100."""
     from reprokit.backends.cuda.backend import CudaBackend
     from reprokit.backends.cuda.compiler import ptx_for
-    from reprokit.plan.executor import Executable
+    from reprokit.plan.executable import Executable
     from reprokit.plan.planner import make_plan
 
     kernels = set()

@@ -116,6 +116,14 @@ def _float_environment() -> tuple[ctypes.CDLL, ctypes.c_void_p]:
     return library, ctypes.c_void_p(-1)
 
 
+@cache
+def float_mode_addresses() -> list[int]:
+    """Of `fegetenv`, `fesetenv` and the default environment, for compiled code that does as `ieee_mode` does."""
+    library, default = _float_environment()
+    pointers = (ctypes.cast(pointer, ctypes.c_void_p) for pointer in (library.fegetenv, library.fesetenv, default))
+    return [pointer.value or 0 for pointer in pointers]
+
+
 # The Universal C Runtime defines its default environment in a header, not in the library.
 _WINDOWS_DEFAULT = (ctypes.c_uint32 * 2)(0x3F00003F, 0)
 

@@ -12,7 +12,7 @@ import reprokit as rk
 from reprokit.backends import cache
 from reprokit.backends.cpu.backend import CpuBackend
 from reprokit.debug.generator import generate
-from reprokit.plan.executor import Executable
+from reprokit.plan.executable import Executable
 from reprokit.plan.kernels import Options
 from reprokit.plan.planner import make_plan
 from tests.support import FIXTURES, assert_same_bits, call, normal

@@ -13,7 +13,7 @@ from reprokit.backends.cuda import compiler, gpu
 from reprokit.backends.cuda.emulator.device import EmulatedDevice
 from reprokit.backends.cuda.emulator.parser import EmulationError
 from reprokit.backends.cuda.kernels import CudaRenderer, Grid
-from reprokit.plan.executor import Executable
+from reprokit.plan.executable import Executable
 from tests.support import FIXTURES, assert_same_bits, call, feeds_in, normal
 
 

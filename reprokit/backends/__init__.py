@@ -6,7 +6,7 @@ from typing import Any
 from reprokit.backends.outside import compile_outside, is_outside, require_available
 from reprokit.errors import InputError, suggestion
 from reprokit.ir.program import Program
-from reprokit.plan.executor import Backend, Executable
+from reprokit.plan.executable import Backend, Executable
 from reprokit.plan.functions import Functions
 
 OWN_BACKENDS = ("reference", "cpu", "cuda", "cuda-emulated")

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import platformdirs
 from blake3 import blake3
 
 from reprokit.errors import SetupError
@@ -21,28 +20,49 @@ PLANNING_LAYERS = ("ir", "ops", "dialects", *KERNEL_LAYERS)
 _stored = 0
 
 
+@cache
+def _folder(given: str | None, *home: str | None) -> Path:
+    """`home` is what the default depends on."""
+    if not given:
+        import platformdirs
+
+        given = platformdirs.user_cache_dir("reprokit")
+    return Path(given) / "kernels"
+
+
 def cache_folder() -> Path:
-    return Path(os.environ.get("REPROKIT_CACHE_DIR") or platformdirs.user_cache_dir("reprokit")) / "kernels"
+    return _folder(*map(os.environ.get, ("REPROKIT_CACHE_DIR", "XDG_CACHE_HOME", "HOME")))
 
 
 @cache
 def _source_digest(layer: str) -> bytes:
     digest = Digest("source")
-    for path in sorted((Path(__file__).parent.parent / layer).rglob("*.py")):
-        digest.raw(path.read_bytes())
+    for folder, _, names in sorted(os.walk(Path(__file__).parent.parent / layer)):
+        for name in sorted(names):
+            if name.endswith(".py"):
+                digest.raw(_read(os.path.join(folder, name)))
     return digest.finish()
 
 
-def cache_key(*parts: str, layers: Sequence[str] = KERNEL_LAYERS) -> str:
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as stream:
+        return stream.read()
+
+
+def cache_key(*parts: str | bytes, layers: Sequence[str] = KERNEL_LAYERS) -> str:
     """`layers` are those whose code has a say in the entry."""
-    return Digest("entry").raw(b"".join(map(_source_digest, layers))).strings(parts).finish()[:20].hex()
+    digest = Digest("entry").raw(b"".join(map(_source_digest, layers)))
+    for part in parts:
+        digest.raw(part.encode(errors="surrogatepass") if isinstance(part, str) else part)
+    return digest.finish()[:20].hex()
 
 
 def is_private(folder: Path) -> bool:
     """Entries are machine code that we run, so nobody else may be able to put one there."""
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
+        if not os.path.isdir(folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = os.stat(folder)
     except OSError:
         return False
     return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
@@ -52,9 +72,9 @@ def find(key: str) -> bytes | None:
     """The entry for `key`, unless it is missing or damaged."""
     folder = cache_folder()
     with suppress(OSError):
-        entry = (folder / key).read_bytes() if is_private(folder) else b""
-        if entry[:_CHECKSUM_BYTES] == _checksum(key, entry[_CHECKSUM_BYTES:]):
-            return entry[_CHECKSUM_BYTES:]
+        entry = _read(f"{folder}/{key}") if is_private(folder) else b""
+        if entry[:_CHECKSUM_BYTES] == _checksum(key, content := entry[_CHECKSUM_BYTES:]):
+            return content
     return None
 
 

@@ -2,13 +2,20 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from reprokit.loops import Placeholder, Tensor
 from reprokit.loops.evaluator import evaluate
-from reprokit.plan.executor import Runner
+from reprokit.plan.whole import Runner
+from reprokit.runtime import ieee_mode
 
 
 class ReferenceBackend:
     name = "reference"
 
     def prepare(self, inputs: Sequence[Placeholder], outputs: Sequence[Tensor]) -> Runner:
-        return lambda arrays: evaluate(outputs, dict(zip(inputs, arrays, strict=True)))
+        def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+            with ieee_mode():
+                return evaluate(outputs, dict(zip(inputs, arrays, strict=True)))
+
+        return run

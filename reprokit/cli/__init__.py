@@ -4,18 +4,21 @@ import gc
 import io
 import os
 import sys
-import traceback
 import warnings
 
 from reprokit.errors import ExecutionError, ReprokitError
 from reprokit.runtime import paused_collector
 
+_INTERRUPTED = 130
+
 
 def main() -> None:
     # Imports are most of a short command's time, and what they make is never garbage.
     with paused_collector():
+        import click
+
         from reprokit.backends.outside import RuntimeFailure
-        from reprokit.cli.application import app
+        from reprokit.cli.application import application
         from reprokit.cli.terminal import fail
 
         gc.freeze()
@@ -23,14 +26,23 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Status 1 says that the program differs. Click's own `main` also gives it for Ctrl-C and a closed pipe,
+    # and Python for any exception.
     try:
-        app(prog_name="reprokit")
+        with application.make_context("reprokit", sys.argv[1:]) as context:
+            application.invoke(context)
+    except click.exceptions.Exit as ending:
+        sys.exit(ending.exit_code)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
     except ReprokitError as error:
         fail(str(error), 1 if isinstance(error, ExecutionError | RuntimeFailure) else 2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(2)
     except Exception:
-        # Python would exit with 1, which here says that the program differs.
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
         fail("This is a fault in reprokit, and no verdict on the program.", 2)

@@ -1,11 +1,12 @@
 """The archive commands."""
 
+import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option, Typer
+import click
 
 from reprokit.bundles.archive import Archive
 from reprokit.bundles.storage import read_bundle, require_bundle_name, write_bundle
@@ -13,40 +14,43 @@ from reprokit.bundles.suite import find_bundles
 from reprokit.cli import options
 from reprokit.cli.terminal import say, say_json
 
-app = Typer(no_args_is_help=True, help="Keep many bundles in a folder that suits git.")
-Folder = Annotated[Path, Argument(metavar="ARCHIVE")]
+_folder = options.path("folder", "ARCHIVE")
+
+
+@click.group()
+def archive() -> None:
+    """Keep many bundles in a folder that suits git."""
 
 
 def _count(entries: int) -> str:
     return f"{entries} {'entry' if entries == 1 else 'entries'}"
 
 
-@app.command()
-def add(
-    folder: Folder, paths: Annotated[list[str], Argument(metavar="PATH", help="Bundles, folders or globs.")]
-) -> None:
+@archive.command()
+@_folder
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+def add(folder: Path, paths: Sequence[str]) -> None:
     """Add bundles, making the archive if need be. Duplicates are dropped, and shared tensors stored once.
+
+    A PATH is a bundle, a folder or a glob.
 
     Example: reprokit archive add failures/ bug.repro.zip
     """
     bundles = find_bundles(paths)
-    archive = Archive(folder, create=True)
+    target = Archive(folder, create=True)
     for path in bundles:
-        entry, is_new = archive.add(read_bundle(path), Path(path).name)
+        entry, is_new = target.add(read_bundle(path), Path(path).name)
         say(f"{'Added' if is_new else 'Already there:'} {path} as {entry}")
 
 
-@app.command("list")
-def list_entries(
-    folder: Folder,
-    op: Annotated[str, Option(metavar="KIND", help="Only entries with this op, such as onnx.Conv or Conv.")] = "",
-    tag: Annotated[str, Option(metavar="WORD", help="Only entries with this tag.")] = "",
-    status: Annotated[Literal["passing", "failing", "known-failure"] | None, Option(help="As recorded.")] = None,
-    signature: Annotated[
-        str, Option(metavar="TEXT", help="Only entries with this text in a failure's signature.")
-    ] = "",
-    as_json: options.AsJson = False,
-) -> None:
+@archive.command("list")
+@_folder
+@click.option("--op", default="", metavar="KIND", help="Only entries with this op, such as onnx.Conv or Conv.")
+@click.option("--tag", default="", metavar="WORD", help="Only entries with this tag.")
+@click.option("--status", type=click.Choice(["passing", "failing", "known-failure"]), help="As recorded.")
+@click.option("--signature", default="", help="Only entries with this text in a failure's signature.")
+@options.as_json
+def list_entries(folder: Path, op: str, tag: str, status: str | None, signature: str, as_json: bool) -> None:
     """List entries, grouped by the way in which they fail.
 
     Example: reprokit archive list failures/ --op Conv --status failing
@@ -73,27 +77,29 @@ def list_entries(
     return say(f"{_count(len(entries))}.")
 
 
-@app.command()
-def verify(folder: Folder) -> None:
+@archive.command()
+@_folder
+def verify(folder: Path) -> None:
     """Check every digest of every entry.
 
     Example: reprokit archive verify failures/
     """
-    archive = Archive(folder)
-    faults = list(archive.faults())
+    checked = Archive(folder)
+    faults = list(checked.faults())
     for fault in faults:
         say(fault, "red")
-    say(f"{_count(len(archive.paths()))}, {len(faults)} damaged.")
-    raise Exit(bool(faults))
+    say(f"{_count(len(checked.paths()))}, {len(faults)} damaged.")
+    sys.exit(bool(faults))
 
 
-@app.command()
-def extract(
-    folder: Folder,
-    entry: Annotated[str, Argument(metavar="ENTRY", help="Its name, or the start of its identity.")],
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The bundle to write.")],
-) -> None:
+@archive.command()
+@_folder
+@click.argument("entry")
+@options.output("The bundle to write.")
+def extract(folder: Path, entry: str, output: Path) -> None:
     """Take an entry out as a bundle that stands alone.
+
+    ENTRY is its name, or the start of its identity.
 
     Example: reprokit archive extract failures/ bug -o bug.repro.zip
     """

@@ -1,11 +1,12 @@
 """locate, reduce and fuzz. Their modules are imported only when one is run, to keep the other commands quick."""
 
 import math
+import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Exit, Option
+import click
 
 from reprokit.bundles.running import DEBUG_TIMEOUT
 from reprokit.cli import options
@@ -15,8 +16,7 @@ from reprokit.files import replacing
 if TYPE_CHECKING:
     from reprokit.debug.location import Blame, Location
 
-Budget = Annotated[float | None, Option("--budget", metavar="SECONDS", min=0, help="Stop after this long.")]
-RuntimeUnderTest = Annotated[str, Option("--backend", "-b", help=options.BACKENDS)]
+_budget = click.option("--budget", type=click.FloatRange(0), metavar="SECONDS", help="Stop after this long.")
 _DEFAULT_COUNT, _MOST_ROUNDING = 100, 5
 
 
@@ -44,40 +44,23 @@ def _location_lines(location: "Location") -> list[str]:
     return lines
 
 
-def locate(
-    bundle: options.BundlePath,
-    backend: RuntimeUnderTest,
-    as_json: options.AsJson = False,
-    html: options.HtmlPath = None,
-    jobs: options.Jobs = 1,
-    rtol: options.RelativeTolerances = None,
-    atol: options.AbsoluteTolerances = None,
-    ulps: options.UlpTolerances = None,
-    optimization: options.Optimization = None,
-    provider: options.Provider = None,
-    threads: options.Threads = None,
-    timeout: options.Timeout = DEBUG_TIMEOUT,
-    imports: options.Imports = None,
-) -> None:
+@click.command()
+@options.path("bundle")
+@options.backend(required=True)
+@options.as_json
+@options.html
+@options.jobs
+@options.policy
+@options.runtime(DEBUG_TIMEOUT)
+def locate(bundle: Path, backend: str, as_json: bool, html: Path | None, **settings: Any) -> None:
     """Name the ops that a backend gets wrong.
 
     Example: reprokit locate bug.repro.zip -b onnxruntime
     """
     from reprokit.debug import api
 
-    settings, policy = options.runtime_options(optimization, provider), options.policy_from(rtol, atol, ulps)
     with showing_progress():
-        location = api.locate(
-            bundle,
-            backend,
-            always_measure=html is not None,
-            imports=options.imported(imports),
-            policy=policy,
-            jobs=jobs,
-            threads=threads,
-            options=settings,
-            timeout=timeout or None,
-        )
+        location = api.locate(bundle, backend, always_measure=html is not None, **settings)
     if as_json:
         say_json({key: value for key, value in asdict(location).items() if key != "errors"})
     else:
@@ -91,72 +74,49 @@ def locate(
         ]
         with replacing(html) as stream:
             stream.write(render("locate.html", bundle=str(bundle), lines=_location_lines(location), errors=heights))
-    raise Exit(location.exit_status)
+    sys.exit(location.exit_status)
 
 
-def reduce(
-    bundle: options.BundlePath,
-    output: Annotated[
-        Path, Option("--output", "-o", help="The smaller bundle. It always holds the best result so far.")
-    ],
-    backend: Annotated[str | None, Option("--backend", "-b", help=options.BACKENDS)] = None,
-    check: Annotated[
-        str | None,
-        Option(metavar="COMMAND", help="{} is the candidate's folder. Exit 0 is fine, 125 cannot tell, others fail."),
-    ] = None,
-    budget: Budget = None,
-    jobs: options.Jobs = 1,
-    rtol: options.RelativeTolerances = None,
-    atol: options.AbsoluteTolerances = None,
-    ulps: options.UlpTolerances = None,
-    optimization: options.Optimization = None,
-    provider: options.Provider = None,
-    threads: options.Threads = None,
-    timeout: options.Timeout = DEBUG_TIMEOUT,
-    imports: options.Imports = None,
-) -> None:
+@click.command()
+@options.path("bundle")
+@options.output("The smaller bundle. It always holds the best result so far.")
+@options.backend()
+@click.option(
+    "--check", metavar="COMMAND", help="{} is the candidate's folder. Exit 0 is fine, 125 cannot tell, others fail."
+)
+@_budget
+@options.jobs
+@options.policy
+@options.runtime(DEBUG_TIMEOUT)
+def reduce(bundle: Path, output: Path, backend: str | None, **settings: Any) -> None:
     """Write a smaller bundle that fails in the same way.
 
     Example: reprokit reduce bug.repro.zip -b onnxruntime -o small.repro.zip
     """
     from reprokit.debug import api
 
-    settings, policy = options.runtime_options(optimization, provider), options.policy_from(rtol, atol, ulps)
     with showing_progress():
-        result = api.reduce(
-            bundle,
-            backend,
-            output,
-            imports=options.imported(imports),
-            check=check,
-            budget=budget,
-            policy=policy,
-            jobs=jobs,
-            threads=threads,
-            options=settings,
-            timeout=timeout or None,
-        )
+        result = api.reduce(bundle, backend, output, **settings)
     sizes = "ops {} -> {}, elements {} -> {}".format(*result.ops, *result.elements)
     say(f"Wrote {output}: {sizes}, checks {result.checks}. It still fails ({result.signature}).")
     if result.is_out_of_time:
         say("The time ran out. Reduce this result again to go on.")
 
 
-def fuzz(
-    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where the reduced bundles go.")],
-    backend: options.Backends = None,
-    seed: Annotated[int, Option(min=0, help="The first program's seed.")] = 0,
-    count: Annotated[
-        int | None, Option(min=1, help=f"How many programs. Without this or --budget, {_DEFAULT_COUNT}.")
-    ] = None,
-    budget: Budget = None,
-    jobs: options.Jobs = 1,
-    optimization: options.Optimization = None,
-    provider: options.Provider = None,
-    threads: options.Threads = None,
-    timeout: options.Timeout = DEBUG_TIMEOUT,
-    imports: options.Imports = None,
-) -> None:
+@click.command()
+@options.output("Where the reduced bundles go.", metavar="FOLDER")
+@options.backend(multiple=True, default=["cpu"])
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The first program's seed.")
+@click.option(
+    "--count",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"How many programs. Without this or --budget, {_DEFAULT_COUNT}.",
+)
+@_budget
+@options.jobs
+@options.runtime(DEBUG_TIMEOUT)
+def fuzz(output: Path, backend: tuple[str, ...], count: int | None, **settings: Any) -> None:
     """Compare backends on generated programs, and keep one reduced bundle for each distinct failure.
 
     Example: reprokit fuzz -b onnxruntime --budget 600 -o findings/
@@ -166,17 +126,11 @@ def fuzz(
     with showing_progress():
         hunt = api.fuzz(
             output,
-            backend or "cpu",
-            imports=options.imported(imports),
-            seed=seed,
-            count=count or (None if budget else _DEFAULT_COUNT),
-            budget=budget,
-            jobs=jobs,
-            threads=threads,
-            options=options.runtime_options(optimization, provider),
-            timeout=timeout or None,
+            backend,
+            count=count or (None if settings["budget"] else _DEFAULT_COUNT),
             on_finding=lambda description, path: say(f"{description}\n  {path}"),
+            **settings,
         )
     dismissed = "".join(f" {number} dismissed: {reason}." for reason, number in hunt.dismissed.items())
     say(f"{hunt.programs} programs, {len(hunt.findings)} distinct failures.{dismissed}")
-    raise Exit(bool(hunt.findings))
+    sys.exit(bool(hunt.findings))

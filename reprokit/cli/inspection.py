@@ -2,9 +2,8 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Exit, Option
+import click
 
 from reprokit import api
 from reprokit.backends import cache
@@ -24,38 +23,34 @@ from reprokit.version import NUMERICS
 _HIGHLIGHTS = {r"%[^\s,:)]+": "cyan", r"\b\w+(\.\w+)+(?=\()": "bold", r"\b[a-z]\w*\[[^]]*\]": "green", r"  # .*": "dim"}
 
 
-def convert(
-    source: options.ProgramPath,
-    target: Annotated[
-        Path, Argument(metavar="TARGET", help="Its suffix chooses the format: .json, .msgpack, .onnx or .py.")
-    ],
-    weights: options.Weights = None,
-    imports: options.Imports = None,
-) -> None:
+@click.command()
+@options.path("source")
+@options.path("target")
+@options.weights
+@options.imports_only
+def convert(source: Path, target: Path, weights: Path | None) -> None:
     """Write a program in another format.
+
+    The suffix of TARGET chooses it: .json, .msgpack, .onnx or .py.
 
     Example: reprokit convert model.onnx model.json
     """
-    options.imported(imports)
     api.save(api.load(source, weights), target)
     say(f"Wrote {target}.")
 
 
-def diff(
-    left: Annotated[Path, Argument(metavar="A")],
-    right: Annotated[Path, Argument(metavar="B")],
-    map_free_vars: Annotated[
-        bool, Option("--map-free-vars", help="Pair inputs by position, whatever their names.")
-    ] = False,
-    imports: options.Imports = None,
-) -> None:
+@click.command()
+@options.path("left", "A")
+@options.path("right", "B")
+@click.option("--map-free-vars", is_flag=True, help="Pair inputs by position, whatever their names.")
+@options.imports_only
+def diff(left: Path, right: Path, map_free_vars: bool) -> None:
     """Compare two programs structurally, and show the first difference.
 
     Example: reprokit diff before.onnx after.json
     """
     from reprokit.formats.alignment import aligned_lines
 
-    options.imported(imports)
     first, second = api.load(left), api.load(right)
     mismatch = first_mismatch(first, second, map_free_vars)
     if mismatch is None:
@@ -65,7 +60,7 @@ def diff(
     if isinstance(first, Program) and isinstance(second, Program):
         for mark, line in [("-", f"-- {left}"), ("+", f"++ {right}"), *aligned_lines(first, second, mismatch)]:
             say(line if mark == "@" else mark + line, {"-": "red", "+": "green", "@": "cyan"}.get(mark))
-    raise Exit(1)
+    sys.exit(1)
 
 
 def _print_program(program: Program) -> None:
@@ -80,18 +75,17 @@ def _print_program(program: Program) -> None:
     return Console(soft_wrap=True).print(text)
 
 
-def show(
-    path: Annotated[Path, Argument(metavar="PATH", help="A program, a bundle, or any saved object.")],
-    as_program: Annotated[bool, Option("--program", help="For a bundle, also print its program.")] = False,
-    markdown: Annotated[bool, Option("--markdown", help="For a bundle, print the body of an issue.")] = False,
-    weights: options.Weights = None,
-    imports: options.Imports = None,
-) -> None:
-    """Print a program, or sum up a bundle.
+@click.command()
+@options.path("path")
+@click.option("--program", "as_program", is_flag=True, help="For a bundle, also print its program.")
+@click.option("--markdown", is_flag=True, help="For a bundle, print the body of an issue.")
+@options.weights
+@options.imports_only
+def show(path: Path, as_program: bool, markdown: bool, weights: Path | None) -> None:
+    """Print a program or any saved object, or sum up a bundle.
 
     Example: reprokit show bug.repro.zip --markdown
     """
-    options.imported(imports)
     bundle = read_bundle(path) if api.is_bundle(path) else None
     if markdown:
         from reprokit.bundles.reports.markdown import issue_body
@@ -110,9 +104,9 @@ def show(
     return None
 
 
-def doctor(
-    clear_cache: Annotated[bool, Option("--clear-cache", help="Remove all compiled kernels and plans.")] = False,
-) -> None:
+@click.command()
+@click.option("--clear-cache", is_flag=True, help="Remove all compiled kernels and plans.")
+def doctor(clear_cache: bool) -> None:
     """Say what this machine can run.
 
     Example: reprokit doctor

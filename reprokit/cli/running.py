@@ -1,14 +1,15 @@
 """record, replay and run."""
 
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Exit, Option
+import click
 
 from reprokit import api
 from reprokit.backends.outside import RuntimeFailure, is_outside
 from reprokit.bundles import suite
-from reprokit.bundles.recording import Recording, update_bundle
 from reprokit.bundles.reports.lines import finding_details, result_details, status_word, summary
 from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
 from reprokit.bundles.verdict import EXIT_STATUS, NOT_RUN, PASSED, Result
@@ -22,12 +23,15 @@ from reprokit.ir.types import type_of_array
 from reprokit.plan.functions import Functions
 from reprokit.runtime import report_progress
 
+if TYPE_CHECKING:
+    from reprokit.bundles.recording import Recording
+
 _COLOURS = {0: "green", 1: "red", 2: "yellow"}
 _MOST_LISTED_PASSES = 40
 _ARRAY_FILES = ".npz, .npy, .safetensors, Polygraphy's .json, or an ONNX test_data_set folder"
 
 
-def _describe(recording: Recording, path: Path | str, verb: str) -> None:
+def _describe(recording: "Recording", path: Path | str, verb: str) -> None:
     for note in recording.notes:
         say(note)
     feeds = recording.bundle.feeds
@@ -40,107 +44,63 @@ def _describe(recording: Recording, path: Path | str, verb: str) -> None:
             say(f"  {line}")
 
 
-def record(
-    program: options.ProgramPath,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The bundle to write: NAME.repro.zip.")],
-    inputs: Annotated[
-        list[Path] | None, Option("--inputs", metavar="FILE", help=f"A feed: {_ARRAY_FILES}. May be repeated.")
-    ] = None,
-    expect: Annotated[
-        list[Path] | None, Option("--expect", metavar="FILE", help="Outputs from elsewhere, one for each feed.")
-    ] = None,
-    weights: options.Weights = None,
-    backend: options.Backends = None,
-    title: Annotated[str, Option(metavar="TEXT", help="A line that says what this is.")] = "",
-    notes: Annotated[str, Option(metavar="TEXT", help="Anything else for the reader.")] = "",
-    tag: Annotated[
-        list[str] | None, Option(metavar="WORD", help="A word to find it by in an archive. May be repeated.")
-    ] = None,
-    known_failure: Annotated[
-        bool, Option("--known-failure", help="Replays hold while the backend fails as it does now.")
-    ] = False,
-    digest_only: Annotated[bool, Option("--digest-only", help="Keep digests in place of our own outputs.")] = False,
-    seed: options.Seed = 0,
-    dim: options.Dimensions = None,
-    rtol: options.RelativeTolerances = None,
-    atol: options.AbsoluteTolerances = None,
-    ulps: options.UlpTolerances = None,
-    optimization: options.Optimization = None,
-    provider: options.Provider = None,
-    threads: options.Threads = None,
-    timeout: options.Timeout = DEFAULT_TIMEOUT,
-    imports: options.Imports = None,
-) -> None:
+@click.command()
+@options.path("program")
+@options.output("The bundle to write: NAME.repro.zip.")
+@options.file("--inputs", multiple=True, help=f"A feed: {_ARRAY_FILES}. May be repeated.")
+@options.file("--expect", multiple=True, help="Outputs from elsewhere, one for each feed.")
+@options.weights
+@options.backend(multiple=True, default=["cpu"])
+@click.option("--title", default="", help="A line that says what this is.")
+@click.option("--notes", default="", help="Anything else for the reader.")
+@click.option("--tag", "tags", multiple=True, metavar="WORD", help="To find it by in an archive. May be repeated.")
+@click.option("--known-failure", is_flag=True, help="Replays hold while the backend fails as it does now.")
+@click.option("--digest-only", is_flag=True, help="Keep digests in place of our own outputs.")
+@click.option("--seed", type=options.SEED, default=0, metavar="N", help="For random ops and drawn inputs.")
+@options.dimensions
+@options.policy
+@options.runtime(DEFAULT_TIMEOUT)
+def record(program: Path, output: Path, inputs: Sequence[Path], expect: Sequence[Path], **settings: Any) -> None:
     """Run a program, and freeze it with its inputs and outputs in one file.
+
+    PROGRAM is in any readable format, or a bundle.
 
     Example: reprokit record model.onnx --inputs inputs.npz -b onnxruntime -o bug.repro.zip
     """
     with showing_progress():
-        recording = api.record(
-            program,
-            inputs,
-            output,
-            imports=options.imported(imports),
-            expect=expect,
-            backend=backend or "cpu",
-            weights=weights,
-            policy=options.policy_from(rtol, atol, ulps),
-            seed=seed,
-            dimensions=options.assignments("--dim", dim, int),
-            title=title,
-            notes=notes,
-            tags=tag or (),
-            digest_only=digest_only,
-            known_failure=known_failure,
-            threads=threads,
-            options=options.runtime_options(optimization, provider),
-            timeout=timeout or None,
-        )
+        recording = api.record(program, list(inputs) or None, output, expect=list(expect) or None, **settings)
     _describe(recording, output, "Recorded")
 
 
+@click.command()
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@options.backend(multiple=True)
+@options.jobs
+@click.option("-k", "keyword", default="", help="Only bundles with this in their path.")
+@click.option("--shard", metavar="I/N", help="Only the I-th of N equal shares, counted from 1.")
+@click.option(
+    "--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run each feed this often; the runs must agree."
+)
+@click.option("--update", is_flag=True, help="Record the bundles again, with today's outputs.")
+@options.as_json
+@options.file("--junit", help="Write JUnit XML.")
+@options.html
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of a Dask scheduler.")
+@options.policy
+@options.runtime(DEFAULT_TIMEOUT)
 def replay(
-    paths: Annotated[list[str], Argument(metavar="PATH", help="Bundles, folders, archives or globs.")],
-    backend: options.Backends = None,
-    jobs: options.Jobs = 1,
-    keyword: Annotated[str, Option("-k", metavar="TEXT", help="Only bundles with this in their path.")] = "",
-    shard: Annotated[str | None, Option(metavar="I/N", help="Only the I-th of N equal shares, counted from 1.")] = None,
-    repeat: Annotated[
-        int, Option(metavar="N", min=1, help="Run each feed this often, and fail if the runs differ.")
-    ] = 1,
-    update: Annotated[bool, Option("--update", help="Record the bundles again, with today's outputs.")] = False,
-    as_json: options.AsJson = False,
-    junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
-    html: options.HtmlPath = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of a Dask scheduler.")] = None,
-    rtol: options.RelativeTolerances = None,
-    atol: options.AbsoluteTolerances = None,
-    ulps: options.UlpTolerances = None,
-    optimization: options.Optimization = None,
-    provider: options.Provider = None,
-    threads: options.Threads = None,
-    timeout: options.Timeout = DEFAULT_TIMEOUT,
-    imports: options.Imports = None,
+    paths: Sequence[str], update: bool, as_json: bool, junit: Path | None, html: Path | None, **settings: Any
 ) -> None:
     """Run bundles again, and compare. By default on cpu, and on cuda too where there is a GPU.
 
+    A PATH is a bundle, a folder, an archive or a glob.
+
     Example: reprokit replay regressions/ -j 4 --junit report.xml
     """
-    modules, settings, policy = (
-        options.imported(imports),
-        options.runtime_options(optimization, provider),
-        options.policy_from(rtol, atol, ulps),
-    )
     if update:
-        if as_json or junit or html or scheduler or repeat > 1:
+        if as_json or junit or html or settings["scheduler"] or settings["repeat"] > 1:
             raise InputError("--update records, and gives no verdict, so it takes no report, --repeat or --scheduler.")
-        with showing_progress(), Workers(1, timeout or None, modules) as workers:
-            for path in suite.find_bundles(paths, keyword, shard):
-                _describe(
-                    update_bundle(path, [Runtime(name, threads, settings) for name in backend or ()], policy, workers),
-                    path,
-                    "Updated",
-                )
+        _update(suite.find_bundles(paths, settings["keyword"], settings["shard"]), settings)
         return
     for target in (junit, html):
         # Better now than after an hour of replaying.
@@ -164,24 +124,18 @@ def replay(
             report_progress("Replaying", done, total)
 
     with showing_progress():
-        report = api.replay(
-            paths,
-            backend,
-            jobs=jobs,
-            keyword=keyword,
-            shard=shard,
-            repeat=repeat,
-            policy=policy,
-            threads=threads,
-            options=settings,
-            timeout=timeout or None,
-            isolate=True,
-            scheduler=scheduler,
-            imports=modules,
-            on_result=show,
-        )
+        report = api.replay(paths, isolate=True, on_result=show, **settings)
     _write_reports(report, as_json, junit, html)
-    raise Exit(report.exit_status)
+    sys.exit(report.exit_status)
+
+
+def _update(paths: Sequence[str], settings: dict[str, Any]) -> None:
+    from reprokit.bundles.recording import update_bundle
+
+    runtimes = [Runtime(name, settings["threads"], settings["options"]) for name in settings["backend"]]
+    with showing_progress(), Workers(1, settings["timeout"], settings["imports"]) as workers:
+        for path in paths:
+            _describe(update_bundle(path, runtimes, settings["policy"], workers), path, "Updated")
 
 
 def _write_reports(report: suite.Report, as_json: bool, junit: Path | None, html: Path | None) -> None:
@@ -201,50 +155,42 @@ def _write_reports(report: suite.Report, as_json: bool, junit: Path | None, html
             stream.write(as_html(report))
 
 
+@click.command()
+@options.path("program")
+@options.output("The .npz file to write. Without one, outputs are printed.", required=False)
+@options.file("--inputs", help=f"{_ARRAY_FILES}.")
+@options.weights
+@options.backend(default="cpu")
+@click.option("--seed", type=options.SEED, metavar="N", help="For random ops and drawn inputs. The bundle's, or 0.")
+@options.dimensions
+@options.runtime(DEFAULT_TIMEOUT)
 def run(
-    program: options.ProgramPath,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", help="The .npz file to write. Without one, outputs are printed."),
-    ] = None,
-    inputs: Annotated[Path | None, Option("--inputs", metavar="FILE", help=f"{_ARRAY_FILES}.")] = None,
-    weights: options.Weights = None,
-    backend: options.Backend = "cpu",
-    seed: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            min=0,
-            max=2**63 - 1,
-            help="For random ops and drawn inputs. The default is the bundle's, or 0.",
-        ),
-    ] = None,
-    dim: options.Dimensions = None,
-    optimization: options.Optimization = None,
-    provider: options.Provider = None,
-    threads: options.Threads = None,
-    timeout: options.Timeout = DEFAULT_TIMEOUT,
-    imports: options.Imports = None,
+    program: Path,
+    output: Path | None,
+    inputs: Path | None,
+    weights: Path | None,
+    backend: str,
+    seed: int | None,
+    dimensions: dict[str, int],
+    **settings: Any,
 ) -> None:
     """Run a program once, and write its outputs under their names.
 
     Example: reprokit run model.onnx --inputs inputs.npz -o outputs.npz
     """
-    modules, notes = options.imported(imports), list[str]()
+    notes: list[str] = []
     if output is not None and output.suffix.lower() != ".npz":
         raise InputError(f"{output}: outputs are written as .npz.")
     loaded, bundle = api.load_with_bundle(program, weights)
     seed = seed if seed is not None else bundle.seed if bundle else 0
-    feeds = api.gather_feeds(
-        bundle, loaded, [inputs] if inputs else [], seed, options.assignments("--dim", dim, int), notes
-    )
+    feeds = api.gather_feeds(bundle, loaded, [inputs] if inputs else [], seed, dimensions, notes)
     if not feeds:
         raise InputError(f"{inputs or program}: it holds no feed.")
     for note in notes + [f"There are {len(feeds)} feeds. The first is used."] * (len(feeds) > 1):
         say(note)
     recorded = bundle.runtime_options.get(backend, {}) if bundle else {}
-    runtime = Runtime(backend, threads, recorded | options.runtime_options(optimization, provider))
-    with showing_progress(), Workers(1, timeout or None, modules) as workers:
+    runtime = Runtime(backend, settings["threads"], recorded | settings["options"])
+    with showing_progress(), Workers(1, settings["timeout"], settings["imports"]) as workers:
         if is_outside(backend):
             outcome = runtime.isolated(workers, loaded, feeds[0], seed)[0]
         else:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-import typer
+import click
 
 from reprokit.formats.text import printable
 from reprokit.runtime import progress_listener
@@ -27,7 +27,7 @@ def say(text: str, colour: str | None = None, *, label: str = "", to_errors: boo
     _erase_progress()
     coloured, rest = (label, printable(text)) if label else (printable(text), "")
     wanted = False if os.environ.get("NO_COLOR") else True if os.environ.get("FORCE_COLOR") else None
-    typer.echo((typer.style(coloured, fg=colour) if colour else coloured) + rest, err=to_errors, color=wanted)
+    click.echo((click.style(coloured, fg=colour) if colour else coloured) + rest, err=to_errors, color=wanted)
 
 
 def say_json(document: Any) -> None:

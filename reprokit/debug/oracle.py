@@ -20,7 +20,7 @@ from reprokit.debug.surgery import Cutter, Example, Values
 from reprokit.errors import ReprokitError, UnsupportedError
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.program import Program
-from reprokit.plan.executor import Executable
+from reprokit.plan.executable import Executable
 from reprokit.plan.functions import Functions
 
 _INTERPRETED_BYTES = ((1 << 20, 1 << 20), (8 << 20, 16 << 10))
@@ -94,7 +94,7 @@ def _watch(task: tuple[str, Example, int, dict[str, Any]]) -> list[tuple[int, li
                 calls.append((number, list(values.values())))
 
     try:
-        Executable(program, own_backend(backend), seed, Functions(functions)).watch_regions(inputs, watcher)
+        Executable(program, own_backend(backend), seed, Functions(functions)).executor.watch_regions(inputs, watcher)
     except ReprokitError:
         return calls
     return calls

@@ -9,13 +9,13 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from reprokit.errors import InputError, ProgramError, ReprokitError, SetupError
+from reprokit.errors import ProgramError, ReprokitError
 from reprokit.ir.functions import EnvFunc
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.program import Program
@@ -25,31 +25,17 @@ from reprokit.loops.evaluator import evaluate
 from reprokit.loops.expressions import canonical, is_computable
 from reprokit.loops.tensors import Computed, ancestors
 from reprokit.ops.lowering import Checks, LoopBody, Lowered, Lowering, NeedsData, State, as_flag
+from reprokit.plan.executable import Backend
 from reprokit.plan.feeds import bind_inputs
 from reprokit.plan.functions import Functions
 from reprokit.plan.support import require_support
+from reprokit.plan.whole import Runner, Status, WholePlan
 from reprokit.runtime import ieee_mode, paused_collector, timed
 
-Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 Held = Any
 """A value between segments: an array, a `Constant` if it is the same in every run, a list of these, or None."""
 _FOLDABLE_ELEMENTS = 64
 _KEPT_SEGMENTS = 512
-
-
-class Backend(Protocol):
-    name: str
-
-    def prepare(self, inputs: Sequence[Placeholder], outputs: Sequence[Tensor]) -> Runner:
-        """A function from arrays for `inputs` to new arrays for `outputs`."""
-
-
-class PlanStore(Protocol):
-    """Keeps one program's runners beyond the process, each with some plain data, by a signature of the inputs."""
-
-    def load(self, signature: str) -> tuple[Runner, Any] | None: ...
-
-    def save(self, signature: str, runner: Runner, facts: Any) -> None: ...
 
 
 def _map(function: Callable[[Any], Any], value: Any) -> Any:
@@ -68,22 +54,6 @@ def _signature(value: Held, arrays: list[np.ndarray]) -> Hashable:
         arrays.append(value)
         return value.dtype, value.shape
     return tuple(_signature(item, arrays) for item in value) if isinstance(value, list) else value
-
-
-def _plain_kinds(inputs: Any) -> Hashable | None:
-    """The names, dtypes and shapes of inputs that can go to a kernel as they are."""
-    if type(inputs) is not dict:
-        return None
-    kinds = []
-    for name, x in inputs.items():
-        if (
-            type(x) is not np.ndarray
-            or x.dtype.char not in "efdbBhHiIlLqQ"
-            or not (x.dtype.isnative and x.flags.c_contiguous and x.flags.aligned)
-        ):
-            return None
-        kinds.append((name, x.dtype, x.shape))
-    return tuple(kinds)
 
 
 def _is_small(tensor: Tensor, known: Any) -> bool:
@@ -128,110 +98,61 @@ class _Segment:
     state: Sequence[Any] = ()
     is_folded: bool = False
 
-    @property
-    def is_self_contained(self) -> bool:
-        """Whether it ends its region with nothing but its runner's tensors, whatever values the inputs have."""
-        if self.runner is None or self.live is None or self.is_folded:
-            return False
-        return None in self.live and all(isinstance(result, _Slot) for result in self.live[None])
-
-    def facts(self) -> Any:
-        assert self.live is not None
-        return self.end, None if self.checks is None else self.checks.messages, self.live[None], self.state
-
-    @classmethod
-    def restore(cls, runner: Runner, facts: Any) -> _Segment:
-        end, messages, results, state = facts
-        checks = None if messages is None else Checks(messages)
-        return cls(end, runner, checks, {None: [_Slot(*x) for x in results]}, [x and _Slot(*x) for x in state])
-
 
 @dataclass
 class _Run:
     random_key: np.ndarray
-    segments: list[_Segment] = field(default_factory=list)
-    """The first that ran, and the latest if there were more."""
 
 
-class Executable:
-    """A program bound to a backend. Call it with a dictionary of inputs to get a dictionary of outputs."""
+class Executor:
+    """`run` and `whole_plan` must be called in `ieee_mode`."""
 
-    def __init__(
-        self,
-        program: Program,
-        backend: Backend,
-        seed: int = 0,
-        functions: Functions | None = None,
-        store: PlanStore | None = None,
-    ) -> None:
-        if not 0 <= seed < 2**63:
-            raise InputError(f"A seed must be from 0 to 2^63 - 1, not {seed}.")
+    def __init__(self, program: Program, backend: Backend, random_key: np.ndarray, functions: Functions) -> None:
         require_support(program)
-        self.program, self.backend, self.seed, self.functions = program, backend, seed, functions or Functions()
-        self.functions.require([op.attributes["function"] for op in program.walk() if op.kind == "core.call"])
+        functions.require([op.attributes["function"] for op in program.walk() if op.kind == "core.call"])
+        self.program, self.backend, self.functions, self._random_key = program, backend, functions, random_key
         # Old exporters list every weight as an input. As constants, they are still folded and packed.
         self._defaults = {
-            id(array): Constant(array) for array in program.defaults.values() if is_computable(as_dtype(array.dtype))
+            name: Constant(array) for name, array in program.defaults.items() if is_computable(as_dtype(array.dtype))
         }
         self._blocks: dict[int, _Block] = {}
         self._folded: dict[Hashable, dict[tuple[int, ...], None]] = {}
         self._segments: OrderedDict[Hashable, _Segment] = OrderedDict()
-        self._shortcuts: dict[Hashable, Callable[[Mapping[str, Any]], dict[str, Any]]] = {}
-        self._store, self._lock = store, threading.RLock()
+        self._lock = threading.RLock()
 
-    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        with ieee_mode():
-            kinds = _plain_kinds(inputs)
-            if (shortcut := self._shortcuts.get(kinds)) is not None:
-                return shortcut(inputs)
-            arguments = [self._defaults.get(id(value), value) for value in bind_inputs(self.program, inputs)]
-            if self.functions.have_changed():
-                self._segments.clear()
-            body, run = self.program.body, _Run(np.asarray(self.seed, np.uint64))
-            try:
-                results = self.run_region(
-                    body, dict(zip(body.arguments, arguments, strict=True)), self.program.attributes, run
-                )
-            except RecursionError:
-                raise ProgramError("The program's regions or calls are nested too deeply to run.") from None
-            except MemoryError as error:
-                raise SetupError(f"There is not enough memory to run the program: {error}") from None
-        if kinds is not None and len(run.segments) == 1 and not self.program.env_functions():
-            self._add_shortcut(kinds, run.segments[0])
-        return dict(zip(self.program.output_names, results, strict=True))
+    def _values(self, arguments: Mapping[str, Any], defaulted: Sequence[str]) -> dict[Any, Held]:
+        held = {**arguments, **{name: self._defaults[name] for name in defaulted if name in self._defaults}}
+        return {value: held[value.name] for value in self.program.body.arguments}
 
-    def _add_shortcut(self, kinds: Hashable, segment: _Segment) -> None:
-        """Inputs of kinds that have been seen need no checking, and a program that is one plan needs no walking."""
-        program, runner, checks = self.program, segment.runner, segment.checks
-        if not segment.is_self_contained:
-            return
-        assert runner is not None and segment.live is not None
-        names = [name for name in program.input_names if any(name == given for given, *_ in kinds)]  # type: ignore[attr-defined]
-        positions = [
-            (name, slot.position - len(names) - 1)
-            for name, slot in zip(program.output_names, segment.live[None], strict=True)
-        ]
-        key = np.asarray(self.seed, np.uint64)
+    def run(self, arguments: Mapping[str, Any], defaulted: Sequence[str]) -> list[Held]:
+        """`defaulted` names the arguments that the caller left out."""
+        if self.functions.have_changed():
+            self._segments.clear()
+        values = self._values(arguments, defaulted)
+        return self.run_region(self.program.body, values, self.program.attributes, _Run(self._random_key))
 
-        def shortcut(inputs: Mapping[str, Any]) -> dict[str, Any]:
-            results = runner([key, *[inputs[name] for name in names]])
-            if checks is not None:
-                checks.raise_failure(results[segment.state[0].position - len(names) - 1])
-            return {name: results[position] for name, position in positions}
-
-        if len(self._shortcuts) >= _KEPT_SEGMENTS:
-            self._shortcuts.clear()
-        self._shortcuts[kinds] = shortcut
+    def whole_plan(self, arguments: Mapping[str, np.ndarray], defaulted: Sequence[str]) -> WholePlan | None:
+        """The plan that gives all results, whatever values these arguments have, if there is one."""
+        values, arrays = self._values(arguments, defaulted), [self._random_key]
+        segment = self._segment(self.block(self.program.body), 0, arrays, values, self.program.attributes)
+        results = (segment.live or {}).get(None, [None])
+        if segment.runner is None or segment.is_folded or not all(isinstance(result, _Slot) for result in results):
+            return None
+        status = segment.checks and Status(
+            segment.state[0].position - len(arrays), int(Checks.PASSING), segment.checks.messages
+        )
+        inputs = [value.name for value, held in values.items() if not isinstance(held, Constant)]
+        positions = [slot.position - len(arrays) for slot in results]
+        return WholePlan(segment.runner, inputs, dict(zip(self.program.output_names, positions, strict=True)), status)
 
     def watch_regions(self, inputs: Mapping[str, Any], watcher: Callable[[Region, dict[Any, Any]], None]) -> None:
         """Run op by op, and show `watcher` each call of a region of a top-level op, with the values that it gets."""
-        body, run = self.program.body, _Run(np.asarray(self.seed, np.uint64))
+        body, run = self.program.body, _Run(self._random_key)
         with ieee_mode():
             values = dict(zip(body.arguments, bind_inputs(self.program, inputs), strict=True))
             for position, op in enumerate(body.ops):
-                values = _Eager(self, self.program.attributes, run, watcher).run_op(
-                    op, values, self.block(body), position
-                )
+                eager = _Eager(self, self.program.attributes, run, watcher)
+                values = eager.run_op(op, values, self.block(body), position)
 
     def block(self, region: Region) -> _Block:
         return self._blocks.get(id(region)) or self._blocks.setdefault(id(region), _Block(region))
@@ -243,9 +164,7 @@ class Executable:
         # One step past the last op gathers the results, under the key None.
         while position <= len(region.ops):
             arrays = [run.random_key]
-            key = (block, position, *(_signature(held, arrays) for held in values.values()))
-            segment = self._segment(key, arrays, values, attributes)
-            run.segments[1:] = [segment]
+            segment = self._segment(block, position, arrays, values, attributes)
             if segment.live is None:
                 values = _Eager(self, attributes, run).run_op(region.ops[position], values, block, position)
                 position += 1
@@ -263,8 +182,16 @@ class Executable:
         return values[None]
 
     def _segment(
-        self, key: Any, arrays: list[np.ndarray], values: dict[Any, Held], attributes: Mapping[str, Any]
+        self,
+        block: _Block,
+        start: int,
+        arrays: list[np.ndarray],
+        values: dict[Any, Held],
+        attributes: Mapping[str, Any],
     ) -> _Segment:
+        """The arrays among `values` are appended to `arrays`."""
+        key = (block, start, *(_signature(held, arrays) for held in values.values()))
+
         def full_key(folded: tuple[int, ...]) -> Hashable:
             return key, folded, *(arrays[position].tobytes() for position in folded)
 
@@ -273,29 +200,12 @@ class Executable:
                 if (segment := self._segments.get(found := full_key(folded))) is not None:
                     self._segments.move_to_end(found)
                     return segment
-            segment, folded = self._stored_or_planned(key, arrays, values, attributes)
+            segment, folded = self._plan_segment(block, start, arrays, values, attributes)
             self._folded.setdefault(key, {})[folded] = None
             self._segments[full_key(folded)] = segment
             if len(self._segments) > _KEPT_SEGMENTS:
                 self._folded.pop(self._segments.popitem(last=False)[0][0], None)  # type: ignore[index]
             return segment
-
-    def _stored_or_planned(
-        self, key: Any, arrays: list[np.ndarray], values: dict[Any, Held], attributes: Mapping[str, Any]
-    ) -> tuple[_Segment, tuple[int, ...]]:
-        block, start = key[:2]
-        is_plain = all(isinstance(held, np.ndarray | Constant) for held in values.values())
-        if self._store is None or block.region is not self.program.body or start or not is_plain:
-            return self._plan_segment(block, start, arrays, values, attributes)
-        # A caller may pass one input's default for another input.
-        names = {self._defaults.get(id(array)): name for name, array in self.program.defaults.items()}
-        signature = repr([(x.dtype.name, x.shape, isinstance(x, Constant) and names[x]) for x in values.values()])
-        if (found := self._store.load(signature)) is not None:
-            return _Segment.restore(*found), ()
-        segment, folded = self._plan_segment(block, start, arrays, values, attributes)
-        if segment.runner is not None and segment.is_self_contained:
-            self._store.save(signature, segment.runner, segment.facts())
-        return segment, folded
 
     def _plan_segment(
         self,
@@ -366,10 +276,10 @@ def _lower_while_possible(lowering: Lowering, ops: Sequence[Op], start: int) -> 
 class _Eager(Lowering):
     """Lowers one op with its data at hand, and runs what the rule needs as it goes."""
 
-    def __init__(self, executable: Executable, attributes: Mapping[str, Any], run: _Run, watcher: Any = None) -> None:
-        self._executable, self._run, self._watcher = executable, run, watcher
+    def __init__(self, executor: Executor, attributes: Mapping[str, Any], run: _Run, watcher: Any = None) -> None:
+        self._executor, self._run, self._watcher = executor, run, watcher
         self._arrays: dict[Any, np.ndarray] = {}
-        super().__init__(attributes, executable.functions, State(Constant(Checks.PASSING), self._wrap(run.random_key)))
+        super().__init__(attributes, executor.functions, State(Constant(Checks.PASSING), self._wrap(run.random_key)))
 
     def _wrap(self, held: Held) -> Lowered:
         def wrap(item: Any) -> Tensor:
@@ -390,7 +300,7 @@ class _Eager(Lowering):
             arrays = evaluate(missing, self._arrays) if missing else []
         else:
             inputs = [step for step in ancestors(missing) if isinstance(step, Placeholder)]
-            arrays = self._executable.backend.prepare(inputs, missing)([self._arrays[tensor] for tensor in inputs])
+            arrays = self._executor.backend.prepare(inputs, missing)([self._arrays[tensor] for tensor in inputs])
         self._arrays.update(zip(missing, arrays, strict=True))
         if not isinstance(self.state.status, Constant):
             self.checks.raise_failure(self._arrays[self.state.status])
@@ -414,12 +324,12 @@ class _Eager(Lowering):
         return held.array if isinstance(held, Constant) else held
 
     def _run_region(self, region: Region, arguments: Sequence[Lowered]) -> list[Lowered]:
-        captures = self._executable.block(region).captures
+        captures = self._executor.block(region).captures
         held = self._realize([*arguments, *(self.values[value] for value in captures)])
         values = dict(zip([*region.arguments, *captures], held, strict=True))
         if self._watcher is not None:
             self._watcher(region, {value: _map(lambda x: getattr(x, "array", x), own) for value, own in values.items()})
-        results = self._executable.run_region(region, values, self.attributes, self._run)
+        results = self._executor.run_region(region, values, self.attributes, self._run)
         self._restart_state()
         return self._wrap(results)
 

@@ -12,7 +12,6 @@ from reprokit.ir.functions import EnvFunc, Registration, find_registration, get_
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import freeze_array
 from reprokit.ir.types import TensorType
-from reprokit.tracing.tracer import trace_env_function
 
 
 @dataclass
@@ -60,6 +59,8 @@ class Functions:
             return self._stand_in(function, key, Program) if key in self.recorded else None
         if registration.host:
             return None
+        from reprokit.tracing.tracer import trace_env_function
+
         body = trace_env_function(function, types, keywords)[0]
         if self.is_logging:
             self.log[key] = body

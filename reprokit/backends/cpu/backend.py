@@ -1,7 +1,9 @@
 """Planning for the CPU."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -9,7 +11,9 @@ import numpy as np
 from reprokit.backends.cpu.runner import CpuRunner, Linked, Prepared
 from reprokit.backends.cpu.target import Target, current_target
 from reprokit.backends.cpu.threads import available_threads
-from reprokit.loops import Placeholder, Tensor
+
+if TYPE_CHECKING:
+    from reprokit.loops import Placeholder, Tensor
 
 
 class CpuBackend:

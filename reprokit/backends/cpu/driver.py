@@ -62,30 +62,45 @@ def _share(pool: int, job: int, slots: int) -> None:
         _wait(pool, spins)
 
 
-def run(code: int, position: int, slots: int, pool: int, thread: int) -> int:
-    """As thread 0, run instructions from `position`, and return where to resume, or -1 at the end.
+@register_jitable
+def _help(pool: int, thread: int) -> None:
+    """Until the pool has been idle for a while."""
+    spins = 0
+    while spins < _SPINS_BEFORE_SLEEP or load(pool, protocol.IS_ACTIVE):
+        spins = 1 if _work(pool, thread) else spins + 1
+        _wait(pool, spins)
 
-    As any other thread, help until the pool has been idle for a while. One function serves both,
-    because each that Numba compiles adds to the wait on an empty cache.
+
+def drive(frame: int, arrays: int) -> int:
+    """As thread 0, run a plan on a tuple of arrays, or go on with it if `arrays` is 0. Return 0 once it has ended.
+
+    As any other thread, help. One function serves both, because each that Numba compiles adds to the wait on an
+    empty cache.
     """
-    if thread:
-        spins = 0
-        while spins < _SPINS_BEFORE_SLEEP or load(pool, protocol.IS_ACTIVE):
-            spins = 1 if _work(pool, thread) else spins + 1
-            _wait(pool, spins)
-        return -1
-    budget = _TASKS_BEFORE_RETURN
-    while budget > 0:
-        job = code + position * protocol.INSTRUCTION_WORDS * 8
+    pool, slots, saved = load(frame, protocol.POOL), frame + 8 * protocol.FIRST_SLOT, frame + 8 * protocol.SAVED_MODE
+    call(load(frame, protocol.GET_MODE), saved, 0, 0, 0)
+    call(load(frame, protocol.SET_MODE), load(frame, protocol.IEEE_MODE), 0, 0, 0)
+    position, budget = load(frame, protocol.POSITION), _TASKS_BEFORE_RETURN
+    if load(frame, protocol.THREAD):
+        _help(pool, load(frame, protocol.THREAD))
+        position = -1
+    elif arrays:
+        position = 0
+        for slot in range(load(arrays, protocol.AFTER_HEAD)):
+            store(slots, slot, load(load(arrays, protocol.FIRST_ITEM + slot), protocol.AFTER_HEAD))
+    while position >= 0 and budget > 0:
+        job = load(frame, protocol.CODE) + position * protocol.INSTRUCTION_WORDS * 8
         opcode, tasks = load(job, protocol.OPCODE), load(job, protocol.TASKS)
         position += 1
         budget -= tasks
         if opcode == protocol.END:
-            return -1
-        if opcode == protocol.LAUNCH_SHARED and pool:
+            position = -1
+        elif opcode == protocol.LAUNCH_SHARED and pool:
             _share(pool, job, slots)
         elif opcode <= protocol.LAUNCH_SHARED:
             call(load(job, protocol.FUNCTION), slots, load(job, protocol.ARGUMENTS), 0, tasks)
         elif opcode == protocol.JUMP or not load_byte(load(slots, load(job, protocol.ARGUMENTS))):
             position = load(job, protocol.TARGET)
-    return position
+    store(frame, protocol.POSITION, position)
+    call(load(frame, protocol.SET_MODE), saved, 0, 0, 0)
+    return position + 1

@@ -1,4 +1,4 @@
-"""From a plan to plain data that names its compiled kernels by key: what a runner takes, and the cache keeps."""
+"""From a plan to plain data with its kernels compiled: what a runner takes, and the cache keeps."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from reprokit.backends.cpu import protocol
-from reprokit.backends.cpu.loader import load_module, module_key
+from reprokit.backends.cpu.building import build_module
+from reprokit.backends.cpu.machine_code import MachineCode
 from reprokit.backends.cpu.runner import Code, Linked, Setup
 from reprokit.backends.cpu.target import Target
 from reprokit.backends.cpu.tiles import TileRenderer, Tiles
@@ -22,12 +23,13 @@ from reprokit.runtime import report_progress
 _LEAST_SHARED_WORK = 200_000
 
 
-class _Loaded(NamedTuple):
-    key: str
+class _Built(NamedTuple):
+    number: int
+    code: MachineCode
     tasks: int
 
 
-def _load(kernel: Kernel, target: Target) -> _Loaded:
+def _build(number: int, kernel: Kernel, target: Target) -> _Built:
     renderer: type[VectorRenderer]
     if kernel.contraction is not None:
         renderer, tasks = TileRenderer, Tiles.of(kernel, target).tasks
@@ -35,31 +37,31 @@ def _load(kernel: Kernel, target: Target) -> _Loaded:
         renderer, tasks = TransposeRenderer, math.prod(turn.task_extents(kernel))
     else:
         renderer, tasks = VectorRenderer, math.prod(task_extents(kernel))
-    load_module(kernel.text, target, lambda symbol: renderer(kernel, target).render(symbol))
-    return _Loaded(module_key(kernel.text, target), tasks)
+    code = build_module(kernel.text, target, lambda symbol: renderer(kernel, target).render(symbol))
+    return _Built(number, code, tasks)
 
 
-def _assemble(actions: Sequence[Action], buffers: Sequence[Buffer], loaded: dict[str, _Loaded]) -> Code:
+def _assemble(actions: Sequence[Action], buffers: Sequence[Buffer], built: dict[str, _Built]) -> Code:
     slots = {buffer: slot for slot, buffer in enumerate(buffers)}
     rows: list[list[int]] = []
-    calls: list[tuple[int, str, list[int]]] = []
+    parameters: list[int] = []
 
-    def instruction(opcode: int, flag: int = 0, tasks: int = 1, target: int = 0) -> list[int]:
-        rows.append([opcode, 0, flag, tasks, target])
+    def instruction(opcode: int, kernel: int = 0, arguments: int = 0, tasks: int = 1, target: int = 0) -> list[int]:
+        rows.append([opcode, kernel, arguments, tasks, target])
         return rows[-1]
 
     def add(actions: Sequence[Action], rounds: int) -> int:
         shared_work = 0
         for action in actions:
             if isinstance(action, Kernel):
-                key, tasks = loaded[action.text]
+                number, _, tasks = built[action.text]
                 is_shared = tasks > 1 and action.work >= _LEAST_SHARED_WORK
                 shared_work += action.work * rounds * is_shared
-                calls.append((len(rows), key, [slots[buffer] for buffer in action.parameters]))
-                instruction(protocol.LAUNCH_SHARED if is_shared else protocol.LAUNCH, tasks=tasks)
+                instruction(protocol.LAUNCH_SHARED if is_shared else protocol.LAUNCH, number, len(parameters), tasks)
+                parameters.extend(slots[buffer] for buffer in action.parameters)
                 continue
             start = len(rows)
-            test = instruction(protocol.JUMP_IF_FALSE, slots[action.flag])
+            test = instruction(protocol.JUMP_IF_FALSE, arguments=slots[action.flag])
             shared_work += add(action[1], 10 if isinstance(action, Repeat) else rounds)
             jump = instruction(protocol.JUMP, target=start)
             test[protocol.TARGET] = len(rows)
@@ -70,21 +72,23 @@ def _assemble(actions: Sequence[Action], buffers: Sequence[Buffer], loaded: dict
 
     shared_work = add(actions, 1)
     instruction(protocol.END)
-    return Code(rows, calls, float(shared_work))
+    return Code([word for row in rows for word in row], parameters, float(shared_work))
 
 
 def link(plan: Plan, target: Target) -> tuple[Linked, list[np.ndarray]]:
     """Compiles the kernels that the cache lacks. Also returns the constants."""
-    kernels, loaded = {kernel.text: kernel for kernel in plan.kernels}, {}
+    kernels, built = {kernel.text: kernel for kernel in plan.kernels}, {}
     for done, (text, kernel) in enumerate(kernels.items(), start=1):
-        loaded[text] = _load(kernel, target)
+        built[text] = _build(len(built), kernel, target)
         report_progress("Preparing cpu kernels", done, len(kernels))
     lasting = [*plan.constants, *(kernel.store.buffer for kernel in plan.setup)]
     places = {buffer: place for place, buffer in enumerate(lasting)}
     setup = [
-        Setup(_assemble([k], k.parameters, loaded), [places[buffer] for buffer in k.read], byte_size(k.store.buffer))
+        Setup(_assemble([k], k.parameters, built), [places[buffer] for buffer in k.read], byte_size(k.store.buffer))
         for k in plan.setup
     ]
-    code = _assemble(plan.actions, [*plan.inputs, *plan.outputs, *plan.offsets, *lasting], loaded)
+    code = _assemble(plan.actions, [*plan.inputs, *plan.outputs, *plan.offsets, *lasting], built)
     outputs = [(shape, buffer.dtype.name) for shape, buffer in zip(plan.output_shapes, plan.outputs, strict=True)]
-    return Linked(setup, code, outputs, list(plan.offsets.values()), plan.arena_bytes), list(plan.constants.values())
+    compiled, offsets = [own.code for own in built.values()], list(plan.offsets.values())
+    linked = Linked(compiled, setup, code, len(plan.inputs), outputs, offsets, plan.arena_bytes)
+    return linked, list(plan.constants.values())

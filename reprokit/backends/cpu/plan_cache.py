@@ -1,19 +1,20 @@
 """Plans of whole programs on disk, because planning takes far longer than running once."""
 
-from typing import Any
+from functools import cached_property
 
 import msgpack
 import numpy as np
 
 from reprokit.backends import cache
 from reprokit.backends.cpu.backend import CpuBackend
-from reprokit.backends.cpu.loader import NotCachedError
-from reprokit.backends.cpu.runner import Code, CpuRunner, Linked, Setup, address_of
+from reprokit.backends.cpu.machine_code import MachineCode
+from reprokit.backends.cpu.memory import address_of
+from reprokit.backends.cpu.runner import Code, CpuRunner, Linked, Setup
 from reprokit.backends.cpu.target import toolchain
 from reprokit.ir.program import Program
 from reprokit.ir.registry import has_users_lowering
 from reprokit.ir.tensors import plain_array
-from reprokit.plan.executor import Runner
+from reprokit.plan.whole import WholePlan
 from reprokit.runtime import MEMORY_LIMIT, Debug, debug_level
 
 _MOST_COPIED_BYTES = 1 << 22
@@ -27,37 +28,48 @@ class PlanCache:
         self._programs = program.with_inner()
         self._tensors = [tensor for own in self._programs for tensor in own.columns.table.tensors]
 
+    @cached_property
+    def _content(self) -> str:
+        # The labels of ops are not structure, but the messages of failed checks quote them.
+        return self._program.digest(structural=False).hex()
+
     def _key(self, signature: str) -> str | None:
         """None where the plan depends on a user's code, which no key could cover, or where it is to be printed."""
         kinds = {kind for own in self._programs for kind in own.columns.kinds}
         if any(map(has_users_lowering, kinds)) or self._program.env_functions() or debug_level() >= Debug.PLAN:
             return None
         target = self._backend.target
-        settings = (self._backend.fusion, target.name, target.features, MEMORY_LIMIT.bytes, np.__version__, toolchain())
-        # The labels of ops are not structure, but the messages of failed checks quote them.
-        content = self._program.digest(structural=False).hex()
-        return cache.cache_key(content, signature, repr(settings), layers=cache.PLANNING_LAYERS)
+        settings = f"{self._backend.fusion} {MEMORY_LIMIT.bytes} {np.__version__} {toolchain()}"
+        return cache.cache_key(self._content, signature, settings, *target, layers=cache.PLANNING_LAYERS)
 
-    def load(self, signature: str) -> tuple[Runner, Any] | None:
+    def has_plans(self) -> bool:
+        key = self._key("")
+        return key is not None and cache.find(key) is not None
+
+    def load(self, signature: str) -> WholePlan | None:
         key = self._key(signature)
         if key is None or (entry := cache.find(key)) is None:
             return None
-        (setup, code, *layout), stored, facts = msgpack.unpackb(entry, use_list=False)
-        linked = Linked([Setup(Code(*own), *rest) for own, *rest in setup], Code(*code), *layout)
+        (kernels, setup, code, *layout), stored, *facts = msgpack.unpackb(entry, use_list=False)
+        linked = Linked(
+            [MachineCode(*kernel) for kernel in kernels],
+            [Setup(Code(*own), *rest) for own, *rest in setup],
+            Code(*code),
+            *layout,
+        )
         constants = [
             plain_array(self._tensors[item]) if isinstance(item, int) else np.frombuffer(item, np.uint8).copy()
             for item in stored
         ]
-        try:
-            return self._backend.runner(linked, constants), facts
-        except NotCachedError:
-            return None
+        return WholePlan(self._backend.runner(linked, constants), *facts)
 
-    def save(self, signature: str, runner: Runner, facts: Any) -> None:
+    def save(self, signature: str, plan: WholePlan) -> None:
+        runner = plan.runner
         assert isinstance(runner, CpuRunner)
         places = {(address_of(x), x.nbytes): place for place, x in enumerate(self._tensors) if x.flags.c_contiguous}
         found = [(places.get((address_of(x), x.nbytes)), x) for x in runner.constants]
-        key = self._key(signature)
-        if key is not None and sum(x.nbytes for place, x in found if place is None) <= _MOST_COPIED_BYTES:
+        key, marker = self._key(signature), self._key("")
+        if key and marker and sum(x.nbytes for place, x in found if place is None) <= _MOST_COPIED_BYTES:
             stored = [x.tobytes() if place is None else place for place, x in found]
-            cache.store(key, msgpack.packb((runner.linked, stored, facts)))
+            cache.store(key, msgpack.packb((runner.linked, stored, *plan[1:])))
+            cache.store(marker, b"")

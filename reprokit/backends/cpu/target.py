@@ -1,22 +1,25 @@
 """The CPU that code is generated for."""
 
+import itertools
 import os
-import runpy
-from dataclasses import dataclass
+import platform
+import sys
+from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite
-import llvmlite.binding as llvm
+from numpy._core._multiarray_umath import __cpu_features__
 
+from reprokit.backends.cache import cache_key, cached
 from reprokit.ir.types import DType
 
 _NAMED_VECTOR_BYTES = {"x86-64-v4": 64, "x86-64-v3": 32, "haswell": 32, "broadwell": 32, "skylake": 32}
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     name: str
     features: str
 
@@ -51,9 +54,31 @@ class Target:
         return f"{self.name}, {self.vector_bytes * 8}-bit vectors"
 
 
+def _ask_llvm() -> bytes:
+    import llvmlite.binding as llvm
+
+    return f"{llvm.get_host_cpu_name()} {llvm.get_host_cpu_features().flatten()}".encode()
+
+
+def _processor() -> list[str]:
+    """What Linux says of an x86 processor. The names are those of its first entry in /proc/cpuinfo."""
+    with suppress(OSError), open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
+        first = itertools.takewhile(str.strip, lines)
+        return [line for line in first if line.startswith(("vendor_id", "cpu family", "model", "flags"))]
+    return []
+
+
 @cache
 def _host() -> Target:
-    return Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    """Importing LLVM is slow, so its answer is cached where the processor can be told apart without it."""
+    processor = _processor()
+    if any(line.startswith("flags") for line in processor):
+        # An emulator such as Valgrind hides features from the process, which Linux does not know of but NumPy does.
+        answer = cached(cache_key(*processor, repr(__cpu_features__), toolchain()), _ask_llvm)
+    else:
+        answer = _ask_llvm()
+    name, _, features = answer.decode().partition(" ")
+    return Target(name, features)
 
 
 def current_target() -> Target:
@@ -67,9 +92,12 @@ def numba_version() -> str:
     """Read without importing Numba, which takes longer than a warm replay."""
     spec = find_spec("numba")
     assert spec and spec.origin
-    return runpy.run_path(str(Path(spec.origin).with_name("_version.py")))["get_versions"]()["version"]
+    own = spec_from_file_location("numba_version", Path(spec.origin).with_name("_version.py"))
+    assert own and own.loader
+    own.loader.exec_module(module := module_from_spec(own))
+    return module.get_versions()["version"]
 
 
 @cache
 def toolchain() -> str:
-    return f"{llvm.get_process_triple()} {llvmlite.__version__} {llvm.llvm_version_info} {numba_version()}"
+    return f"{sys.platform} {platform.machine()} {llvmlite.__version__} {numba_version()}"

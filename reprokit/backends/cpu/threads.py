@@ -7,15 +7,8 @@ import threading
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from reprokit.backends.cpu import protocol
-from reprokit.backends.cpu.loader import load_function
-from reprokit.runtime import ieee_mode
-
-
-def driver() -> Any:
-    return load_function("reprokit.backends.cpu.driver", "run", 5)
+from reprokit.backends.cpu.frames import Frame, words
 
 
 def available_threads() -> int:
@@ -24,30 +17,35 @@ def available_threads() -> int:
 
 class Pool:
     def __init__(self, threads: int) -> None:
-        self.in_use = threading.Lock()
-        self.state = np.zeros(protocol.TICKETS + threads * protocol.LINE, np.int64)
-        self.address = self.state.ctypes.data
+        self._in_use, self._state = threading.Lock(), words([0] * (protocol.TICKETS + threads * protocol.LINE))
+        self._address = ctypes.addressof(self._state)
         give_way = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-        self.state[[protocol.THREADS, protocol.YIELD]] = threads, ctypes.cast(give_way, ctypes.c_void_p).value or 0
+        self._state[protocol.THREADS] = threads
+        self._state[protocol.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
         self._alarms = [threading.Lock() for _ in range(1, threads)]
         for number, alarm in enumerate(self._alarms, start=1):
-            threading.Thread(
-                target=self._serve, args=(number, alarm, driver()), name="reprokit worker", daemon=True
-            ).start()
+            frame = Frame(thread=number)
+            frame.words[protocol.POOL] = self._address
+            threading.Thread(target=self._serve, args=(frame, alarm), name="reprokit worker", daemon=True).start()
 
-    def _serve(self, number: int, alarm: threading.Lock, run: Any) -> None:
-        with ieee_mode():
-            while alarm.acquire():
-                run(0, 0, 0, self.address, number)
+    def _serve(self, frame: Frame, alarm: threading.Lock) -> None:
+        while alarm.acquire():
+            frame.run()
 
-    def start(self) -> None:
-        self.state[protocol.IS_ACTIVE] = 1
-        for alarm in self._alarms:
-            if alarm.locked():
-                alarm.release()
-
-    def stop(self) -> None:
-        self.state[protocol.IS_ACTIVE] = 0
+    def run(self, frame: Frame, arrays: tuple[Any, ...]) -> None:
+        # A caller on another thread may have the pool. This run then has its own thread alone.
+        if not self._in_use.acquire(False):
+            frame.words[protocol.POOL] = 0
+            return frame.run(arrays)
+        try:
+            frame.words[protocol.POOL], self._state[protocol.IS_ACTIVE] = self._address, 1
+            for alarm in self._alarms:
+                if alarm.locked():
+                    alarm.release()
+            return frame.run(arrays)
+        finally:
+            self._state[protocol.IS_ACTIVE] = 0
+            self._in_use.release()
 
 
 shared_pool = cache(Pool)

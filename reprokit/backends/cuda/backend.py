@@ -13,10 +13,10 @@ from reprokit.backends.cuda.gpu import find_gpu
 from reprokit.backends.cuda.kernels import Grid, grid_of
 from reprokit.errors import SetupError
 from reprokit.loops import Buffer, Placeholder, Tensor
-from reprokit.plan.executor import Runner
 from reprokit.plan.kernels import Action, Kernel, Options, Plan, Repeat, byte_size
 from reprokit.plan.planner import make_plan
-from reprokit.runtime import report_progress
+from reprokit.plan.whole import Runner
+from reprokit.runtime import ieee_mode, report_progress
 
 
 class Device(Protocol):
@@ -93,7 +93,7 @@ class _DeviceRunner:
                 self._run(action.then if self._download(action.flag, ()) else action.otherwise)
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        with self._lock:
+        with self._lock, ieee_mode():
             self._device.activate()
             for buffer, array in zip(self._plan.inputs, inputs, strict=True):
                 if array.size:

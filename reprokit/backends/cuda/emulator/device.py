@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from reprokit.backends.cpu.loader import load_function, load_module
+from reprokit.backends.cpu.building import build_module, load_function
+from reprokit.backends.cpu.machine_code import load
 from reprokit.backends.cpu.target import current_target
 from reprokit.backends.cuda.emulator import layout
 from reprokit.backends.cuda.emulator.parser import EmulationError, parse
@@ -27,9 +28,8 @@ class _Memory:
 @lru_cache(maxsize=4096)
 def _load(ptx: str) -> tuple[int, Frames]:
     module = parse(ptx)
-    return load_module(
-        f"emulated kernel({ptx})", current_target(), Translator(module).render, optimize=False
-    ), Frames.of(module)
+    code = build_module(f"emulated kernel({ptx})", current_target(), Translator(module).render, optimize=False)
+    return load([code])[0], Frames.of(module)
 
 
 class EmulatedDevice:

@@ -1,0 +1,123 @@
+"""A program bound to a backend: it finds the plan for its inputs, and turns to the executor only if there is none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from reprokit.errors import InputError, ProgramError, SetupError
+from reprokit.ir.program import Program
+from reprokit.ir.types import as_dtype
+from reprokit.plan.feeds import bind_inputs
+from reprokit.plan.functions import Functions
+from reprokit.plan.whole import Runner, WholePlan
+from reprokit.runtime import ieee_mode
+
+if TYPE_CHECKING:
+    from reprokit.loops import Placeholder, Tensor
+    from reprokit.plan.executor import Executor
+
+Run = Callable[[Mapping[str, Any]], dict[str, Any]]
+_KEPT_PLANS = 512
+
+
+class Backend(Protocol):
+    name: str
+
+    def prepare(self, inputs: Sequence[Placeholder], outputs: Sequence[Tensor]) -> Runner:
+        """A function from arrays for `inputs` to new arrays for `outputs`."""
+
+
+class PlanStore(Protocol):
+    """Keeps one program's plans beyond the process, by a signature of the inputs."""
+
+    def has_plans(self) -> bool: ...
+
+    def load(self, signature: str) -> WholePlan | None: ...
+
+    def save(self, signature: str, plan: WholePlan) -> None: ...
+
+
+def _kinds(inputs: Mapping[str, Any]) -> Hashable:
+    """All that checking the inputs and choosing a plan depend on, where they are arrays."""
+    kinds: tuple[Any, ...] = ()
+    try:
+        for name, x in inputs.items():
+            kinds += name, type(x), x.dtype, x.shape, x.flags.num
+    except AttributeError:
+        return None
+    return kinds
+
+
+def _keep(kept: dict[Any, Any], key: Hashable, value: Any) -> None:
+    if len(kept) >= _KEPT_PLANS:
+        kept.clear()
+    kept[key] = value
+
+
+class Executable:
+    """Call it with a dictionary of inputs to get a dictionary of outputs."""
+
+    def __init__(
+        self,
+        program: Program,
+        backend: Backend,
+        seed: int = 0,
+        functions: Functions | None = None,
+        store: PlanStore | None = None,
+    ) -> None:
+        if not 0 <= seed < 2**63:
+            raise InputError(f"A seed must be from 0 to 2^63 - 1, not {seed}.")
+        self.program, self.backend, self.functions = program, backend, functions or Functions()
+        self._random_key, self._store = np.asarray(seed, np.uint64), store
+        self._plans: dict[str, WholePlan | None] = {}
+        self._runs: dict[Hashable, Run] = {}
+        """For inputs of kinds that have passed the checks as they are."""
+        # Making the executor refuses a program that cannot run. One that has been planned before can.
+        if store is None or not store.has_plans():
+            _ = self.executor
+
+    @cached_property
+    def executor(self) -> Executor:
+        from reprokit.plan.executor import Executor
+
+        return Executor(self.program, self.backend, self._random_key, self.functions)
+
+    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        kinds = _kinds(inputs)
+        try:
+            if (run := self._runs.get(kinds)) is not None:
+                return run(inputs)
+            with ieee_mode():
+                return self._check_and_run(inputs, kinds)
+        except RecursionError:
+            raise ProgramError("The program's regions or calls are nested too deeply to run.") from None
+        except MemoryError as error:
+            raise SetupError(f"There is not enough memory to run the program: {error}") from None
+
+    def _check_and_run(self, inputs: Mapping[str, Any], kinds: Hashable) -> dict[str, Any]:
+        arguments = dict(zip(self.program.input_names, bind_inputs(self.program, inputs), strict=True))
+        defaulted = [name for name in self.program.defaults if name not in inputs]
+        if (plan := self._whole_plan(arguments, defaulted)) is None:
+            return dict(zip(self.program.output_names, self.executor.run(arguments, defaulted), strict=True))
+        run = plan.with_key(self._random_key)
+        # Bools and narrower types may hold spare bits, which only checking clears.
+        is_plain = all(arguments[name] is x and x.dtype.char in "efdbBhHiIlLqQ" for name, x in inputs.items())
+        if is_plain and inputs.keys() == set(plan.inputs):
+            _keep(self._runs, kinds, run)
+        return run(arguments)
+
+    def _whole_plan(self, arguments: dict[str, Any], defaulted: list[str]) -> WholePlan | None:
+        if self.program.env_functions() or not all(isinstance(x, np.ndarray) for x in arguments.values()):
+            return None
+        signature = repr([(as_dtype(x.dtype).name, x.shape, name in defaulted) for name, x in arguments.items()])
+        if (plan := self._plans.get(signature)) is None:
+            if self._store is None or (plan := self._store.load(signature)) is None:
+                plan = self.executor.whole_plan(arguments, defaulted)
+                if plan and self._store:
+                    self._store.save(signature, plan)
+            _keep(self._plans, signature, plan)
+        return plan
