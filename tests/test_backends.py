@@ -122,7 +122,7 @@ def test_a_warm_replay_imports_no_compiler_and_no_extra_and_no_cache_is_no_obsta
     loaded = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout.split()
-    assert {"numba", "onnx", "typer", "rich", "ml_dtypes"}.isdisjoint(loaded)
+    assert {"numba", "onnx", "click", "rich", "ml_dtypes", "reprokit.ops", "reprokit.dialects.onnx"}.isdisjoint(loaded)
     cli("replay", "a.repro.zip", REPROKIT_CACHE_DIR=os.devnull, NUMBA_CPU_NAME="generic")
     assert "generic, 128-bit vectors" in cli("doctor", NUMBA_CPU_NAME="generic").stdout
 
@@ -155,12 +155,12 @@ def test_a_cached_plan_is_used_only_for_the_same_program_shapes_and_rules(tmp_pa
         assert plans_made(custom, x=x) == 1
 
 
-def test_a_cached_plan_whose_kernels_were_pruned_is_made_again(cli, tmp_path):
+def test_a_damaged_or_missing_cache_entry_is_made_again(cli, tmp_path):
     rk.record(rk.trace(normal(40))(lambda x: np.exp(x)), {"x": normal(40)}, tmp_path / "a.repro.zip")
     settings = {"REPROKIT_CACHE_DIR": str(tmp_path / "cache"), "REPROKIT_DEBUG": "1"}
     assert ["[time] plan" in cli("replay", "a.repro.zip", **settings).stderr for _ in range(2)] == [True, False]
-    entries = sorted((tmp_path / "cache" / "kernels").iterdir(), key=lambda path: path.stat().st_mtime_ns)
-    entries[0].unlink()
+    for entry in (tmp_path / "cache" / "kernels").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-1])
     assert "[time] plan" in cli("replay", "a.repro.zip", **settings).stderr
 
 

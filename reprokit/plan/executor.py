@@ -138,9 +138,9 @@ class Executor:
         results = (segment.live or {}).get(None, [None])
         if segment.runner is None or segment.is_folded or not all(isinstance(result, _Slot) for result in results):
             return None
-        status = segment.checks and Status(
-            segment.state[0].position - len(arrays), int(Checks.PASSING), segment.checks.messages
-        )
+        status = None
+        if segment.checks is not None:
+            status = Status(segment.state[0].position - len(arrays), int(Checks.PASSING), segment.checks.messages)
         inputs = [value.name for value, held in values.items() if not isinstance(held, Constant)]
         positions = [slot.position - len(arrays) for slot in results]
         return WholePlan(segment.runner, inputs, dict(zip(self.program.output_names, positions, strict=True)), status)

@@ -11,7 +11,7 @@ from reprokit.runtime import float_mode_addresses
 
 def words(values: Sequence[int]) -> Any:
     array = (ctypes.c_int64 * len(values))()
-    array[:] = values
+    array[:] = list(values)
     return array
 
 

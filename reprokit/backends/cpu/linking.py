@@ -77,7 +77,8 @@ def _assemble(actions: Sequence[Action], buffers: Sequence[Buffer], built: dict[
 
 def link(plan: Plan, target: Target) -> tuple[Linked, list[np.ndarray]]:
     """Compiles the kernels that the cache lacks. Also returns the constants."""
-    kernels, built = {kernel.text: kernel for kernel in plan.kernels}, {}
+    kernels = {kernel.text: kernel for kernel in plan.kernels}
+    built: dict[str, _Built] = {}
     for done, (text, kernel) in enumerate(kernels.items(), start=1):
         built[text] = _build(len(built), kernel, target)
         report_progress("Preparing cpu kernels", done, len(kernels))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite
-from numpy._core._multiarray_umath import __cpu_features__
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from reprokit.backends.cache import cache_key, cached
 from reprokit.ir.types import DType
