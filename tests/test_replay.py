@@ -99,7 +99,7 @@ def test_a_fault_of_ours_costs_one_verdict(tmp_path, monkeypatch):
 
     for name in "ab":
         record(tmp_path / f"{name}.repro.zip")
-    monkeypatch.setattr("reprokit.bundles.verdict.read_bundle", read_badly)
+    monkeypatch.setattr("reprokit.bundles.verdict.read_for_replay", read_badly)
     assert [result.status for result in rk.replay(tmp_path, "cpu").results] == ["unchecked", "passed"]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ import numpy as np
 from reprokit.errors import InputError
 from reprokit.ir.tensors import plain_array
 from reprokit.ir.types import DType, as_dtype, format_shape, type_of_array
-from reprokit.loops.conversions import EXPONENT_ONLY
 
 _HEAT_MAP = (32, 64)
 
@@ -29,19 +28,17 @@ class Tolerance:
     ulps: int | None = None
 
     def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
+        for name, value in vars(self).items():
             if value is not None and not (type(value) in (int, float) and 0 <= value < math.inf):
                 raise InputError(f"A tolerance's {name} must be a number that is not negative, not {value!r}.")
 
     def over(self, base: Tolerance) -> Tolerance:
         if self.ulps is not None and self.rtol is None and self.atol is None:
             return Tolerance(0, 0, self.ulps)
-        return Tolerance(
-            *(b if a is None else a for a, b in zip(asdict(self).values(), asdict(base).values(), strict=True))
-        )
+        return replace(base, **{name: value for name, value in vars(self).items() if value is not None})
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} {value:g}" for name, value in asdict(self).items() if value) or "no tolerance"
+        return ", ".join(f"{name} {value:g}" for name, value in vars(self).items() if value) or "no tolerance"
 
 
 DEFAULT_TOLERANCES = {
@@ -89,6 +86,9 @@ class Difference:
 
 def ulp_distance(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     """How many steps of the dtype lie between two floats. The two zeros are none apart."""
+    # A replay that passes has no need of the loop language.
+    from reprokit.loops.conversions import EXPONENT_ONLY
+
     dtype = as_dtype(got.dtype)
     sign = 0 if dtype.name == EXPONENT_ONLY else 1 << dtype.bits - 1
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import struct
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from functools import cached_property
+from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 import numpy as np
@@ -15,15 +18,25 @@ import numpy as np
 from reprokit.errors import FormatError
 from reprokit.files import PathLike, reading, require_size
 from reprokit.formats.arrays import ZIP_ERRORS
+from reprokit.ir.mapped_files import map_file
+from reprokit.runtime import JSON_LIMIT
 
 MANIFEST, TENSORS, ARCHIVE_MARKER = "manifest.json", "tensors", "reprokit-archive.json"
 _ALIGNMENT, _PADDING_FIELD, _PIECE = 64, 0xD935, 1 << 24
-_LOCAL_HEADER_BYTES, _ZIP64_FIELD_BYTES = 30, 20
+_LOCAL_HEADER, _ZIP64_FIELD_BYTES = struct.Struct("<26x2H"), 20
+"""A member's own header ends with the lengths of its name and of its extra field."""
+_LEAST_MAPPED_BYTES, _ENCRYPTED = 1 << 17, 1
 
 
 class Container(Protocol):
-    def read(self, name: str) -> np.ndarray:
-        """The bytes of a member."""
+    def read(self, name: str, may_map: bool = False) -> np.ndarray:
+        """The bytes of a member. With `may_map` they may be a view of the file, and the caller must verify them."""
+
+
+def _require_json_size(name: str, size: int) -> None:
+    """Parsed, JSON takes many times its size."""
+    if size > 1 << 20 and name.endswith(".json") and size > JSON_LIMIT.bytes:
+        raise FormatError(f"its {name} has {JSON_LIMIT.excess(size)}")
 
 
 def write_zip(stream: BinaryIO, members: Mapping[str, Any]) -> None:
@@ -32,7 +45,7 @@ def write_zip(stream: BinaryIO, members: Mapping[str, Any]) -> None:
         for name, data in sorted(members.items()):
             entry, is_large = zipfile.ZipInfo(name), len(data) >= 1 << 30
             entry.create_system, entry.external_attr = 3, 0o100644 << 16
-            header = _LOCAL_HEADER_BYTES + len(name) + 6 + _ZIP64_FIELD_BYTES * is_large
+            header = _LOCAL_HEADER.size + len(name) + 6 + _ZIP64_FIELD_BYTES * is_large
             padding = -(stream.tell() + header) % _ALIGNMENT
             entry.extra = struct.pack("<3H", _PADDING_FIELD, 2 + padding, _ALIGNMENT) + bytes(padding)
             with archive.open(entry, "w", force_zip64=is_large) as member:
@@ -40,29 +53,53 @@ def write_zip(stream: BinaryIO, members: Mapping[str, Any]) -> None:
 
 
 class _Zip:
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        require_size(sum(entry.file_size for entry in archive.infolist()), "it unpacks to")
+    def __init__(self, stream: BinaryIO) -> None:
+        try:
+            self._stream, self._archive = stream, zipfile.ZipFile(stream)
+        except ZIP_ERRORS as error:
+            raise FormatError(f"it is truncated, or is not a bundle: {error}.") from None
+        entries = self._archive.infolist()
+        require_size(sum(entry.file_size for entry in entries), "it unpacks to")
         # Whoever unzips a bundle and zips it again often adds a top folder, and macOS adds one of its own.
-        paths = {PurePosixPath(entry.filename.replace("\\", "/")): entry for entry in archive.infolist()}
-        roots = [path.parent for path in paths if path.name == MANIFEST and "__MACOSX" not in path.parts]
+        self._members = {posixpath.normpath(entry.filename.replace("\\", "/")): entry for entry in entries}
+        roots = [
+            path.removesuffix(MANIFEST)
+            for path in self._members
+            if f"/{path}".endswith(f"/{MANIFEST}") and "__MACOSX" not in path.split("/")
+        ]
         if len(roots) != 1:
             raise FormatError(f"it is a zip file, but not a bundle: it has {len(roots)} files named {MANIFEST}.")
-        self._members = {
-            str(path.relative_to(roots[0])): entry for path, entry in paths.items() if path.is_relative_to(roots[0])
-        }
+        self._root = roots[0]
 
-    def read(self, name: str) -> np.ndarray:
-        if name not in self._members:
+    @cached_property
+    def _mapped(self) -> np.ndarray:
+        return map_file(self._stream)
+
+    def read(self, name: str, may_map: bool = False) -> np.ndarray:
+        if (entry := self._members.get(self._root + name)) is None:
             raise FormatError(f"it lacks {name}.")
-        data, filled = np.empty(self._members[name].file_size, np.uint8), 0
+        _require_json_size(name, entry.file_size)
         try:
-            with self._archive.open(self._members[name]) as member:
-                while piece := member.read(_PIECE):
-                    data[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
-                    filled += len(piece)
-        except ZIP_ERRORS as error:
+            if entry.compress_type != zipfile.ZIP_STORED or entry.flag_bits & _ENCRYPTED:
+                return self._unpack(entry)
+            self._stream.seek(entry.header_offset)
+            skipped = sum(_LOCAL_HEADER.unpack(self._stream.read(_LOCAL_HEADER.size)))
+            start = self._stream.seek(skipped, os.SEEK_CUR)
+        except (*ZIP_ERRORS, struct.error) as error:
             raise FormatError(f"it is damaged: {error}") from None
+        if may_map and entry.file_size >= _LEAST_MAPPED_BYTES:
+            return self._mapped[start : start + entry.file_size]
+        data = np.empty(entry.file_size, np.uint8)
+        if self._stream.readinto(data) != len(data) or zlib.crc32(data.data) != entry.CRC:  # type: ignore[attr-defined]
+            raise FormatError(f"it is damaged: {name} does not match its checksum.")
+        return data
+
+    def _unpack(self, entry: zipfile.ZipInfo) -> np.ndarray:
+        data, filled = np.empty(entry.file_size, np.uint8), 0
+        with self._archive.open(entry) as member:
+            while piece := member.read(_PIECE):
+                data[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
+                filled += len(piece)
         return data[:filled]
 
 
@@ -76,27 +113,26 @@ class _Folder:
     def __init__(self, folder: Path) -> None:
         self._folder, self._shared = folder, archive_of(folder) or folder
 
-    def read(self, name: str) -> np.ndarray:
+    def read(self, name: str, may_map: bool = False) -> np.ndarray:
+        """Nothing is mapped, because each mapping keeps a file open, and a model may have thousands."""
         root = self._shared if name.startswith(f"{TENSORS}/") else self._folder
         path = root / name
         if not path.is_file() or not path.resolve().is_relative_to(root.resolve()):
             raise FormatError(f"it lacks {name}.")
+        _require_json_size(name, path.stat().st_size)
         with reading(path) as stream:
             return np.fromfile(stream, np.uint8)
 
 
 @contextmanager
 def open_container(path: PathLike) -> Iterator[Container]:
-    location = Path(path).parent if Path(path).name == MANIFEST else Path(path)
-    if location.is_dir():
-        try:
-            yield _Folder(location)
-        except FormatError as error:
-            raise FormatError(f"{location}: {error}") from None
+    is_manifest = os.path.basename(path) == MANIFEST
+    if not (is_manifest or os.path.isdir(path)):
+        with reading(path) as stream:
+            yield _Zip(stream)
         return
-    with reading(path) as stream:
-        try:
-            archive = zipfile.ZipFile(stream)
-        except ZIP_ERRORS as error:
-            raise FormatError(f"it is truncated, or is not a bundle: {error}.") from None
-        yield _Zip(archive)
+    folder = Path(path).parent if is_manifest else Path(path)
+    try:
+        yield _Folder(folder)
+    except FormatError as error:
+        raise FormatError(f"{folder}: {error}") from None

@@ -13,17 +13,20 @@ import orjson
 from reprokit.bundles.bundle import Bundle, Digested, Feed, Outcome, map_tensors, policy_record, without_widths
 from reprokit.bundles.compare import Policy, Tolerance
 from reprokit.bundles.containers import MANIFEST, TENSORS, Container, open_container, write_zip
+from reprokit.bundles.receipts import Receipt
 from reprokit.errors import FormatError, InputError
 from reprokit.files import PathLike, replacing
 from reprokit.formats import json_format
 from reprokit.formats.document import check_format, describe_tensor, expect, expect_keys, from_document, tensor_header
 from reprokit.ir.equality import structural_digest
+from reprokit.ir.mapped_files import release_mapped_pages
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import tensor_bytes, tensor_digest, tensor_from_bytes
 from reprokit.ir.types import DType, tensor_type
 
 FORMAT, VERSION = "reprokit-bundle", 1
 SUFFIX = ".repro.zip"
+_DIGEST = re.compile("[0-9a-f]{64}")
 _PROGRAM, _FUNCTIONS = "program.json", "functions.json"
 _PLAIN_FIELDS = {"title": str, "notes": str, "tags": [str], "numerics": int}
 _MAPPING_FIELDS = {"known_failures": str, "failures": str, "runtime_options": dict, "environment": str}
@@ -43,7 +46,7 @@ def _manifest_digest(manifest: dict[str, Any]) -> str:
 
 
 def _tensor_file(digest: Any) -> str:
-    if not (isinstance(digest, str) and re.fullmatch(r"[0-9a-f]{64}", digest)):
+    if not (isinstance(digest, str) and _DIGEST.fullmatch(digest)):
         raise FormatError(f"{digest!r} is not a tensor's digest.")
     return f"{TENSORS}/{digest}.bin"
 
@@ -122,7 +125,11 @@ def write_bundle(bundle: Bundle, path: PathLike) -> None:
 
 
 def read_manifest(container: Container) -> dict[str, Any]:
-    manifest = json_format.parse_json(container.read(MANIFEST).tobytes())
+    return _checked_manifest(container.read(MANIFEST).tobytes())
+
+
+def _checked_manifest(text: bytes) -> dict[str, Any]:
+    manifest = json_format.parse_json(text)
     check_format(manifest, FORMAT, VERSION)
     others = ("format", "version", "identity", "seed", "policy", *_MAPPING_FIELDS, "documents", "feeds")
     expect_keys(manifest, "the manifest", (*_PLAIN_FIELDS, *others), ("digest",))
@@ -139,26 +146,61 @@ def read_manifest(container: Container) -> dict[str, Any]:
 
 
 class _Reader:
-    def __init__(self, container: Container) -> None:
-        self._container, self.manifest = container, read_manifest(container)
+    """For a replay, large tensors stay in the file, and the checks of its JSON are made only the first time."""
+
+    def __init__(self, container: Container, is_for_replay: bool = False) -> None:
+        self._container, self._is_for_replay = container, is_for_replay
+        self._spelling = replace(json_format.SPELLING, read_tensor=self._array)
         self._tensors: dict[Any, np.ndarray] = {}
         self.edited: list[str] = []
 
+    def manifest_and_program(self) -> tuple[dict[str, Any], Program]:
+        manifest_text = self._container.read(MANIFEST).tobytes()
+        try:
+            program_text = self._container.read(_PROGRAM).tobytes()
+        except FormatError:
+            # The manifest has the better reason, if this is another kind of file or a newer format.
+            _checked_manifest(manifest_text)
+            raise
+        receipt = Receipt(manifest_text, program_text) if self._is_for_replay else None
+        if receipt and receipt.program_digest:
+            columns = self._as_stored(program_text).columns
+            return json_format.parse_json(manifest_text), Program.from_columns(columns, receipt.program_digest)
+        manifest = _checked_manifest(manifest_text)
+        program = self._document(_PROGRAM, program_text, Program, manifest)
+        # A program that another writer did not store in canonical form is rebuilt by every reader.
+        if receipt and self._as_stored(program_text).digest(structural=False) == program.digest(structural=False):
+            receipt.issue(program)
+        return manifest, program
+
+    def functions(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        if _FUNCTIONS not in manifest["documents"]:
+            return {}
+        return self._document(_FUNCTIONS, self._container.read(_FUNCTIONS).tobytes(), dict, manifest)
+
     def _array(self, dtype: DType, shape: list[int], digest: Any, expected_output: str | None = None) -> np.ndarray:
         file = _tensor_file(digest)
-        key = (file, dtype, *shape)
+        key = (file, dtype.name, *shape)
         if key not in self._tensors:
-            self._tensors[key] = tensor_from_bytes(dtype, shape, self._container.read(file))
+            # For an expected output, only the zip's checksum tells damage from an edit.
+            data = self._container.read(file, may_map=self._is_for_replay and expected_output is None)
+            self._tensors[key] = tensor_from_bytes(dtype, shape, data)
         if tensor_digest(self._tensors[key]).hex() != digest:
             if expected_output is None:
                 raise FormatError(f"it is damaged: {file} does not match its digest.")
             self.edited.append(expected_output)
+        release_mapped_pages()
         return self._tensors[key]
 
-    def document(self, name: str, kind: type) -> Any:
-        document = json_format.parse_json(self._container.read(name).tobytes())
-        value = expect(from_document(document, replace(json_format.SPELLING, read_tensor=self._array)), kind, name)
-        if "digest" in self.manifest and self.manifest["documents"].get(name) != structural_digest(value).hex():
+    def _as_stored(self, text: bytes) -> Program:
+        """For a program that has passed its checks. Its tensors are still held to their digests."""
+        document = json_format.parse_json(text)
+        document.pop("digest", None)
+        return from_document(document, self._spelling, validate=False)
+
+    def _document(self, name: str, text: bytes, kind: type, manifest: dict[str, Any]) -> Any:
+        value = expect(from_document(json_format.parse_json(text), self._spelling), kind, name)
+        if "digest" in manifest and manifest["documents"].get(name) != structural_digest(value).hex():
             raise FormatError(
                 f"its {name} is not the one that was recorded. "
                 f'If you changed it on purpose, delete the "digest" entry of {MANIFEST}.'
@@ -221,14 +263,23 @@ def _policy(record: Any) -> Policy:
 
 def read_program(path: PathLike) -> Program:
     with open_container(path) as container:
-        return _Reader(container).document(_PROGRAM, Program)
+        return _Reader(container).manifest_and_program()[1]
 
 
 def read_bundle(path: PathLike) -> Bundle:
     """Every digest is checked. An edited expected output is kept and flagged, so that replay can show where."""
+    return _read_bundle(path, is_for_replay=False)
+
+
+def read_for_replay(path: PathLike) -> Bundle:
+    """A bundle that is valid only while its file is not written to."""
+    return _read_bundle(path, is_for_replay=True)
+
+
+def _read_bundle(path: PathLike, is_for_replay: bool) -> Bundle:
     with open_container(path) as container:
-        reader = _Reader(container)
-        manifest, program = reader.manifest, reader.document(_PROGRAM, Program)
+        reader = _Reader(container, is_for_replay)
+        manifest, program = reader.manifest_and_program()
         if not re.fullmatch(r"\d{1,19}", expect(manifest["seed"], str, "'seed'"), re.ASCII):
             raise FormatError("its seed is not a whole number.")
         return Bundle(
@@ -236,7 +287,7 @@ def read_bundle(path: PathLike) -> Bundle:
             [reader.feed(record, program) for record in expect(manifest["feeds"], list, "'feeds'")],
             _policy(manifest["policy"]),
             int(manifest["seed"]),
-            functions=reader.document(_FUNCTIONS, dict) if _FUNCTIONS in manifest["documents"] else {},
+            functions=reader.functions(manifest),
             edited=reader.edited,
             **{name: manifest[name] for name in (*_PLAIN_FIELDS, *_MAPPING_FIELDS)},
         )

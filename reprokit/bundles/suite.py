@@ -111,4 +111,4 @@ def choose_backends(names: Sequence[str], report: Report, is_local: bool = True)
 def run_cases(cases: Iterable[Case], workers: Workers | None) -> Iterator[Result]:
     if workers is None:
         return map(check_case, cases)
-    return (result_of(case, returned) for case, returned in workers.map(check_case, cases))
+    return (result_of(case, returned) for case, returned in workers.map(check_case, cases, may_batch=True))

@@ -16,11 +16,11 @@ from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome, map_
 from reprokit.bundles.compare import Difference, Policy, compare_outputs
 from reprokit.bundles.containers import open_container
 from reprokit.bundles.environment import describe_environment, environment_changes
+from reprokit.bundles.receipts import failing_codec
 from reprokit.bundles.running import Runtime, failure_signature
-from reprokit.bundles.storage import read_bundle, read_manifest
+from reprokit.bundles.storage import read_for_replay, read_manifest
 from reprokit.bundles.workers import Lost
 from reprokit.errors import FingerprintWarning, ReprokitError, SetupError, UnsupportedError
-from reprokit.formats.round_trip import codec_that_changes
 from reprokit.plan.functions import Functions
 from reprokit.version import NUMERICS
 
@@ -162,7 +162,7 @@ def _notes(bundle: Bundle, functions: Functions, result: Result) -> list[str]:
 def check_bundle(bundle: Bundle, case: Case) -> Result:
     name, functions = case.runtime.name, Functions(bundle.functions)
     result, is_unheld = Result(case.path, name, PASSED), not bundle.feeds
-    if codec := codec_that_changes(bundle.program):
+    if codec := failing_codec(bundle.program):
         return replace(
             result, status=DIFFERS, message=f"the program does not survive {codec}", signature=f"differs: {codec}"
         )
@@ -220,7 +220,7 @@ def check_case(case: Case) -> Result:
     try:
         # The report says what a warning would.
         with warnings.catch_warnings(action="ignore", category=FingerprintWarning):
-            result = check_bundle(read_bundle(case.path), case)
+            result = check_bundle(read_for_replay(case.path), case)
     except ReprokitError as error:
         result = refusal(case, error)
     except Exception as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import os
 import signal
@@ -10,7 +11,10 @@ import threading
 import time
 import traceback
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, Self
@@ -19,7 +23,8 @@ from reprokit.backends.outside import import_user_module
 from reprokit.errors import ReprokitError
 from reprokit.runtime import progress_listener, report_progress
 
-_END: Any = object()
+_PENDING = object()
+_BATCH_SECONDS, _LARGEST_BATCH = 0.02, 16
 _starting = threading.Lock()
 
 
@@ -54,15 +59,16 @@ def _serve(connection: Any, imports: Sequence[str]) -> None:
         import_user_module(name)
     while True:
         try:
-            function, task = connection.recv()
+            function, tasks = connection.recv()
         except EOFError:
             os._exit(0)
-        try:
-            connection.send(("result", function(task)))
-        except ReprokitError as error:
-            connection.send(("raise", error))
-        except Exception:
-            connection.send(("raise", RuntimeError(f"A worker failed:\n{traceback.format_exc()}")))
+        for task in tasks:
+            try:
+                connection.send(("result", function(task)))
+            except ReprokitError as error:
+                connection.send(("raise", error))
+            except Exception:
+                connection.send(("raise", RuntimeError(f"A worker failed:\n{traceback.format_exc()}")))
 
 
 def _context(may_fork: bool) -> Any:
@@ -84,8 +90,25 @@ class _Worker:
             self.process.start()
             own.daemon = is_daemon
         theirs.close()
-        self.task: Any = None
-        self.deadline = 0.0
+        self.tasks: deque[Any] = deque()
+        """Those that it has been sent and has not answered. It is at work on the first."""
+        self.started = 0.0
+        self.pace = math.inf
+        """The seconds that its last tasks took, each."""
+
+    def send(self, function: Callable[[Any], Any], tasks: list[Any]) -> None:
+        if not self.tasks:
+            self.started = time.monotonic()
+        self.tasks += tasks
+        # If it has just died, waiting for its answer finds that out.
+        with suppress(ConnectionError):
+            self.connection.send((function, tasks))
+
+    def finish(self) -> Any:
+        now = time.monotonic()
+        seconds, self.started = now - self.started, now
+        self.pace = seconds if self.pace == math.inf else (3 * self.pace + seconds) / 4
+        return self.tasks.popleft()
 
     def stop(self) -> None:
         self.process.kill()
@@ -128,53 +151,67 @@ class Workers:
         return next(self.map(function, [task]))[1]
 
     def map(
-        self, function: Callable[[Any], Any], tasks: Iterable[Any], timeout: float | None = None
+        self,
+        function: Callable[[Any], Any],
+        tasks: Iterable[Any],
+        timeout: float | None = None,
+        may_batch: bool = False,
     ) -> Iterator[tuple[Any, Any]]:
-        """Each task with its result or `Lost`, as they finish. Tasks are taken only as workers come free."""
+        """Each task with its result or `Lost`, as they finish. Tasks are taken only as workers come free.
+
+        `may_batch` is for tasks that pickle to little. While they are quick, a worker is sent several ahead.
+        """
         self._abandon()
-        remaining, timeout = iter(tasks), timeout or self.timeout
+        remaining, timeout = iter(tasks), timeout or self.timeout or math.inf
         while True:
-            while len(self._busy) < self.count and (task := next(remaining, _END)) is not _END:
-                self._start(function, task, timeout)
+            while len(self._busy) < self.count and (first := list(islice(remaining, 1))):
+                self._free_worker().send(function, first)
+            for worker in self._busy if may_batch else ():
+                batch = min(int(_BATCH_SECONDS / max(worker.pace, 1e-6)), _LARGEST_BATCH)
+                if len(worker.tasks) <= batch and (ahead := list(islice(remaining, batch))):
+                    worker.send(function, ahead)
             if not self._busy:
                 return
-            soonest = min(worker.deadline for worker in self._busy) - time.monotonic()
+            soonest = min(worker.started for worker in self._busy) + timeout - time.monotonic()
             handles = [handle for worker in self._busy for handle in (worker.connection, worker.process.sentinel)]
-            wait(handles, max(soonest, 0) if timeout else None)
+            ready = wait(handles, max(soonest, 0) if timeout < math.inf else None)
             for worker in list(self._busy):
-                if (result := self._collect(worker, timeout)) is not _END:
-                    yield worker.task, result
+                result = self._collect(worker, ready, timeout)
+                if result is _PENDING:
+                    continue
+                task = worker.finish()
+                if isinstance(result, Lost):
+                    self._busy.remove(worker)
+                    worker.stop()
+                    remaining = chain(worker.tasks, remaining)
+                elif not worker.tasks:
+                    self._busy.remove(worker)
+                    self._idle.append(worker)
+                yield task, result
 
-    def _start(self, function: Callable[[Any], Any], task: Any, timeout: float | None) -> None:
+    def _free_worker(self) -> _Worker:
         while self._idle and not self._idle[-1].process.is_alive():
             self._idle.pop().stop()
-        worker = self._idle.pop() if self._idle else _Worker(self._imports, self._may_fork)
-        self._busy.append(worker)
-        worker.connection.send((function, task))
-        worker.task, worker.deadline = task, time.monotonic() + (timeout or 0)
+        self._busy.append(self._idle.pop() if self._idle else _Worker(self._imports, self._may_fork))
+        return self._busy[-1]
 
-    def _collect(self, worker: _Worker, timeout: float | None) -> Any:
-        is_alive = worker.process.is_alive()
+    def _collect(self, worker: _Worker, ready: Sequence[Any], timeout: float) -> Any:
+        """The result of the worker's first task, if that has ended."""
+        has_died = worker.process.sentinel in ready
+        is_late = time.monotonic() >= worker.started + timeout
         try:
-            while worker.connection.poll():
+            # Whatever it has said comes first, even if it said so after the wait.
+            has_message = worker.connection in ready
+            while has_message or ((has_died or is_late) and worker.connection.poll()):
                 kind, content = worker.connection.recv()
-                if kind == "progress":
-                    report_progress(*content)
-                    continue
-                self._busy.remove(worker)
-                self._idle.append(worker)
                 if kind == "raise":
                     raise content
-                return content
+                if kind == "result":
+                    return content
+                report_progress(*content)
+                has_message = False
         except (EOFError, ConnectionError):
-            is_alive = False
-        if is_alive and not (timeout and time.monotonic() >= worker.deadline):
-            return _END
-        lost = (
-            Lost("timeout", f"it did not finish in {timeout:g} s")
-            if is_alive
-            else Lost("crash", worker.cause_of_death())
-        )
-        self._busy.remove(worker)
-        worker.stop()
-        return lost
+            has_died = True
+        if has_died:
+            return Lost("crash", worker.cause_of_death())
+        return Lost("timeout", f"it did not finish in {timeout:g} s") if is_late else _PENDING

@@ -1,27 +1,20 @@
 """The command line. Each command parses, calls the API, and prints."""
 
-import gc
 import io
 import os
 import sys
 import warnings
 
+import click
+
+from reprokit.cli.application import application
+from reprokit.cli.terminal import fail
 from reprokit.errors import ExecutionError, ReprokitError
-from reprokit.runtime import paused_collector
 
 _INTERRUPTED = 130
 
 
 def main() -> None:
-    # Imports are most of a short command's time, and what they make is never garbage.
-    with paused_collector():
-        import click
-
-        from reprokit.backends.outside import RuntimeFailure
-        from reprokit.cli.application import application
-        from reprokit.cli.terminal import fail
-
-        gc.freeze()
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -39,6 +32,8 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
     except ReprokitError as error:
+        from reprokit.backends.outside import RuntimeFailure
+
         fail(str(error), 1 if isinstance(error, ExecutionError | RuntimeFailure) else 2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,18 +1,37 @@
 """The table of commands."""
 
+import gc
+from importlib import import_module
+
 import click
 
-from reprokit.cli import archive, debugging, inspection, running
+from reprokit.runtime import paused_collector
 from reprokit.version import VERSION
 
+_MODULES = {
+    **dict.fromkeys(("record", "replay", "run"), "running"),
+    **dict.fromkeys(("convert", "diff", "show", "doctor"), "inspection"),
+    **dict.fromkeys(("locate", "reduce", "fuzz"), "debugging"),
+    "archive": "archive",
+}
 
-@click.group(
-    commands=[
-        running.record, running.replay, running.run, inspection.convert, inspection.diff, inspection.show,
-        debugging.locate, debugging.reduce, debugging.fuzz, inspection.doctor, archive.archive,
-    ],
-    context_settings={"max_content_width": 120},
-)  # fmt: skip
+
+class _Commands(click.Group):
+    """Imports only the command that is asked for. What imports make is never garbage, so it is not searched."""
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        # For a name that is wrong, click suggests one of those that it has seen.
+        with paused_collector():
+            for wanted in [name] if name in _MODULES else _MODULES:
+                self.add_command(getattr(import_module(f"reprokit.cli.{_MODULES[wanted]}"), wanted))
+            gc.freeze()
+        return super().get_command(context, name)
+
+
+@click.group(cls=_Commands, context_settings={"max_content_width": 120})
 @click.version_option(VERSION, message="reprokit %(version)s", help="Print the version.")
 def application() -> None:
     """Record tensor programs, and replay them bit for bit on CPU and CUDA.

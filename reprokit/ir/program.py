@@ -39,10 +39,13 @@ class Program(Digestible):
             raise ProgramError(f"The program is not well formed: {error}") from None
 
     @classmethod
-    def from_columns(cls, columns: Columns) -> Self:
-        """Wrap columns as they are. `validated` must be called on any that come from a file."""
+    def from_columns(cls, columns: Columns, digest: bytes | None = None) -> Self:
+        """Wrap columns as they are. `validated` must be called on any that come from a file.
+
+        `digest` is the one that covers the side tables, if it is known.
+        """
         program = object.__new__(cls)
-        program.__dict__.update(columns=columns, _digests={})
+        program.__dict__.update(columns=columns, _digests={(False, False): digest} if digest else {})
         return program
 
     def validated(self) -> Program:

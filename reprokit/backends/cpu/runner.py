@@ -14,6 +14,7 @@ from reprokit.backends.cpu.frames import Frame, words
 from reprokit.backends.cpu.machine_code import MachineCode, load
 from reprokit.backends.cpu.memory import address_of, aligned, arena, output_maker
 from reprokit.backends.cpu.threads import shared_pool
+from reprokit.ir.mapped_files import release_mapped_pages
 from reprokit.ir.types import as_dtype
 from reprokit.runtime import timed
 
@@ -94,6 +95,7 @@ class CpuRunner:
                     prepared, loaded = Prepared(aligned(size), sources), _LoadedCode(code, kernels, threads)
                     loaded.bound([address_of(prepared.memory), *key[1:]])(())
                     known[key] = prepared
+                    release_mapped_pages()
                 self._prepared.append(prepared)
                 self._memory.append(prepared.memory)
         self._state = _ThreadState()

@@ -1,0 +1,22 @@
+"""Tensor data that stays in its file, so that a model's weights are not held twice once they are packed."""
+
+import mmap
+from typing import BinaryIO
+from weakref import WeakSet
+
+import numpy as np
+
+_mappings: WeakSet[mmap.mmap] = WeakSet()
+
+
+def map_file(stream: BinaryIO) -> np.ndarray:
+    """The file's bytes, which must not change while any view of them lives."""
+    _mappings.add(mapping := mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+    return np.frombuffer(mapping, np.uint8)
+
+
+def release_mapped_pages() -> None:
+    """For when a pass over some data has ended. What is needed again is fetched again."""
+    if _mappings and hasattr(mmap, "MADV_DONTNEED"):
+        for mapping in list(_mappings):
+            mapping.madvise(mmap.MADV_DONTNEED)
