@@ -36,6 +36,16 @@ class Lost(NamedTuple):
     message: str
 
 
+class _Raised(NamedTuple):
+    error: Exception
+
+
+class _Progress(NamedTuple):
+    what: str
+    done: int
+    total: int
+
+
 def _end_with(parent: BaseProcess) -> None:
     parent.join()
     os._exit(1)
@@ -54,7 +64,7 @@ def _serve(connection: Any, imports: Sequence[str]) -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    progress_listener.set(lambda *progress: connection.send(("progress", progress)))
+    progress_listener.set(lambda *progress: connection.send(_Progress(*progress)))
     for name in imports:
         import_user_module(name)
     while True:
@@ -64,11 +74,11 @@ def _serve(connection: Any, imports: Sequence[str]) -> None:
             os._exit(0)
         for task in tasks:
             try:
-                connection.send(("result", function(task)))
+                connection.send(function(task))
             except ReprokitError as error:
-                connection.send(("raise", error))
+                connection.send(_Raised(error))
             except Exception:
-                connection.send(("raise", RuntimeError(f"A worker failed:\n{traceback.format_exc()}")))
+                connection.send(_Raised(RuntimeError(f"A worker failed:\n{traceback.format_exc()}")))
 
 
 def _context(may_fork: bool) -> Any:
@@ -187,6 +197,8 @@ class Workers:
                 elif not worker.tasks:
                     self._busy.remove(worker)
                     self._idle.append(worker)
+                if isinstance(result, _Raised):
+                    raise result.error
                 yield task, result
 
     def _free_worker(self) -> _Worker:
@@ -203,12 +215,10 @@ class Workers:
             # Whatever it has said comes first, even if it said so after the wait.
             has_message = worker.connection in ready
             while has_message or ((has_died or is_late) and worker.connection.poll()):
-                kind, content = worker.connection.recv()
-                if kind == "raise":
-                    raise content
-                if kind == "result":
-                    return content
-                report_progress(*content)
+                message = worker.connection.recv()
+                if not isinstance(message, _Progress):
+                    return message
+                report_progress(*message)
                 has_message = False
         except (EOFError, ConnectionError):
             has_died = True

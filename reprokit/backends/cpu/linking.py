@@ -11,6 +11,7 @@ import numpy as np
 from reprokit.backends.cpu import protocol
 from reprokit.backends.cpu.building import build_module
 from reprokit.backends.cpu.machine_code import MachineCode
+from reprokit.backends.cpu.rows import RowRenderer, row_tasks
 from reprokit.backends.cpu.runner import Code, Linked, Setup
 from reprokit.backends.cpu.target import Target
 from reprokit.backends.cpu.tiles import TileRenderer, Tiles
@@ -35,6 +36,8 @@ def _build(number: int, kernel: Kernel, target: Target) -> _Built:
         renderer, tasks = TileRenderer, Tiles.of(kernel, target).tasks
     elif turn := Turn.of(kernel, target):
         renderer, tasks = TransposeRenderer, math.prod(turn.task_extents(kernel))
+    elif blocks := row_tasks(kernel):
+        renderer, tasks = RowRenderer, blocks
     else:
         renderer, tasks = VectorRenderer, math.prod(task_extents(kernel))
     code = build_module(kernel.text, target, lambda symbol: renderer(kernel, target).render(symbol))

@@ -50,9 +50,12 @@ class VectorRenderer(Renderer):
     def render(self, symbol: str) -> str:
         if not self.kernel.is_sequential:
             self.hoist([self.expanded(self.kernel.store.value)])
-        with self.loop(Operand("%first", "i64"), Operand("%last", "i64")) as task:
-            self.task(task)
+        self.tasks(Operand("%first", "i64"), Operand("%last", "i64"))
         return self.function(f"i64 @{symbol}(i8** %slots, i64* %numbers, i64 %first, i64 %last)", "ret i64 0")
+
+    def tasks(self, first: Operand, last: Operand) -> None:
+        with self.loop(first, last) as task:
+            self.task(task)
 
     def task(self, task: Operand) -> None:
         kernel = self.kernel
@@ -217,40 +220,46 @@ class VectorRenderer(Renderer):
         return row
 
     def reduce(self, node: Expr) -> list[Operand]:
-        """For a single result, the 32 lanes of the contract are those of a vector."""
         if self.width_of(node):
             return super().reduce(node)
         axis, *bodies = node.args
         assert isinstance(axis, Var)
         self.hoist(bodies)
-        reducer, neutral = reducer_of(node), self.neutral(node, LANES)
-        totals = [Variable(self, value) for value in neutral]
-        whole, rest = axis.size - axis.size % LANES, axis.size % LANES
+        totals, width = LaneTotals(self, node), max(self._chains(axis, bodies) * self.target.lanes(float32), LANES)
+        whole = axis.size - axis.size % width
+        if whole:
+            with self.loop(0, whole, width) as first:
+                totals.take_in(first, width)
+        if whole < axis.size:
+            totals.take_in(number(whole), axis.size - whole)
+        return totals.results()
 
-        def take_in(values: Sequence[Operand]) -> None:
-            for total, value in zip(
-                totals, self.combine(reducer, [total.get() for total in totals], values), strict=True
-            ):
+
+class LaneTotals:
+    """A reduction to a single result, for which the 32 lanes of the contract are those of a vector."""
+
+    def __init__(self, renderer: VectorRenderer, node: Expr) -> None:
+        self._renderer, self._node, self._reducer = renderer, node, reducer_of(node)
+        self._totals = [Variable(renderer, value) for value in renderer.neutral(node, LANES)]
+
+    def take_in(self, first: Operand, width: int) -> None:
+        """The elements from `first`, which is a multiple of the lanes."""
+        renderer, (axis, *bodies) = self._renderer, self._node.args
+        assert isinstance(axis, Var)
+        with renderer.lanes(axis, first, width):
+            taken, absent = [renderer.operand(body, width) for body in bodies], renderer.neutral(self._node, width)
+        for start in range(0, width, LANES):
+            lanes = [min(lane, width) for lane in range(start, start + LANES)]
+            values = [renderer.shuffle(x, neutral, lanes) for x, neutral in zip(taken, absent, strict=True)]
+            combined = renderer.combine(self._reducer, [total.get() for total in self._totals], values)
+            for total, value in zip(self._totals, combined, strict=True):
                 total.set(value)
 
-        wide = max(self._chains(axis, bodies) * self.target.lanes(float32), LANES)
-        middle = whole - whole % wide
-        for start, end, width in ((0, middle, wide), (middle, whole, LANES)):
-            if start < end:
-                with self.loop(start, end, width) as first, self.lanes(axis, first, width):
-                    taken = [self.operand(body, width) for body in bodies]
-                    for lane in range(0, width, LANES):
-                        take_in([x if width == LANES else self.shuffle(x, x, range(lane, lane + LANES)) for x in taken])
-        if rest:
-            with self.lanes(axis, number(whole), rest):
-                pairs = zip((self.operand(body, rest) for body in bodies), self.neutral(node, rest), strict=True)
-                take_in(
-                    [self.shuffle(value, absent, [min(lane, rest) for lane in range(LANES)]) for value, absent in pairs]
-                )
-        values = [total.get() for total in totals]
+    def results(self) -> list[Operand]:
+        renderer, values = self._renderer, [total.get() for total in self._totals]
         for distance in (16, 8, 4, 2, 1):
             low, high = (
-                [self.shuffle(x, x, range(start, start + distance)) for x in values] for start in (0, distance)
+                [renderer.shuffle(x, x, range(start, start + distance)) for x in values] for start in (0, distance)
             )
-            values = self.combine(reducer, low, high)
-        return [self.let(f"extractelement {value}, i32 0", value.element) for value in values]
+            values = renderer.combine(self._reducer, low, high)
+        return [renderer.let(f"extractelement {value}, i32 0", value.element) for value in values]
