@@ -84,6 +84,10 @@ class Writer:
         other = right if isinstance(right, Operand) else number(right, left.element)
         return self.select(self.binary("icmp slt", left, other), left, other)
 
+    def larger(self, left: Operand, right: Operand | int) -> Operand:
+        other = right if isinstance(right, Operand) else number(right, left.element)
+        return self.select(self.binary("icmp slt", left, other), other, left)
+
     def scaled(self, value: Operand, scale: int, offset: Operand | int) -> Operand:
         return self.binary("add", self.binary("mul", value, scale), offset)
 
@@ -137,6 +141,11 @@ class Writer:
 
     def write(self, pointer: Operand, value: Operand) -> None:
         self.do(f"store {value}, {self._access(pointer, value.width)}")
+
+    def write_past_caches(self, pointer: Operand, value: Operand) -> None:
+        """For whole cache lines, which are then not read first."""
+        vector = self.convert("bitcast", pointer, f"{value.type}*")
+        self.do(f"store {value}, {vector}, align 64, !nontemporal !{{i32 1}}")
 
     def _access(self, pointer: Operand, width: int) -> str:
         # A vector in a buffer is only as aligned as one element, and on some paths not even known to be that.

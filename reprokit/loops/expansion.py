@@ -30,7 +30,7 @@ def _definition(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
     if node.op == "canonical":
         return conversions.canonical_nan(args[0])
     if node.op == "scale":
-        return exponential.scale(*args)
+        return exponential.scale(*args[:2])
     if node.op == "bitcast":
         return conversions.bitcast(args[0], node.dtype)
     definition = SIGNATURES[node.op].definition if node.op in SIGNATURES else None

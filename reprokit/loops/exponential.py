@@ -68,11 +68,11 @@ def scale(x: Expr, exponent: Expr) -> Expr:
     return x * power_of_two(half, x.dtype) * power_of_two(exponent - half, x.dtype)
 
 
-def _exp_parts_32(x: Expr) -> tuple[Expr, Expr]:
-    """m and k with exp(x) = m * 2^k."""
+def _exp_parts_32(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """m and k with exp(x) = m * 2^k, and k again as a float."""
     multiple, exponent = _nearest_multiple(x)
     rest = fma(multiple, -coefficients.LN2_32[1], fma(multiple, -coefficients.LN2_32[0], x))
-    return polynomial(rest, (1, 1, *coefficients.EXP_32)), exponent
+    return polynomial(rest, (1, 1, *coefficients.EXP_32)), exponent, multiple
 
 
 def _exp_parts_64(x: Pair) -> tuple[Pair, Expr]:
@@ -145,7 +145,7 @@ def tanh(x: Expr) -> Expr:
         return with_sign_of(Select(size < TINY, size, (excess / (excess + 2)).high), x)
     square = x * x
     near = fma(polynomial(square, coefficients.TANH_32) * square, size, size)
-    mantissa, exponent = _exp_parts_32(2 * Select(size > 10, 10, size))
+    mantissa, exponent, _ = _exp_parts_32(2 * Select(size > 10, 10, size))
     return with_sign_of(Select(size < 0.625, near, 1 - 2 / fma(mantissa, power_of_two(exponent, float32), 1)), x)
 
 
@@ -154,7 +154,7 @@ def erf(x: Expr) -> Expr:
     size = abs(x)
     if x.dtype is float32:
         near = polynomial(x * x, coefficients.ERF_NEAR_32)
-        mantissa, exponent = _exp_parts_32(polynomial(Select(size > 4, 4, size) - 1, coefficients.ERF_FAR_32))
+        mantissa, exponent, _ = _exp_parts_32(polynomial(Select(size > 4, 4, size) - 1, coefficients.ERF_FAR_32))
         far = fma(-mantissa, power_of_two(exponent, float32), 1)
     else:
         near, limited = polynomial(x * x, coefficients.ERF_NEAR_64), Select(size > 6, 6, size)

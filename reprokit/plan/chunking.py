@@ -20,7 +20,7 @@ from reprokit.loops.reductions import (
 )
 from reprokit.loops.simplify import integer, rewrite, substitute
 
-FEW_CHUNKS = 4
+FEW_CHUNKS = 8
 Lift = Callable[[Var, Expr], Callable[[Var], Expr]]
 """Given an expression of a chunk's number, provides a way to get its value for another variable."""
 

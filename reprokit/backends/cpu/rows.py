@@ -1,12 +1,13 @@
 """Kernels that pass over each row several times, as softmax and the norms do.
 
-One pass waits for memory and the next for arithmetic, and each waits for the result of the one before. So the passes
-run in one loop, each on another row: while the first reads a row, the last writes the one that was read a few steps ago.
+One pass waits for memory and the next for arithmetic, and each waits for the result of the one before. So the
+passes run in one loop, each on another row: while the first reads a row, the last writes one that was read earlier.
 """
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -19,6 +20,7 @@ from reprokit.ir.types import float32
 from reprokit.loops import Expr, Var
 from reprokit.loops.expressions import BINDERS, postorder
 from reprokit.loops.reductions import LANES
+from reprokit.loops.simplify import terms_of, within
 from reprokit.plan.kernels import Kernel
 
 _ROWS_PER_TASK = 32
@@ -56,6 +58,41 @@ class _Pass(NamedTuple):
     bodies: Sequence[Expr]
     lag: int
     """How many rows it is behind the first pass."""
+    span: range
+    """Where in the common loop it runs. What does not fill a round of that loop comes after it."""
+
+
+def _schedule(last_axis: Var, position: Expr, value: Expr) -> list[_Pass]:
+    passes: dict[Expr | None, _Pass] = {}
+    longest, ends = max(axis.size for axis in (last_axis, *map(_axis, _binders([value])))), Counter[int]()
+
+    def add(binder: Expr | None, axis: Var, bodies: Sequence[Expr]) -> None:
+        sources, whole = [passes[inner] for inner in _binders(bodies)], axis.size - axis.size % LANES
+        lag, start = max((source.lag + 1 for source in sources), default=0), 0
+        if binder is not None and binder.op == "reduce":
+            offset = _offset_into([source.binder for source in sources if source.lag + 1 == lag], axis, bodies)
+            if offset is not None and offset % LANES == 0:
+                lag, start = lag - 1, offset
+            # The chunks of a long reduction follow each other, so that the work is spread over the loop.
+            elif ends[lag] + whole <= longest:
+                start, ends[lag] = ends[lag], ends[lag] + whole
+        passes[binder] = _Pass(binder, axis, bodies, lag, range(start, start + whole))
+
+    for binder in _binders([value]):
+        add(binder, _axis(binder), binder.args[1:])
+    add(None, last_axis, (position, value))
+    return list(passes.values())
+
+
+def _offset_into(sources: Sequence[Expr | None], axis: Var, bodies: Sequence[Expr]) -> int | None:
+    """Where a reduction starts in the stages, if it reads them in order and can thus follow on their heels."""
+    places = {node.args[1] for node in postorder(bodies) if node.op == "element" and node.args[0] in sources}
+    if len(places) != 1 or any(source is None or source.op != "stage" for source in sources):
+        return None
+    (place,) = places
+    terms, offset = terms_of(place)
+    is_inside = all(source is not None and within(place, _axis(source).size) for source in sources)
+    return offset if terms == {axis: 1} and is_inside else None
 
 
 class RowRenderer(VectorRenderer):
@@ -65,17 +102,8 @@ class RowRenderer(VectorRenderer):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
         position, value = map(self.expanded, kernel.store.parts(Expr))
-        lags: dict[Expr, int] = {}
-
-        def lag(bodies: Sequence[Expr]) -> int:
-            return max((lags[inner] + 1 for inner in _binders(bodies)), default=0)
-
-        for binder in _binders([value]):
-            lags[binder] = lag(binder.args[1:])
-        self._depth = lag([value])
-        self._passes = [_Pass(binder, _axis(binder), binder.args[1:], own) for binder, own in lags.items()]
-        self._passes.append(_Pass(None, kernel.axes[-1], (position, value), self._depth))
-        self._width = int(__import__("os").environ.get("W", LANES))
+        self._passes = _schedule(kernel.axes[-1], position, value)
+        self._depth = self._passes[-1].lag
         self._history: dict[Expr, list[list[Variable]]] = {}
         """For each reduction, its results of one step ago, of two steps ago, and so on."""
         self._rings: dict[Expr, Operand] = {}
@@ -85,7 +113,7 @@ class RowRenderer(VectorRenderer):
         extents = [axis.size for axis in self.kernel.axes[:-1]]
         start = self.binary("mul", first, _ROWS_PER_TASK)
         end = self.smaller(self.binary("mul", last, _ROWS_PER_TASK), math.prod(extents))
-        for binder, axis, _, lag in self._passes:
+        for binder, axis, _, lag, _ in self._passes:
             ages = range(self._depth - lag)
             if binder is not None and binder.op == "stage":
                 self._rings[binder] = self.allocate(memory_type(binder.dtype), (len(ages) + 1) * _padded(axis.size))
@@ -94,14 +122,14 @@ class RowRenderer(VectorRenderer):
         with self.loop(start, self.binary("add", end, self._depth)) as step:
             self._scopes = []
             for lag in range(self._depth + 1):
-                row = self.smaller(self.binary("sub", step, lag), self.binary("sub", end, 1))
-                with self.at_point(self.select(self.binary("icmp slt", row, start), start, row), self.kernel.axes[:-1]):
+                row = self.larger(self.smaller(self.binary("sub", step, lag), self.binary("sub", end, 1)), start)
+                with self.at_point(row, self.kernel.axes[:-1]):
                     self._open_scope(step, lag)
             self._step()
 
     def _open_scope(self, step: Operand, lag: int) -> None:
         """What the passes with this lag know of their row."""
-        for binder, axis, _, own in self._passes:
+        for binder, axis, _, own, _ in self._passes:
             if binder in self._rings and own <= lag:
                 slot = self.binary("urem", self.binary("add", step, self._depth - lag), self._depth - own + 1)
                 self.known[binder] = self.offset(self._rings[binder], self.binary("mul", slot, _padded(axis.size)))
@@ -119,7 +147,7 @@ class RowRenderer(VectorRenderer):
         self.known, self.bound = outer
 
     def _step(self) -> None:
-        width, totals = self._width, {binder: LaneTotals(self, binder) for binder in self._history}
+        totals = {binder: LaneTotals(self, binder) for binder in self._history}
 
         def advance(own: _Pass, first: Operand, lanes: int) -> None:
             with self._scope_of(own):
@@ -131,14 +159,22 @@ class RowRenderer(VectorRenderer):
                     output = self.kernel.store.buffer
                     return self.store(self.pointers[output], own.bodies[0], output.size, own.bodies[1])
 
-        spans = self._spans()
-        for start, end in pairwise(sorted({edge for span in spans for edge in (span.start, span.stop)})):
-            with self.loop(start, end, width) as position:
-                for own, span in zip(self._passes, spans, strict=True):
-                    if start in span:
-                        advance(own, self.binary("sub", position, span.start), width)
+        store = self._passes[-1]
+        with self._scope_of(store):
+            shift = self.shift_to_line(store.axis, store.bodies[0], LANES)
+        edges = sorted({edge for own in self._passes for edge in (own.span.start, own.span.stop)})
+        if shift is not None:
+            with self.when(self.binary("icmp ne", shift, 0)):
+                advance(store, number(0), LANES // 2)
+        for start, end in pairwise(edges):
+            with self.loop(start, end, LANES) as position:
+                for own in (own for own in self._passes if start in own.span):
+                    first = self.binary("sub", position, own.span.start)
+                    if own is store and shift is not None:
+                        first = self.smaller(self.binary("add", first, shift), own.axis.size - LANES)
+                    advance(own, first, LANES)
         for own in self._passes:
-            if rest := own.axis.size % width:
+            if rest := own.axis.size % LANES:
                 # What is stored may step back to fill whole vectors. What is summed may not.
                 lanes = self.target.lanes(float32)
                 rest = rest if own.binder in totals else min(-(-rest // lanes) * lanes, own.axis.size)
@@ -150,16 +186,6 @@ class RowRenderer(VectorRenderer):
                 for variable, value in zip(variables, newer, strict=True):
                     variable.set(value)
                 newer = older
-
-    def _spans(self) -> list[range]:
-        """Where in the common loop each pass runs. The chunks of a long reduction follow each other."""
-        longest, ends, spans = max(own.axis.size for own in self._passes), [0] * (self._depth + 1), []
-        for own in self._passes:
-            whole = own.axis.size - own.axis.size % self._width
-            start = ends[own.lag] if ends[own.lag] + whole <= longest else 0
-            spans.append(range(start, start + whole))
-            ends[own.lag] = start + whole
-        return spans
 
 
 def _padded(size: int) -> int:

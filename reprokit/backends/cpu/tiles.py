@@ -12,6 +12,7 @@ from typing import NamedTuple
 from reprokit.backends.cpu.target import Target
 from reprokit.backends.cpu.vectors import VectorRenderer
 from reprokit.backends.llvm_writer import Operand, Variable, memory_type, number
+from reprokit.ir.types import float32
 from reprokit.loops import Buffer, Expr, Var
 from reprokit.loops.reductions import CONTRACTION_BLOCK
 from reprokit.loops.simplify import affine, integer, rewrite, substitute, terms_of
@@ -174,5 +175,5 @@ class TileRenderer(VectorRenderer):
                 self.binding({inner_row: row, self._row: self.binary("add", first_row, row)}),
             ):
                 self.hoist([position, value])
-                with self.vector_loop(lane):
+                with self.vector_loop(lane, self.target.lanes(float32)):
                     self.store(self.pointers[store.buffer], position, store.buffer.size, value)

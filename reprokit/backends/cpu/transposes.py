@@ -14,9 +14,10 @@ from reprokit.loops.simplify import affine, rewrite, within
 from reprokit.plan.kernels import Kernel
 from reprokit.plan.schedule import stride_in
 
-_TILES_PER_SIDE = 4
-"""A task is a square of tiles, so that both the lines it reads and those it writes stay in the cache."""
 _MOST_TURNED = 4
+_TASK_SIDE = 64
+"""A task is a square, so that both the lines it reads and those it writes stay in the cache."""
+_LINE_ELEMENTS = 16
 
 
 class Turn(NamedTuple):
@@ -44,52 +45,86 @@ class Turn(NamedTuple):
         return None
 
     def task_extents(self, kernel: Kernel) -> list[int]:
-        span = self.side * _TILES_PER_SIDE
         others = [axis.size for axis in kernel.axes[:-1] if axis is not self.across]
-        return [*others, -(-self.across.size // span), -(-kernel.axes[-1].size // span)]
+        return [*others, *(-(-axis.size // _TASK_SIDE) for axis in (self.across, kernel.axes[-1]))]
 
 
 class TransposeRenderer(VectorRenderer):
-    def task(self, task: Operand) -> None:
-        kernel, turn = self.kernel, Turn.of(self.kernel, self.target)
+    """What is read across is first turned into a block on the stack, from which the output's rows are computed.
+
+    A block is one tile, or a whole task if the output is streamed: its rows then each start at another column.
+    """
+
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        super().__init__(kernel, target)
+        turn = Turn.of(kernel, target)
         assert turn is not None
-        last, side, span = kernel.axes[-1], turn.side, turn.side * _TILES_PER_SIDE
-        *outer, row_block, column_block = self.unravel(task, turn.task_extents(kernel))
+        self._turn, self._last = turn, kernel.axes[-1]
+        self.is_streamed &= turn.across.size >= _TASK_SIDE
+        self._rows, self._pitch = (_TASK_SIDE, _TASK_SIDE + _LINE_ELEMENTS) if self.is_streamed else (turn.side,) * 2
+        self._blocks = [Buffer(load.dtype, [self._rows * self._pitch]) for load in turn.loads]
+        self.pointers.update({own: self.allocate(memory_type(own.dtype), own.size) for own in self._blocks})
 
-        def tiles(block: Operand, axis: Var) -> AbstractContextManager[Operand]:
-            start = self.binary("mul", block, span)
-            return self.loop(start, self.smaller(self.binary("add", start, span), axis.size), side)
+    def task(self, task: Operand) -> None:
+        across, last, side = self._turn.across, self._last, self._turn.side
+        *others, row_tasks, column_tasks = self._turn.task_extents(self.kernel)
+        if self.is_streamed:
+            # Streamed writes may land anywhere, so successive tasks follow what is read.
+            *outer, column_task, row_task = self.unravel(task, [*others, column_tasks, row_tasks])
+        else:
+            *outer, row_task, column_task = self.unravel(task, [*others, row_tasks, column_tasks])
 
-        # The last tile of a side steps back to fit.
-        corner = top, left = Var("top", turn.across.size - side + 1), Var("left", last.size - side + 1)
-        row, lane = Var("row", side), Var("lane", side)
-        moved: dict[Expr, Expr] = {turn.across: affine([(top, 1), (row, 1)]), last: affine([(left, 1), (lane, 1)])}
-        sources = [self.expanded(rewrite(load.args[0], dict(moved))) for load in turn.loads]
-        turned = [Buffer(load.dtype, [side * side]) for load in turn.loads]
-        self.pointers.update({tile: self.allocate(memory_type(tile.dtype), tile.size) for tile in turned})
-        moved |= {load: tile[affine([(row, side), (lane, 1)])] for load, tile in zip(turn.loads, turned, strict=True)}
-        position, value = (self.expanded(rewrite(part, moved)) for part in kernel.store.parts(Expr))
-        others = [axis for axis in kernel.axes[:-1] if axis is not turn.across]
+        def blocks(own: Operand, axis: Var, step: int) -> AbstractContextManager[Operand]:
+            start = self.binary("mul", own, _TASK_SIDE)
+            return self.loop(start, self.smaller(self.binary("add", start, _TASK_SIDE), axis.size), step)
+
         with (
-            self.binding(dict(zip(others, outer, strict=True))),
-            tiles(row_block, turn.across) as first_row,
-            tiles(column_block, last) as first_column,
+            self.binding(dict(zip((axis for axis in self.kernel.axes[:-1] if axis is not across), outer, strict=True))),
+            blocks(row_task, across, self._rows) as row,
+            blocks(column_task, last, _TASK_SIDE if self.is_streamed else side) as column,
         ):
-            starts = [
-                self.smaller(first, axis.size - 1)
-                for first, axis in zip((first_row, first_column), corner, strict=True)
-            ]
-            with self.binding(dict(zip(corner, starts, strict=True))):
-                for load, source, tile in zip(turn.loads, sources, turned, strict=True):
-                    self._turn(self.pointers[load.value], source, row, lane, self.pointers[tile])
-                with self.loop(0, side) as number, self.binding({row: number}), self.vector_loop(lane):
-                    self.store(self.pointers[kernel.store.buffer], position, kernel.store.buffer.size, value)
+            # The last block of a side steps back to fit.
+            top, left = self.smaller(row, across.size - self._rows), self.smaller(column, last.size - self._pitch)
+            self._block(top, left, column_task)
 
-    def _turn(self, pointer: Operand, source: Expr, row: Var, lane: Var, tile: Operand) -> None:
-        side, half = row.size, row.size // 2
-        with self.binding({row: Operand("0", "i64"), lane: Operand("0", "i64")}):
-            start = self.offset(pointer, self.operand(source))
-        lines = [self.read(self.offset(start, number * (stride_in(source, lane) or 0)), side) for number in range(side)]
+    def _block(self, top: Operand, left: Operand, column_task: Operand) -> None:
+        (across, loads, side), last, store = self._turn, self._last, self.kernel.store
+        row, corner = Var("row", self._rows), Var("left", last.size)
+        place = affine([(row, self._pitch), (last, 1), (corner, -1)])
+        turned: dict[Expr, Expr] = {load: own[place] for load, own in zip(loads, self._blocks, strict=True)}
+        position, value = (self.expanded(rewrite(part, turned)) for part in store.parts(Expr))
+        with (
+            self.loop(0, self._pitch, side) as column,
+            self.loop(0, self._rows, side) as down,
+            self.binding({across: self.binary("add", top, down), last: self.binary("add", left, column)}),
+        ):
+            for load, own in zip(loads, self._blocks, strict=True):
+                self._turn_tile(load, self.offset(self.pointers[own], self.scaled(down, self._pitch, column)))
+        with (
+            self.loop(0, self._rows) as down,
+            self.binding({row: down, across: self.binary("add", top, down), corner: left}),
+            self.vector_loop(last, _LINE_ELEMENTS, column_task, _TASK_SIDE, position)
+            if self.is_streamed
+            else self.lanes(last, left, side),
+        ):
+            self.store(self.pointers[store.buffer], position, store.buffer.size, value)
+
+    def load(self, pointer: Operand, index: Expr, size: int) -> Operand:
+        """A block is always read within its bounds, though the ranges of the variables do not show it."""
+        if all(pointer != self.pointers[own] for own in self._blocks):
+            return super().load(pointer, index, size)
+        progression = self.progression(index)
+        assert progression is not None
+        return self.read(self.offset(pointer, progression[0]), self.value(index).width)
+
+    def _turn_tile(self, load: Expr, target: Operand) -> None:
+        side, half = self._turn.side, self._turn.side // 2
+        start = self.offset(self.pointers[load.value], self.operand(self.expanded(load.args[0])))
+        stride = stride_in(load.args[0], self._last) or 0
+        lines = [self.read(self.offset(start, number * stride), side) for number in range(side)]
+        if self.is_streamed:
+            for number in range(side):
+                self.prefetch(self.offset(start, number * stride + _TASK_SIDE), 2)
         # Interleaving the first half of the lines with the second, once for each bit of the side, transposes them.
         orders = [[offset + place // 2 + place % 2 * side for place in range(side)] for offset in (0, half)]
         for _ in range(side.bit_length() - 1):
@@ -97,4 +132,4 @@ class TransposeRenderer(VectorRenderer):
                 self.shuffle(a, b, order) for a, b in zip(lines[:half], lines[half:], strict=True) for order in orders
             ]
         for number, line in enumerate(lines):
-            self.write(self.offset(tile, number * side), line)
+            self.write(self.offset(target, number * self._pitch), line)

@@ -13,16 +13,26 @@ from reprokit.loops import Expr, Var
 from reprokit.loops.expressions import BINDERS, postorder
 from reprokit.loops.reductions import LANES, reducer_of
 from reprokit.loops.simplify import terms_of, within
-from reprokit.plan.kernels import Kernel
+from reprokit.plan.kernels import Kernel, byte_size
+from reprokit.plan.schedule import stride_in
 
 _ELEMENTS_PER_TASK = 4096
 _WIDEST_SHUFFLED_STRIDE = 4
 _LEAST_INTERLEAVED_WORK = 100_000
+LEAST_STREAMED_BYTES = 1 << 25
 _CACHE_LINE, _PREFETCHED_LINES, _LEAST_PREFETCHED = 64, 48, 1 << 21
 
 
 def _bits(element: str) -> int:
     return int(suffix(element)[1:])
+
+
+def _is_streamed(kernel: Kernel, target: Target) -> bool:
+    """Whether the output is too large for any cache, and is better written past them."""
+    if kernel.is_sequential or kernel.contraction is not None or target.vector_bytes < 32:
+        return False
+    output = kernel.store.buffer
+    return output.dtype.itemsize >= 4 and byte_size(output) >= LEAST_STREAMED_BYTES and kernel.axes[-1].size >= 256
 
 
 def task_extents(kernel: Kernel) -> list[int]:
@@ -40,6 +50,7 @@ class VectorRenderer(Renderer):
         super().__init__()
         self.kernel, self.target = kernel, target
         self.native = ("scale",) if "+avx512f" in target.features.split(",") else ()
+        self.is_streamed = _is_streamed(kernel, target)
         self._lane: Var | None = None
         self._first_lane = number(0)
         for position, buffer in enumerate(kernel.parameters):
@@ -51,6 +62,9 @@ class VectorRenderer(Renderer):
         if not self.kernel.is_sequential:
             self.hoist([self.expanded(self.kernel.store.value)])
         self.tasks(Operand("%first", "i64"), Operand("%last", "i64"))
+        if self.is_streamed:
+            # Such stores are not ordered with the later ones that tell other threads of them.
+            self.call("llvm.x86.sse.sfence", "void", 0)
         return self.function(f"i64 @{symbol}(i8** %slots, i64* %numbers, i64 %first, i64 %last)", "ret i64 0")
 
     def tasks(self, first: Operand, last: Operand) -> None:
@@ -73,7 +87,8 @@ class VectorRenderer(Renderer):
             for axis in inner:
                 self.hoist([position, value])
                 if axis is inner[-1]:
-                    scopes.enter_context(self.vector_loop(axis, block, self._vectors_at_once(axis, value)))
+                    width = max(self._vectors_at_once(axis, value) * self.target.lanes(float32), 16 * self.is_streamed)
+                    scopes.enter_context(self.vector_loop(axis, width, block, position=position))
                 else:
                     scopes.enter_context(self.binding({axis: scopes.enter_context(self.loop(0, axis.size))}))
             self.store(self.pointers[target], position, target.size, value)
@@ -106,23 +121,34 @@ class VectorRenderer(Renderer):
         self._lane, self._first_lane = outer
 
     @contextmanager
-    def vector_loop(self, axis: Var, block: Operand | None = None, vectors: int = 1) -> Iterator[None]:
-        """Over the whole axis or one block. The last vector steps back to fit, so no lane is ever masked off."""
-        width = min(self.target.lanes(float32) * vectors, axis.size)
-        start = number(0) if block is None else self.binary("mul", block, _ELEMENTS_PER_TASK)
-        is_whole = block is None or axis.size <= _ELEMENTS_PER_TASK
-        bounds = (
-            (0, axis.size)
-            if is_whole
-            else (start, self.smaller(self.binary("add", start, _ELEMENTS_PER_TASK), axis.size))
-        )
-        with (
-            self.loop(bounds[0], bounds[1], width) as first,
-            self.lanes(axis, self.smaller(first, axis.size - width) if axis.size % width else first, width),
-        ):
-            yield
+    def vector_loop(
+        self,
+        axis: Var,
+        width: int,
+        block: Operand | None = None,
+        block_size: int = _ELEMENTS_PER_TASK,
+        position: Expr | None = None,
+    ) -> Iterator[None]:
+        """Over the whole axis or one block. The last vector steps back to fit, so no lane is ever masked off.
 
-    def _progression(self, index: Expr) -> tuple[Operand, int] | None:
+        Given the `position` that is stored to, the blocks of a streamed output are moved to start at cache lines.
+        """
+        width = min(width, axis.size)
+        shift = None if position is None else self.shift_to_line(axis, position, width)
+        start, end = number(0), number(axis.size)
+        if block is not None and axis.size > block_size:
+            start = self.binary("mul", block, block_size)
+            end = self.smaller(self.binary("add", self.binary("add", start, block_size), shift or 0), axis.size)
+        if shift is not None:
+            has_head = self.binary("and", self.binary("icmp eq", start, 0), self.binary("icmp ne", shift, 0))
+            start = self.binary("add", self.select(has_head, number(-width), start), shift)
+        with self.loop(start, end, width) as first:
+            first = first if shift is None else self.larger(first, 0)
+            may_overrun = axis.size % width or shift is not None
+            with self.lanes(axis, self.smaller(first, axis.size - width) if may_overrun else first, width):
+                yield
+
+    def progression(self, index: Expr) -> tuple[Operand, int] | None:
         """The first lane's index and the step between lanes, if that is constant."""
         terms, offset = terms_of(index)
         step = terms.pop(self._lane, 0)  # type: ignore[arg-type]
@@ -132,7 +158,7 @@ class VectorRenderer(Renderer):
 
     def load(self, pointer: Operand, index: Expr, size: int) -> Operand:
         width, element = self.value(index).width, pointer.element[:-1]
-        first, step = (self._progression(index) if width else None) or (number(0), 0)
+        first, step = (self.progression(index) if width else None) or (number(0), 0)
         if step == 1 and size >= _LEAST_PREFETCHED:
             # A long expression fills the processor's window before the next load enters it, so that would wait.
             line = _CACHE_LINE * 8 // _bits(element)
@@ -161,7 +187,7 @@ class VectorRenderer(Renderer):
         if op != "scale":
             return super().float_intrinsic(op, operands)
         width, lanes = operands[0].width, self.target.lanes(float32)
-        whole = [self.splat(x, width or lanes) for x in (operands[0], self.convert("sitofp", operands[1], "float"))]
+        whole = [self.splat(x, width or lanes) for x in (operands[0], operands[2])]
         # Nothing is masked off, and the thread's rounding mode holds.
         options = Operand("poison", "float", lanes), number(-1, "i16"), number(4, "i32")
         result = whole[0]
@@ -194,9 +220,9 @@ class VectorRenderer(Renderer):
         if not width:
             return super().store(pointer, index, size, value)
         assert within(index, size)
-        stored, progression = self.stored_form(value, width), self._progression(index)
+        stored, progression = self.stored_form(value, width), self.progression(index)
         if progression and progression[1] == 1:
-            return self.write(self.offset(pointer, progression[0]), stored)
+            return self._write_vector(pointer, progression[0], stored)
         arguments = (
             stored,
             self.offset(pointer, self.value(index)),
@@ -205,6 +231,40 @@ class VectorRenderer(Renderer):
         )
         self.call(f"llvm.masked.scatter.{suffix(stored.element, width)}.v{width}p0", "void", 0, *arguments)
         return None
+
+    def _write_vector(self, pointer: Operand, first: Operand, vector: Operand) -> None:
+        address, is_output = self.offset(pointer, first), pointer == self.pointers[self.kernel.written[0]]
+        if not (self.is_streamed and is_output) or vector.width * _bits(vector.element) % (8 * _CACHE_LINE):
+            return self.write(address, vector)
+        is_aligned = self.binary("icmp eq", self._bytes_to_line(address), 0)
+        assert self._lane is not None
+        if self._lane.size * _bits(vector.element) % (8 * _CACHE_LINE):
+            # A line that is written both ways is slow, so those near the ragged ends of a row go through the cache.
+            inner = self.binary("sub", self._first_lane, vector.width)
+            is_inner = self.binary("icmp ule", inner, max(self._lane.size - 3 * vector.width, 0))
+            is_aligned = self.binary("and", is_aligned, is_inner)
+        for holds, write in ((True, self.write_past_caches), (False, self.write)):
+            with self.when(is_aligned, holds):
+                write(address, vector)
+        return None
+
+    def _bytes_to_line(self, address: Operand) -> Operand:
+        negated = self.binary("sub", number(0), self.convert("ptrtoint", address, "i64"))
+        return self.binary("and", negated, _CACHE_LINE - 1)
+
+    def shift_to_line(self, axis: Var, position: Expr, width: int) -> Operand | None:
+        """If the output is streamed: the first place along `axis` at which it starts a cache line."""
+        output = self.kernel.store.buffer
+        if not self.is_streamed or stride_in(position, axis) != 1 or width * output.dtype.itemsize % _CACHE_LINE:
+            return None
+        with self.binding({axis: number(0)}):
+            address = self.offset(self.pointers[output], self.operand(position))
+        if axis.size * output.dtype.itemsize % _CACHE_LINE:
+            # The lines around the end of the row will go through the cache, and the stores behind would wait for them.
+            line = _CACHE_LINE // output.dtype.itemsize
+            for place in range(axis.size - 2 * width, axis.size + 2 * width + line, line):
+                self.prefetch(self.offset(address, place), 3)
+        return self.binary("udiv", self._bytes_to_line(address), output.dtype.itemsize)
 
     def stage(self, node: Expr) -> Operand:
         axis, body = node.args
@@ -215,7 +275,7 @@ class VectorRenderer(Renderer):
             with self.loop(0, axis.size) as position, self.binding({axis: position}):
                 self.store(row, axis, axis.size, body)
         else:
-            with self.vector_loop(axis, vectors=self._chains(axis, [body])):
+            with self.vector_loop(axis, self._chains(axis, [body]) * self.target.lanes(float32)):
                 self.store(row, axis, axis.size, body)
         return row
 
