@@ -92,9 +92,9 @@ def test_doctor_reports_and_clears_the_cache(cli, tmp_path):
     assert "Preparing cpu kernels" in cli("run", MODEL, "--inputs", INPUTS, "-o", "out.npz", **cache).stderr
     printed = cli("doctor", **cache).stdout
     assert (
-        all(word in printed for word in ("numba", "-bit vectors", "gpu", str(tmp_path))) and "(0 entries" not in printed
+        all(word in printed for word in ("numba", "-bit vectors", "gpu", str(tmp_path))) and "in 0 files" not in printed
     )
-    assert "(0 entries" in cli("doctor", "--clear-cache", **cache).stdout
+    assert "in 0 files" in cli("doctor", "--clear-cache", **cache).stdout
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,8 @@ BOMBS = {
     "zeros.repro.zip": (lambda path: zip_of_zeros(path, zipfile.ZIP_DEFLATED, 65), SIZE),
     "bzip2.npz": (lambda path: zip_of_zeros(path, zipfile.ZIP_BZIP2, 1), "another method than deflate"),
     "declared.npz": (zip_of_a_false_size, "more content than it could hold"),
+    "bzip2.repro.zip": (lambda path: zip_of_zeros(path, zipfile.ZIP_BZIP2, 1), "another method than deflate"),
+    "manifest.repro.zip": (lambda path: zip_of_zeros(path, zipfile.ZIP_DEFLATED, 2), "set REPROKIT_MAX_JSON_MB"),
     "declared.npy": (lambda path: array_header(path, "<f4", 2**40), "is truncated"),
     "sizeless.npy": (lambda path: array_header(path, "<U0", 2**40), "npy"),
     "crowded.json": (text("[" + "[]," * 10_000_000 + "[]]"), "memory"),
@@ -140,7 +142,7 @@ def refusals(tmp_path_factory):
     for name, (write, _) in BOMBS.items():
         write(folder / name)
     command = [sys.executable, "-c", UNDER_CAPS, *BOMBS]
-    environment = os.environ | {"REPROKIT_MAX_FILE_MB": "64"}
+    environment = os.environ | {"REPROKIT_MAX_FILE_MB": "64", "REPROKIT_MAX_JSON_MB": "1"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
     died = f"The process ended with status {done.returncode}. {done.stderr}"
     return dict.fromkeys(BOMBS, died) | dict(map(json.loads, done.stdout.splitlines()))

@@ -15,13 +15,14 @@ from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 
+from reprokit.bundles.names import MANIFEST, innermost
 from reprokit.errors import FormatError
-from reprokit.files import PathLike, reading, require_size
-from reprokit.formats.arrays import ZIP_ERRORS
+from reprokit.files import PathLike, is_inside, naming, reading, require_size
+from reprokit.formats.zips import ZIP_ERRORS, open_zip
 from reprokit.ir.mapped_files import map_file
 from reprokit.runtime import JSON_LIMIT
 
-MANIFEST, TENSORS, ARCHIVE_MARKER = "manifest.json", "tensors", "reprokit-archive.json"
+TENSORS, ARCHIVE_MARKER = "tensors", "reprokit-archive.json"
 _ALIGNMENT, _PADDING_FIELD, _PIECE = 64, 0xD935, 1 << 24
 _LOCAL_HEADER, _ZIP64_FIELD_BYTES = struct.Struct("<26x2H"), 20
 """A member's own header ends with the lengths of its name and of its extra field."""
@@ -35,8 +36,8 @@ class Container(Protocol):
 
 def _require_json_size(name: str, size: int) -> None:
     """Parsed, JSON takes many times its size."""
-    if size > 1 << 20 and name.endswith(".json") and size > JSON_LIMIT.bytes:
-        raise FormatError(f"its {name} has {JSON_LIMIT.excess(size)}")
+    if name.endswith(".json"):
+        require_size(size, f"its {name} has", JSON_LIMIT)
 
 
 def write_zip(stream: BinaryIO, members: Mapping[str, Any]) -> None:
@@ -54,12 +55,8 @@ def write_zip(stream: BinaryIO, members: Mapping[str, Any]) -> None:
 
 class _Zip:
     def __init__(self, stream: BinaryIO) -> None:
-        try:
-            self._stream, self._archive = stream, zipfile.ZipFile(stream)
-        except ZIP_ERRORS as error:
-            raise FormatError(f"it is truncated, or is not a bundle: {error}.") from None
+        self._stream, self._archive = stream, open_zip(stream, "a bundle")
         entries = self._archive.infolist()
-        require_size(sum(entry.file_size for entry in entries), "it unpacks to")
         # Whoever unzips a bundle and zips it again often adds a top folder, and macOS adds one of its own.
         self._members = {posixpath.normpath(entry.filename.replace("\\", "/")): entry for entry in entries}
         roots = [
@@ -117,7 +114,7 @@ class _Folder:
         """Nothing is mapped, because each mapping keeps a file open, and a model may have thousands."""
         root = self._shared if name.startswith(f"{TENSORS}/") else self._folder
         path = root / name
-        if not path.is_file() or not path.resolve().is_relative_to(root.resolve()):
+        if not path.is_file() or not is_inside(path, root):
             raise FormatError(f"it lacks {name}.")
         _require_json_size(name, path.stat().st_size)
         with reading(path) as stream:
@@ -127,12 +124,10 @@ class _Folder:
 @contextmanager
 def open_container(path: PathLike) -> Iterator[Container]:
     is_manifest = os.path.basename(path) == MANIFEST
-    if not (is_manifest or os.path.isdir(path)):
+    if is_manifest or os.path.isdir(path):
+        folder = Path(path).parent if is_manifest else Path(path)
+        with naming(folder):
+            yield _Folder(innermost(folder))
+    else:
         with reading(path) as stream:
             yield _Zip(stream)
-        return
-    folder = Path(path).parent if is_manifest else Path(path)
-    try:
-        yield _Folder(folder)
-    except FormatError as error:
-        raise FormatError(f"{folder}: {error}") from None

@@ -12,7 +12,8 @@ import orjson
 
 from reprokit.bundles.bundle import Bundle, Digested, Feed, Outcome, map_tensors, policy_record, without_widths
 from reprokit.bundles.compare import Policy, Tolerance
-from reprokit.bundles.containers import MANIFEST, TENSORS, Container, open_container, write_zip
+from reprokit.bundles.containers import TENSORS, Container, open_container, write_zip
+from reprokit.bundles.names import FORMAT, MANIFEST, PROGRAM, SUFFIX
 from reprokit.bundles.receipts import Receipt
 from reprokit.errors import FormatError, InputError
 from reprokit.files import PathLike, replacing
@@ -24,10 +25,9 @@ from reprokit.ir.program import Program
 from reprokit.ir.tensors import tensor_bytes, tensor_digest, tensor_from_bytes
 from reprokit.ir.types import DType, tensor_type
 
-FORMAT, VERSION = "reprokit-bundle", 1
-SUFFIX = ".repro.zip"
+VERSION = 1
 _DIGEST = re.compile("[0-9a-f]{64}")
-_PROGRAM, _FUNCTIONS = "program.json", "functions.json"
+_FUNCTIONS = "functions.json"
 _PLAIN_FIELDS = {"title": str, "notes": str, "tags": [str], "numerics": int}
 _MAPPING_FIELDS = {"known_failures": str, "failures": str, "runtime_options": dict, "environment": str}
 _README = """This is a reprokit bundle: a tensor program, its inputs, and the outputs that it should give.
@@ -85,7 +85,7 @@ def bundle_members(bundle: Bundle) -> dict[str, Any]:
         }
 
     spelling = replace(json_format.SPELLING, write_tensor=store)
-    documents = {_PROGRAM: bundle.program} | (
+    documents = {PROGRAM: bundle.program} | (
         {_FUNCTIONS: dict(sorted(bundle.functions.items()))} if bundle.functions else {}
     )
     members |= {name: b"".join(json_format.json_pieces(value, spelling)) for name, value in documents.items()}
@@ -152,12 +152,14 @@ class _Reader:
         self._container, self._is_for_replay = container, is_for_replay
         self._spelling = replace(json_format.SPELLING, read_tensor=self._array)
         self._tensors: dict[Any, np.ndarray] = {}
+        self._files: dict[str, np.ndarray] = {}
+        """An edited output is kept, so a manifest could have one file read again under any number of shapes."""
         self.edited: list[str] = []
 
     def manifest_and_program(self) -> tuple[dict[str, Any], Program]:
         manifest_text = self._container.read(MANIFEST).tobytes()
         try:
-            program_text = self._container.read(_PROGRAM).tobytes()
+            program_text = self._container.read(PROGRAM).tobytes()
         except FormatError:
             # The manifest has the better reason, if this is another kind of file or a newer format.
             _checked_manifest(manifest_text)
@@ -167,7 +169,7 @@ class _Reader:
             columns = self._as_stored(program_text).columns
             return json_format.parse_json(manifest_text), Program.from_columns(columns, receipt.program_digest)
         manifest = _checked_manifest(manifest_text)
-        program = self._document(_PROGRAM, program_text, Program, manifest)
+        program = self._document(PROGRAM, program_text, Program, manifest)
         # A program that another writer did not store in canonical form is rebuilt by every reader.
         if receipt and self._as_stored(program_text).digest(structural=False) == program.digest(structural=False):
             receipt.issue(program)
@@ -181,10 +183,11 @@ class _Reader:
     def _array(self, dtype: DType, shape: list[int], digest: Any, expected_output: str | None = None) -> np.ndarray:
         file = _tensor_file(digest)
         key = (file, dtype.name, *shape)
-        if key not in self._tensors:
+        if file not in self._files:
             # For an expected output, only the zip's checksum tells damage from an edit.
-            data = self._container.read(file, may_map=self._is_for_replay and expected_output is None)
-            self._tensors[key] = tensor_from_bytes(dtype, shape, data)
+            self._files[file] = self._container.read(file, may_map=self._is_for_replay and expected_output is None)
+        if key not in self._tensors:
+            self._tensors[key] = tensor_from_bytes(dtype, shape, self._files[file])
         if tensor_digest(self._tensors[key]).hex() != digest:
             if expected_output is None:
                 raise FormatError(f"it is damaged: {file} does not match its digest.")

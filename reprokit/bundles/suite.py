@@ -11,16 +11,11 @@ from pathlib import Path
 
 from reprokit.backends import require_installed, require_known
 from reprokit.backends.cuda.presence import missing_driver
-from reprokit.bundles.containers import MANIFEST
-from reprokit.bundles.storage import SUFFIX
+from reprokit.bundles.names import MANIFEST, SUFFIX, is_bundle_file, is_bundle_folder, is_hidden
 from reprokit.bundles.verdict import EXIT_STATUS, NOT_RUN, Case, Result, check_case, result_of
 from reprokit.bundles.workers import Workers
 from reprokit.errors import FormatError, InputError
 from reprokit.files import PathLike
-
-
-def is_bundle_folder(folder: PathLike) -> bool:
-    return os.path.isfile(os.path.join(folder, MANIFEST)) and os.path.isfile(os.path.join(folder, "program.json"))
 
 
 def _bundles_under(folder: str) -> Iterator[str]:
@@ -29,12 +24,8 @@ def _bundles_under(folder: str) -> Iterator[str]:
             folders.clear()
             yield current
             continue
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        yield from (
-            os.path.join(current, name)
-            for name in sorted(files)
-            if name.lower().endswith(SUFFIX) and not name.startswith("._")
-        )
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        yield from filter(is_bundle_file, (os.path.join(current, name) for name in sorted(files)))
 
 
 def find_bundles(paths: Iterable[PathLike], keyword: str = "", shard: str | None = None) -> list[str]:

@@ -20,11 +20,12 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, Self
 
 from reprokit.backends.outside import import_user_module
-from reprokit.errors import ReprokitError
+from reprokit.errors import ReprokitError, SetupError
 from reprokit.runtime import progress_listener, report_progress
 
 _PENDING = object()
 _BATCH_SECONDS, _LARGEST_BATCH = 0.02, 16
+_LEAST_SECONDS_TO_START = 60
 _starting = threading.Lock()
 
 
@@ -34,6 +35,10 @@ class Lost(NamedTuple):
     status: str
     """`crash` or `timeout`."""
     message: str
+
+
+class _Ready:
+    """A worker's first message. Its death before that says nothing about any task."""
 
 
 class _Raised(NamedTuple):
@@ -67,6 +72,7 @@ def _serve(connection: Any, imports: Sequence[str]) -> None:
     progress_listener.set(lambda *progress: connection.send(_Progress(*progress)))
     for name in imports:
         import_user_module(name)
+    connection.send(_Ready())
     while True:
         try:
             function, tasks = connection.recv()
@@ -102,7 +108,7 @@ class _Worker:
         theirs.close()
         self.tasks: deque[Any] = deque()
         """Those that it has been sent and has not answered. It is at work on the first."""
-        self.started = 0.0
+        self.started, self.is_ready = 0.0, False
         self.pace = math.inf
         """The seconds that its last tasks took, each."""
 
@@ -113,6 +119,9 @@ class _Worker:
         # If it has just died, waiting for its answer finds that out.
         with suppress(ConnectionError):
             self.connection.send((function, tasks))
+
+    def deadline(self, timeout: float) -> float:
+        return self.started + (timeout if self.is_ready else max(timeout, _LEAST_SECONDS_TO_START))
 
     def finish(self) -> Any:
         now = time.monotonic()
@@ -182,7 +191,7 @@ class Workers:
                     worker.send(function, ahead)
             if not self._busy:
                 return
-            soonest = min(worker.started for worker in self._busy) + timeout - time.monotonic()
+            soonest = min(worker.deadline(timeout) for worker in self._busy) - time.monotonic()
             handles = [handle for worker in self._busy for handle in (worker.connection, worker.process.sentinel)]
             ready = wait(handles, max(soonest, 0) if timeout < math.inf else None)
             for worker in list(self._busy):
@@ -210,18 +219,26 @@ class Workers:
     def _collect(self, worker: _Worker, ready: Sequence[Any], timeout: float) -> Any:
         """The result of the worker's first task, if that has ended."""
         has_died = worker.process.sentinel in ready
-        is_late = time.monotonic() >= worker.started + timeout
+        is_late = time.monotonic() >= worker.deadline(timeout)
         try:
             # Whatever it has said comes first, even if it said so after the wait.
             has_message = worker.connection in ready
             while has_message or ((has_died or is_late) and worker.connection.poll()):
                 message = worker.connection.recv()
-                if not isinstance(message, _Progress):
+                if isinstance(message, _Ready):
+                    worker.started, worker.is_ready, is_late = time.monotonic(), True, False
+                elif isinstance(message, _Progress):
+                    report_progress(*message)
+                else:
                     return message
-                report_progress(*message)
                 has_message = False
         except (EOFError, ConnectionError):
             has_died = True
+        if not worker.is_ready and (has_died or is_late):
+            raise SetupError(
+                f"A worker process did not start: {worker.cause_of_death() if has_died else 'it took too long'}. "
+                'A script that calls reprokit must do so under `if __name__ == "__main__":`.'
+            )
         if has_died:
             return Lost("crash", worker.cause_of_death())
         return Lost("timeout", f"it did not finish in {timeout:g} s") if is_late else _PENDING

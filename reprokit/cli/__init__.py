@@ -10,12 +10,13 @@ import click
 from reprokit.cli.application import application
 from reprokit.cli.terminal import fail
 from reprokit.errors import ExecutionError, ReprokitError
+from reprokit.formats.text import printable
 
 _INTERRUPTED = 130
 
 
 def main() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -35,6 +36,8 @@ def main() -> None:
         from reprokit.backends.outside import RuntimeFailure
 
         fail(str(error), 1 if isinstance(error, ExecutionError | RuntimeFailure) else 2)
+    except RecursionError:
+        fail("The program is nested too deeply for this command.", 2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(2)

@@ -19,7 +19,10 @@ _folder = options.path("folder", "ARCHIVE")
 
 @click.group()
 def archive() -> None:
-    """Keep many bundles in a folder that suits git."""
+    """Keep many bundles in a folder that suits git.
+
+    Example: reprokit archive add regressions/ bug.repro.zip
+    """
 
 
 def _count(entries: int) -> str:

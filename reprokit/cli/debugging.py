@@ -11,6 +11,7 @@ import click
 from reprokit.bundles.running import DEBUG_TIMEOUT
 from reprokit.cli import options
 from reprokit.cli.terminal import say, say_json, showing_progress
+from reprokit.errors import counted
 from reprokit.files import replacing
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ def reduce(bundle: Path, output: Path, backend: str | None, **settings: Any) -> 
         say("The time ran out. Reduce this result again to go on.")
 
 
-@click.command()
+@click.command(short_help="Search a backend for faults with generated programs.")
 @options.output("Where the reduced bundles go.", metavar="FOLDER")
 @options.backend(multiple=True, default=["cpu"])
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The first program's seed.")
@@ -132,5 +133,5 @@ def fuzz(output: Path, backend: tuple[str, ...], count: int | None, **settings: 
             **settings,
         )
     dismissed = "".join(f" {number} dismissed: {reason}." for reason, number in hunt.dismissed.items())
-    say(f"{hunt.programs} programs, {len(hunt.findings)} distinct failures.{dismissed}")
+    say(f"{counted(hunt.programs, 'program')}, {counted(len(hunt.findings), 'distinct failure')}.{dismissed}")
     sys.exit(bool(hunt.findings))

@@ -13,7 +13,7 @@ from reprokit.bundles.reports.lines import bundle_facts, program_facts
 from reprokit.bundles.storage import read_bundle
 from reprokit.cli import options
 from reprokit.cli.terminal import say
-from reprokit.errors import InputError, SetupError
+from reprokit.errors import InputError, SetupError, counted
 from reprokit.formats.text import format_value, to_text
 from reprokit.ir.equality import first_mismatch
 from reprokit.ir.program import Program
@@ -116,8 +116,6 @@ def doctor(clear_cache: bool) -> None:
     from reprokit.backends.cuda import compiler
     from reprokit.backends.cuda.gpu import find_gpu
 
-    if clear_cache:
-        cache.prune(0)
     facts = describe_environment() | {"threads": str(available_threads()), "numerics": str(NUMERICS)}
     for package in ("onnx", "onnxruntime", "paddlepaddle", "distributed"):
         facts[package] = next((found.version for found in metadata.distributions(name=package)), "not installed")
@@ -125,11 +123,13 @@ def doctor(clear_cache: bool) -> None:
         facts["cuda compiler"] = compiler.toolchain()
     except SetupError as error:
         facts["cuda compiler"] = str(error)
+    if clear_cache:
+        cache.prune(0)
     gpu, entries = find_gpu(), cache.entries()
     facts["gpu"] = f"none: {gpu}" if isinstance(gpu, str) else gpu.description
     size = sum(status.st_size for _, status in entries) / 2**20
     usage = (
-        f"{len(entries)} entries, {size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB"
+        f"{size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB, in {counted(len(entries), 'file')}"
         if cache.is_private(cache.cache_folder())
         else "not used: it cannot be made, or others can write to it"
     )

@@ -12,11 +12,11 @@ from reprokit.backends.outside import RuntimeFailure, is_outside
 from reprokit.bundles import suite
 from reprokit.bundles.reports.lines import finding_details, result_details, status_word, summary
 from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
-from reprokit.bundles.verdict import EXIT_STATUS, NOT_RUN, PASSED, Result
+from reprokit.bundles.verdict import EXIT_STATUS, NOT_RUN, PASSED, UNCHECKED, Result
 from reprokit.bundles.workers import Workers
 from reprokit.cli import options
-from reprokit.cli.terminal import say, say_json, showing_progress
-from reprokit.errors import InputError
+from reprokit.cli.terminal import fail, say, say_json, showing_progress
+from reprokit.errors import InputError, counted
 from reprokit.files import replacing
 from reprokit.formats.arrays import write_npz
 from reprokit.ir.types import type_of_array
@@ -36,7 +36,7 @@ def _describe(recording: "Recording", path: Path | str, verb: str) -> None:
         say(note)
     feeds = recording.bundle.feeds
     sources = dict.fromkeys(outcome.source for feed in feeds for outcome in (*feed.expected, *feed.observed))
-    say(f"{verb} {path}: {len(feeds)} feed{'s' * (len(feeds) != 1)}, with outputs: {', '.join(sources)}.")
+    say(f"{verb} {path}: {counted(len(feeds), 'feed')}, with outputs: {', '.join(sources)}.")
     for name, finding in recording.findings.items():
         known = ", and is marked as a known failure" * (name in recording.bundle.known_failures)
         say(f"{name} fails this bundle{known} ({status_word(finding.status)}):", "yellow")
@@ -44,7 +44,7 @@ def _describe(recording: "Recording", path: Path | str, verb: str) -> None:
             say(f"  {line}")
 
 
-@click.command()
+@click.command(short_help="Run a program, and freeze it in one file.")
 @options.path("program")
 @options.output("The bundle to write: NAME.repro.zip.")
 @options.file("--inputs", multiple=True, help=f"A feed: {_ARRAY_FILES}. May be repeated.")
@@ -56,7 +56,7 @@ def _describe(recording: "Recording", path: Path | str, verb: str) -> None:
 @click.option("--tag", "tags", multiple=True, metavar="WORD", help="To find it by in an archive. May be repeated.")
 @click.option("--known-failure", is_flag=True, help="Replays hold while the backend fails as it does now.")
 @click.option("--digest-only", is_flag=True, help="Keep digests in place of our own outputs.")
-@click.option("--seed", type=options.SEED, default=0, metavar="N", help="For random ops and drawn inputs.")
+@click.option("--seed", type=options.SEED, metavar="N", help="For random ops and drawn inputs. The bundle's, or 0.")
 @options.dimensions
 @options.policy
 @options.runtime(DEFAULT_TIMEOUT)
@@ -111,6 +111,8 @@ def replay(
     def show(result: Result, total: int) -> None:
         nonlocal done
         done += 1
+        if total == 1 and result.status == UNCHECKED and not (as_json or junit or html or result.notes):
+            fail(f"{result.bundle}: {result.message}", EXIT_STATUS[UNCHECKED])
         is_routine = result.status == PASSED and not result.notes and total > _MOST_LISTED_PASSES
         if not (as_json or is_routine or result.status == NOT_RUN):
             say(

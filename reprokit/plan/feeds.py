@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.errors import InputError, ProgramError, suggestion
+from reprokit.errors import InputError, ProgramError, counted, suggestion
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import plain_array
 from reprokit.ir.types import AnyType, DType, OptionalType, SequenceType, TensorType, TupleType, as_dtype, type_of_array
@@ -41,7 +41,7 @@ def _bind(name: str, value: Any, declared: AnyType, dimensions: dict[str, tuple[
         return [_bind(f"{name}[{position}]", item, declared.element, {}) for position, item in enumerate(value)]
     if isinstance(declared, TupleType):
         if not isinstance(value, list | tuple) or len(value) != len(declared.elements):
-            raise InputError(f"The input {name!r} must be a list of {len(declared.elements)} arrays.")
+            raise InputError(f"The input {name!r} must be a list of {counted(len(declared.elements), 'array')}.")
         return [_bind(f"{name}[{n}]", value[n], kind, dimensions) for n, kind in enumerate(declared.elements)]
     try:
         array = plain_array(_from_python(value, declared))

@@ -1,0 +1,74 @@
+"""Schedules that only large arrays reach. None may change a bit."""
+
+import numpy as np
+import pytest
+
+import reprokit as rk
+from reprokit.backends.cpu import linking, vectors
+from reprokit.backends.cpu.backend import CpuBackend
+from reprokit.backends.cpu.target import Target, current_target
+from reprokit.plan.executable import Executable
+from tests.support import assert_same_bits, normal
+
+HAS_AVX2 = "+avx2" in current_target().features.split(",")
+TARGETS = [current_target(), *[Target("x86-64-v3", "")] * HAS_AVX2]
+
+
+def normalized(x):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / np.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)
+
+
+def with_special_values(*shape):
+    x = normal(*shape)
+    places = np.random.default_rng(0).integers(x.size, size=8)
+    x.flat[places] = [np.nan, -np.nan, np.inf, -np.inf, -0.0, 1e-42, -200, 200]
+    return x
+
+
+@pytest.fixture
+def renderers(monkeypatch):
+    """Each renderer that is used. Nothing comes from the cache, where a kernel of another schedule may lie."""
+    used, render = [], vectors.VectorRenderer.render
+    monkeypatch.setattr(vectors.VectorRenderer, "render", lambda self, name: used.append(self) or render(self, name))
+    build = linking.build_module
+    monkeypatch.setattr(linking, "build_module", lambda text, *rest: build(f"{text} {np.random.bytes(16)}", *rest))
+    return used
+
+
+def assert_like_reference(function, x, target):
+    program = rk.trace(x)(lambda x: function(x))
+    want = rk.run(program, {"x": x}, "reference")
+    assert_same_bits(Executable(program, CpuBackend(3, target=target))({"x": x}), want)
+
+
+@pytest.mark.parametrize(
+    "function", [rk.softmax, normalized, lambda x: x.argmax(-1, keepdims=True) * x.astype("int64")]
+)
+@pytest.mark.parametrize("shape", [(9001, 7), (3, 333, 50), (65, 1024), (70, 2081)])
+def test_pipelined_rows(function, shape, renderers):
+    assert_like_reference(function, with_special_values(*shape), TARGETS[shape[-1] % len(TARGETS)])
+    assert "RowRenderer" in [type(renderer).__name__ for renderer in renderers]
+
+
+@pytest.mark.skipif(not HAS_AVX2, reason="only x86 has streamed stores")
+@pytest.mark.parametrize(
+    "function",
+    [rk.softmax, np.transpose, lambda x: x.T.astype("float64") * 2, lambda x: x + x[0], lambda x: x.ravel() * 2],
+)
+@pytest.mark.parametrize("shape", [(257, 259), (272, 320), (321, 4101)])
+def test_outputs_that_are_written_past_the_caches(function, shape, renderers, monkeypatch):
+    monkeypatch.setattr(vectors, "LEAST_STREAMED_BYTES", 1)
+    assert_like_reference(function, with_special_values(*shape), TARGETS[shape[0] % 3 % 2])
+    assert any(renderer.is_streamed for renderer in renderers)
+
+
+def test_a_large_output_is_not_overwritten_while_any_view_of_it_lives():
+    run = rk.compile(rk.trace(normal(9000))(lambda x: x + 1))
+    kept = []
+    for number in range(6):
+        (output,) = run({"x": np.full(9000, number, np.float32)}).values()
+        kept.append([output, output[5:9], memoryview(output)][number % 3])
+        del output
+        run({"x": np.zeros(9000, np.float32)})
+    assert [view[0] for view in kept] == [1, 2, 3, 4, 5, 6]
