@@ -201,7 +201,8 @@ class VectorRenderer(Renderer):
         return result if width else self.let(f"extractelement {result}, i32 0", "float")
 
     def prefetch(self, address: Operand, locality: int) -> None:
-        self.call("llvm.prefetch.p0", "void", 0, address, *(number(n, "i32") for n in (0, locality, 1)))
+        untyped = self.convert("bitcast", address, "i8*")
+        self.call("llvm.prefetch.p0", "void", 0, untyped, *(number(n, "i32") for n in (0, locality, 1)))
 
     def gather(self, pointer: Operand, position: Operand) -> Operand:
         if not position.width:
