@@ -122,11 +122,18 @@ def trunc(x: Expr) -> Expr:
     return with_sign_of(floor(abs(x)), x)
 
 
+def _is_known_number(x: Expr) -> bool:
+    """Against such a bound, as in Relu and Clip, one comparison does all that a maximum or a minimum must."""
+    return x.op == "const" and x.value & sign_bit(x.dtype) - 1 <= constant(math.inf, x.dtype).value
+
+
 @function("bif")
 def maximum(x: Expr, y: Expr) -> Expr | None:
     """NaN if either is NaN, and +0.0 above -0.0."""
     if not x.dtype.is_float:
         return x | y if x.dtype is boolean else None
+    if _is_known_number(y):
+        return Select(x <= y if y is constant(0.0, y.dtype) else x < y, y, x)
     return Select(x == y, reinterpret(x.dtype, bits_of(x) & bits_of(y)), Select((x > y) | isnan(x), x, y))
 
 
@@ -135,6 +142,8 @@ def minimum(x: Expr, y: Expr) -> Expr | None:
     """NaN if either is NaN, and -0.0 below +0.0."""
     if not x.dtype.is_float:
         return x & y if x.dtype is boolean else None
+    if _is_known_number(y):
+        return Select(x >= y if y is constant(-0.0, y.dtype) else x > y, y, x)
     return Select(x == y, reinterpret(x.dtype, bits_of(x) | bits_of(y)), Select((x < y) | isnan(x), x, y))
 
 

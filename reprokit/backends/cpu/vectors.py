@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial, reduce
 
 from reprokit.backends.cpu.target import Target
 from reprokit.backends.llvm_writer import Operand, Variable, memory_type, number, suffix
@@ -13,12 +14,14 @@ from reprokit.loops import Expr, Var
 from reprokit.loops.expressions import BINDERS, postorder
 from reprokit.loops.reductions import LANES, reducer_of
 from reprokit.loops.simplify import terms_of, within
+from reprokit.loops.tensors import loaded_tensors
 from reprokit.plan.kernels import Kernel, byte_size
 from reprokit.plan.schedule import stride_in
 
 _ELEMENTS_PER_TASK = 4096
 _WIDEST_SHUFFLED_STRIDE = 4
 _LEAST_INTERLEAVED_WORK = 100_000
+_LEAST_GUARDS = 3
 LEAST_STREAMED_BYTES = 1 << 25
 _CACHE_LINE, _PREFETCHED_LINES, _LEAST_PREFETCHED = 64, 48, 1 << 21
 
@@ -77,13 +80,32 @@ class VectorRenderer(Renderer):
             with self.at_point(task, kernel.axes):
                 self.statement(kernel.body)
             return
-        target, position, value = kernel.store.buffer, *map(self.expanded, kernel.store.parts(Expr))
-        extents = task_extents(kernel)
-        coordinates = self.unravel(task, extents)
+        coordinates = self.unravel(task, task_extents(kernel))
         block = coordinates.pop() if kernel.rows is None and kernel.axes else None
-        inner = kernel.axes[len(coordinates) :]
+        with self.binding(dict(zip(kernel.axes, coordinates, strict=False))):
+            inner, guards = kernel.axes[len(coordinates) :], self._guards()
+            if not guards:
+                return self._store_over(inner, block)
+            all_hold = reduce(partial(self.binary, "and"), map(self.value, guards))
+            for holds in (True, False):
+                with self.when(all_hold, holds), self.binding({}):
+                    self.known.update(dict.fromkeys(guards if holds else (), number(1, "i1")))
+                    self._store_over(inner, block)
+        return None
+
+    def _guards(self) -> list[Expr]:
+        """The tests for the padding of a window. Most tasks lie inside it, and get a copy of the code without them."""
+        tests = [node.args[0] for node in postorder([self.kernel.store.value]) if node.op == "select"]
+        guards = [
+            self.expanded(test)
+            for test in dict.fromkeys(tests)
+            if test.free and test.free <= self.bound and not loaded_tensors([test])
+        ]
+        return guards if len(guards) >= _LEAST_GUARDS and self.kernel.work >= _LEAST_INTERLEAVED_WORK else []
+
+    def _store_over(self, inner: Sequence[Var], block: Operand | None) -> None:
+        target, position, value = self.kernel.store.buffer, *map(self.expanded, self.kernel.store.parts(Expr))
         with ExitStack() as scopes:
-            scopes.enter_context(self.binding(dict(zip(kernel.axes, coordinates, strict=False))))
             for axis in inner:
                 self.hoist([position, value])
                 if axis is inner[-1]:
