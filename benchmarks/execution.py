@@ -1,12 +1,13 @@
 """Warm runs on `cpu` beside ONNX Runtime with all its optimisations and the same threads.
 
-    python -m benchmarks.execution [TEXT ...]
+    python -m benchmarks.execution [--seed N] [TEXT ...]
 
+The seed draws shapes. With a TEXT, only the rows that have it in their name or their table's are run.
 A ratio above 1 means that reprokit is faster. Each result is first checked against ONNX Runtime's.
 """
 
+import argparse
 import statistics
-import sys
 
 import numpy as np
 import onnxruntime
@@ -29,37 +30,35 @@ def compare(model, feed, threads):
     return side_by_side([lambda: run(feed), lambda: session.run(None, feed)])
 
 
-def main(texts):
-    for title, table in (
-        ("Models", workloads.MODELS),
-        ("Memory-bound", workloads.MEMORY_BOUND),
-        ("Control flow", workloads.CONTROL_FLOW),
-    ):
-        chosen = {
-            name: make for name, make in table.items() if any(text in f"{title} {name}" for text in texts or [""])
-        }
+def print_table(title, table):
+    print_header(title, *(f"{n} thread{'s' * (n > 1)}: {column}" for n in THREADS for column in ("ms", "ratio")))
+    ratios = {threads: [] for threads in THREADS}
+    for name, make in table.items():
+        (model, feed), cells = make(), []
+        for threads in THREADS:
+            ours, theirs = compare(model, feed, threads)
+            ratios[threads].append(theirs / ours)
+            cells += milliseconds(ours), f"{theirs / ours:.2f}"
+        print_row(name, *cells)
+    for name, measure in (("Geometric mean", statistics.geometric_mean), ("Least", min)):
+        print_row(name, *(cell for own in ratios.values() for cell in ("", f"{measure(own):.2f}")))
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("texts", nargs="*", default=[""])
+    arguments = parser.parse_args()
+    for title, table in {
+        "Models": workloads.MODELS,
+        "Memory-bound": workloads.MEMORY_BOUND,
+        f"Drawn shapes, seed {arguments.seed}": workloads.drawn_memory_bound(arguments.seed),
+        "Control flow": workloads.CONTROL_FLOW,
+    }.items():
+        chosen = {name: make for name, make in table.items() if any(t in f"{title} {name}" for t in arguments.texts)}
         if chosen:
-            print_header(
-                title, *(f"{n} thread{'s' * (n > 1)}: {column}" for n in THREADS for column in ("ms", "ratio"))
-            )
-            ratios = []
-            for name, make in chosen.items():
-                model, feed = make()
-                times = [compare(model, feed, threads) for threads in THREADS]
-                ratios.append([theirs / ours for ours, theirs in times])
-                print_row(
-                    name,
-                    *(
-                        cell
-                        for (ours, _), ratio in zip(times, ratios[-1], strict=True)
-                        for cell in (milliseconds(ours), f"{ratio:.2f}")
-                    ),
-                )
-            print_row(
-                "Geometric mean",
-                *(cell for own in zip(*ratios, strict=True) for cell in ("", f"{statistics.geometric_mean(own):.2f}")),
-            )
+            print_table(title, chosen)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -2,8 +2,7 @@
 
     python -m benchmarks.objects
 
-Needs apache-tvm==0.27.0.post1 and apache-tvm-ffi==0.1.14.post0. Every timing is on objects that have just been
-loaded, so that no answer is cached. Each is the best of several.
+Every timing is on objects that have just been loaded, so that no answer is cached. Each is the best of several.
 """
 
 import gc

@@ -5,15 +5,10 @@
 A ratio above 1 means that reprokit is faster. Every command must exit with 0, so each verdict is checked.
 """
 
-import compileall
-import contextlib
-import os
 import random
 import shutil
-import subprocess
 import sys
-import sysconfig
-import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +16,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import reprokit as rk
+from benchmarks.processes import command, peak_mebibytes, replay, scratch_folder, script
 from benchmarks.timing import milliseconds, print_header, print_row, side_by_side, timed
 
 OPS, DISTINCT = 12, 500
@@ -34,12 +30,6 @@ for model in sorted(pathlib.Path("models").glob("*.onnx")):
     arrays = np.load(model.with_suffix(".npz"))
     (got,) = onnxruntime.InferenceSession(model, options).run(None, {"x": arrays["x"]})
     assert np.allclose(got, arrays["y"], rtol=1e-4, atol=1e-5)
-"""
-# A process starts with its parent's peak as its own, so a small one stands between us and what is measured.
-PEAK_MEMORY_SCRIPT = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
@@ -81,18 +71,6 @@ def repeated_cases(count):
     return folder
 
 
-def script(name):
-    return Path(sysconfig.get_path("scripts")) / name
-
-
-def command(*words):
-    return lambda: subprocess.run(list(map(str, words)), check=True, capture_output=True)
-
-
-def replay(path, jobs=1):
-    return script("reprokit"), "replay", path, "-b", "cpu", "-j", jobs
-
-
 def print_comparison(name, ours, theirs, seconds):
     times = side_by_side([command(*ours), command(*theirs)], seconds, turns=3)
     print_row(name, *map(milliseconds, times), f"{times[1] / times[0]:.2f}")
@@ -119,17 +97,13 @@ def scale():
     for count, choices in ((1000, [1]), (5000, [1, 2]), (10_000, [1])):
         folder = repeated_cases(count)
         for jobs in choices:
-            seconds, done = timed(command(sys.executable, "-c", PEAK_MEMORY_SCRIPT, *replay(folder, jobs)))
-            peak = int(done.stdout) / (2**20 if sys.platform == "darwin" else 2**10)
+            seconds, peak = timed(partial(peak_mebibytes, *replay(folder, jobs)))
             print_row(f"{count:,}", jobs, milliseconds(seconds), milliseconds(seconds / count), f"{peak:.0f}")
 
 
 def main(names):
     parts = [{part.__name__: part for part in (one, many, scale)}[name] for name in names] or [one, many, scale]
-    # As pip does when it installs. A clone with PYTHONDONTWRITEBYTECODE set would be compiled in every process.
-    compileall.compile_dir(Path(rk.__file__).parent, quiet=1)
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        os.environ["REPROKIT_CACHE_DIR"] = str(Path(folder) / "cache")
+    with scratch_folder():
         record_cases(1 if parts == [one] else DISTINCT)
         for part in parts:
             part()

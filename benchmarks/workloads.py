@@ -188,6 +188,17 @@ MEMORY_BOUND = {
 }
 
 
+def drawn_memory_bound(seed):
+    """The same work on shapes that nobody has tuned to: from 0.1 to 100 MB, with rows of 50 to 8,000 elements."""
+    numbers, table = np.random.default_rng(seed), {}
+    for name, body in _ROW_WISE.items():
+        for decade in (25_000, 250_000, 2_500_000):
+            elements, columns = decade * 10 ** numbers.random(), int(50 * 160 ** numbers.random())
+            shape = int(elements // columns), columns
+            table[f"{name}, {shape[0]} x {shape[1]}"] = lambda body=body, shape=shape: _row_wise(body, *shape)
+    return table
+
+
 def small_loop(rounds=1000):
     graph, body = Graph(), Graph()
     _, going, state = (body.input(array) for array in (np.int64(0), np.True_, normal(64)))
