@@ -15,6 +15,7 @@ TARGETS = [current_target(), *[Target("x86-64-v3", "")] * HAS_AVX2]
 
 
 def normalized(x):
+    x = x * x + 1
     centred = x - x.mean(-1, keepdims=True)
     return centred / np.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)
 

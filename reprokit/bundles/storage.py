@@ -184,13 +184,14 @@ class _Reader:
         file = _tensor_file(digest)
         key = (file, dtype.name, *shape)
         if file not in self._files:
-            # For an expected output, only the zip's checksum tells damage from an edit.
-            self._files[file] = self._container.read(file, may_map=self._is_for_replay and expected_output is None)
+            self._files[file] = self._container.read(file, may_map=self._is_for_replay)
         if key not in self._tensors:
             self._tensors[key] = tensor_from_bytes(dtype, shape, self._files[file])
         if tensor_digest(self._tensors[key]).hex() != digest:
             if expected_output is None:
                 raise FormatError(f"it is damaged: {file} does not match its digest.")
+            # Read with its checksum, which is what tells damage from an edit.
+            self._container.read(file)
             self.edited.append(expected_output)
         release_mapped_pages()
         return self._tensors[key]

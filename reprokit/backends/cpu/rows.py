@@ -70,7 +70,7 @@ def _schedule(last_axis: Var, position: Expr, value: Expr) -> list[_Pass]:
         sources, whole = [passes[inner] for inner in _binders(bodies)], axis.size - axis.size % LANES
         lag, start = max((source.lag + 1 for source in sources), default=0), 0
         if binder is not None and binder.op == "reduce":
-            offset = _offset_into([source.binder for source in sources if source.lag + 1 == lag], axis, bodies)
+            offset = _offset_into({source.binder for source in sources if source.lag + 1 == lag}, axis, bodies)
             if offset is not None and offset % LANES == 0:
                 lag, start = lag - 1, offset
             # The chunks of a long reduction follow each other, so that the work is spread over the loop.
@@ -84,7 +84,7 @@ def _schedule(last_axis: Var, position: Expr, value: Expr) -> list[_Pass]:
     return list(passes.values())
 
 
-def _offset_into(sources: Sequence[Expr | None], axis: Var, bodies: Sequence[Expr]) -> int | None:
+def _offset_into(sources: set[Expr | None], axis: Var, bodies: Sequence[Expr]) -> int | None:
     """Where a reduction starts in the stages, if it reads them in order and can thus follow on their heels."""
     places = {node.args[1] for node in postorder(bodies) if node.op == "element" and node.args[0] in sources}
     if len(places) != 1 or any(source is None or source.op != "stage" for source in sources):
