@@ -57,32 +57,37 @@ def cache_key(*parts: str | bytes, layers: Sequence[str] = KERNEL_LAYERS) -> str
     return digest.finish()[:20].hex()
 
 
-def is_private(folder: Path) -> bool:
+def _is_private(folder: Path) -> bool:
     """Entries are machine code that we run, so nobody else may be able to put one there."""
     try:
-        if not os.path.isdir(folder):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = os.stat(folder)
     except OSError:
         return False
     return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
 
 
+def is_usable(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return os.path.isdir(folder) and _is_private(folder)
+
+
 def find(key: str) -> bytes | None:
     """The entry for `key`, unless it is missing or damaged."""
     folder = cache_folder()
-    with suppress(OSError):
-        entry = _read(f"{folder}/{key}") if is_private(folder) else b""
-        if entry[:_CHECKSUM_BYTES] == _checksum(key, content := entry[_CHECKSUM_BYTES:]):
-            return content
-    return None
+    try:
+        entry = _read(f"{folder}/{key}") if _is_private(folder) else b""
+    except OSError:
+        return None
+    content = entry[_CHECKSUM_BYTES:]
+    return content if entry[:_CHECKSUM_BYTES] == _checksum(key, content) else None
 
 
 def store(key: str, content: bytes) -> None:
     """Where nothing can be written, nothing is kept."""
     global _stored
     folder = cache_folder()
-    if is_private(folder):
+    if is_usable(folder):
         if _stored % _PRUNE_EVERY == 0:
             prune(CACHE_LIMIT.bytes)
         _stored += 1

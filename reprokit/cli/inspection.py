@@ -130,7 +130,7 @@ def doctor(clear_cache: bool) -> None:
     size = sum(status.st_size for _, status in entries) / 2**20
     usage = (
         f"{size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB, in {counted(len(entries), 'file')}"
-        if cache.is_private(cache.cache_folder())
+        if cache.is_usable(cache.cache_folder())
         else "not used: it cannot be made, or others can write to it"
     )
     facts["cache"] = f"{cache.cache_folder()} ({usage})"

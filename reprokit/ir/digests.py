@@ -1,6 +1,7 @@
 """The byte encoding that digests cover. `docs/format.md` specifies it; no codec's output is ever hashed."""
 
 import os
+import struct
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -34,7 +35,7 @@ class Digest:
         except UnicodeEncodeError as error:
             around = error.object[max(0, error.start - 20) : error.end + 20]
             raise ProgramError(f"The text {around!r} is not valid Unicode. Use bytes for it.") from None
-        return self.raw(np.fromiter(map(len, values), "<i4").tobytes()).raw(text)
+        return self.raw(struct.pack(f"<{len(values)}i", *map(len, values))).raw(text)
 
     def finish(self) -> bytes:
         return self._state.digest()

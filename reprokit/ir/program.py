@@ -132,8 +132,10 @@ class Program(Digestible):
     def env_functions(self) -> list[EnvFunc]:
         """The env functions that this program, or a program inside it, refers to."""
         found: list[EnvFunc] = []
+        prefix = f"{EnvFunc.type_key}("
         for table in (program.columns.table for program in self.with_inner()):
-            found += map(table.get, table.is_tagged(f"{EnvFunc.type_key}(").nonzero()[0].tolist())
+            if prefix in "".join(table.tags):
+                found += map(table.get, table.is_tagged(prefix).nonzero()[0].tolist())
         return list(dict.fromkeys(found))
 
     def replace(self, old: Op, new: Op) -> Program:

@@ -94,7 +94,7 @@ def as_dtype(value: Any) -> DType:
     if isinstance(value, DType):
         return value
     if isinstance(value, str):
-        return DType(value)
+        return DTYPES.get(value) or DType(value)
     # NumPy would take None for float64.
     if value is None:
         raise ProgramError("None is not a dtype.")

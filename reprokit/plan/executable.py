@@ -52,6 +52,22 @@ def _kinds(inputs: Mapping[str, Any]) -> Hashable:
     return kinds
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether checking would leave it as it is. Bools and narrower types may hold spare bits, which checking clears."""
+    if type(value) is not np.ndarray:
+        return False
+    return (
+        value.dtype.char in "efdbBhHiIlLqQ"
+        and value.dtype.isnative
+        and value.flags.c_contiguous
+        and value.flags.aligned
+    )
+
+
+def _signature(given: Mapping[str, np.ndarray]) -> str:
+    return repr(sorted(repr((name, as_dtype(x.dtype).name, x.shape)) for name, x in given.items()))
+
+
 def _keep(kept: dict[Any, Any], key: Hashable, value: Any) -> None:
     if len(kept) >= _KEPT_PLANS:
         kept.clear()
@@ -99,25 +115,31 @@ class Executable:
             raise SetupError(f"There is not enough memory to run the program: {error}") from None
 
     def _check_and_run(self, inputs: Mapping[str, Any], kinds: Hashable) -> dict[str, Any]:
-        arguments = dict(zip(self.program.input_names, bind_inputs(self.program, inputs), strict=True))
-        defaulted = [name for name in self.program.defaults if name not in inputs]
-        if (plan := self._whole_plan(arguments, defaulted)) is None:
-            return dict(zip(self.program.output_names, self.executor.run(arguments, defaulted), strict=True))
+        # There is a plan only for inputs of a signature that has passed the checks, in this process or another.
+        is_plain = kinds is not None and all(map(_is_plain, inputs.values()))
+        plan = self._known_plan(_signature(inputs)) if is_plain else None
+        arguments = inputs
+        if plan is None or len(plan.inputs) != len(inputs):
+            arguments = dict(zip(self.program.input_names, bind_inputs(self.program, inputs), strict=True))
+            defaulted = [name for name in self.program.defaults if name not in inputs]
+            if (plan := plan or self._whole_plan(arguments, defaulted)) is None:
+                return dict(zip(self.program.output_names, self.executor.run(arguments, defaulted), strict=True))
         run = plan.with_key(self._random_key)
-        # Bools and narrower types may hold spare bits, which only checking clears.
-        is_plain = all(arguments[name] is x and x.dtype.char in "efdbBhHiIlLqQ" for name, x in inputs.items())
-        if is_plain and inputs.keys() == set(plan.inputs):
+        if is_plain and len(plan.inputs) == len(inputs):
             _keep(self._runs, kinds, run)
         return run(arguments)
+
+    def _known_plan(self, signature: str) -> WholePlan | None:
+        if signature not in self._plans:
+            _keep(self._plans, signature, self._store and self._store.load(signature))
+        return self._plans.get(signature)
 
     def _whole_plan(self, arguments: dict[str, Any], defaulted: list[str]) -> WholePlan | None:
         if self.program.env_functions() or not all(isinstance(x, np.ndarray) for x in arguments.values()):
             return None
-        signature = repr([(as_dtype(x.dtype).name, x.shape, name in defaulted) for name, x in arguments.items()])
-        if (plan := self._plans.get(signature)) is None:
-            if self._store is None or (plan := self._store.load(signature)) is None:
-                plan = self.executor.whole_plan(arguments, defaulted)
-                if plan and self._store:
-                    self._store.save(signature, plan)
-            _keep(self._plans, signature, plan)
+        signature = _signature({name: x for name, x in arguments.items() if name not in defaulted})
+        if (plan := self._known_plan(signature)) is None and (plan := self.executor.whole_plan(arguments, defaulted)):
+            self._plans[signature] = plan
+            if self._store:
+                self._store.save(signature, plan)
         return plan

@@ -29,18 +29,18 @@ class PlanCache:
         self._tensors = [tensor for own in self._programs for tensor in own.columns.table.tensors]
 
     @cached_property
-    def _content(self) -> str:
+    def _common_key(self) -> str:
         # The labels of ops are not structure, but the messages of failed checks quote them.
-        return self._program.digest(structural=False).hex()
+        content = self._program.digest(structural=False)
+        settings = f"{self._backend.fusion} {np.__version__} {toolchain()} {self._backend.target}"
+        return cache.cache_key(content, settings, layers=cache.PLANNING_LAYERS)
 
     def _key(self, signature: str) -> str | None:
         """None where the plan depends on a user's code, which no key could cover, or where it is to be printed."""
-        kinds = {kind for own in self._programs for kind in own.columns.kinds}
+        kinds = (kind for own in self._programs for kind in own.columns.kinds)
         if any(map(has_users_lowering, kinds)) or self._program.env_functions() or debug_level() >= Debug.PLAN:
             return None
-        target = self._backend.target
-        settings = f"{self._backend.fusion} {MEMORY_LIMIT.bytes} {np.__version__} {toolchain()}"
-        return cache.cache_key(self._content, signature, settings, *target, layers=cache.PLANNING_LAYERS)
+        return cache.cache_key(f"{self._common_key} {MEMORY_LIMIT.bytes} {signature}", layers=())
 
     def has_plans(self) -> bool:
         key = self._key("")
