@@ -13,7 +13,7 @@ from onnx import helper
 
 import reprokit as rk
 from reprokit.bundles.compare import compare_outputs
-from reprokit.bundles.environment import without_paths
+from reprokit.bundles.privacy import without_paths
 from reprokit.dialects.onnx.reader import from_model
 from tests.support import FIXTURES, ROOT, model_of, node_program, normal
 

@@ -16,8 +16,8 @@ from reprokit.api.running import gather_feeds
 from reprokit.backends import require_installed
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.compare import Policy
-from reprokit.bundles.environment import without_paths
 from reprokit.bundles.feed_files import Source, read_expected
+from reprokit.bundles.privacy import without_paths
 from reprokit.bundles.recording import Recording, draft_of, make_feeds, record_bundle
 from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
 from reprokit.bundles.storage import require_bundle_name, write_bundle

@@ -12,7 +12,8 @@ from reprokit.bundles.archive import Archive
 from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome, map_tensors
 from reprokit.bundles.compare import Policy
 from reprokit.bundles.containers import archive_of
-from reprokit.bundles.environment import describe_environment, without_private_notes
+from reprokit.bundles.environment import describe_environment
+from reprokit.bundles.privacy import without_private_notes
 from reprokit.bundles.running import Runtime
 from reprokit.bundles.storage import read_bundle, write_bundle
 from reprokit.bundles.verdict import Finding, judge

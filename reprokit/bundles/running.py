@@ -12,7 +12,8 @@ from reprokit.backends import compile_program
 from reprokit.backends.outside import RuntimeFailure, is_outside
 from reprokit.bundles.bundle import Outcome
 from reprokit.bundles.compare import Difference
-from reprokit.bundles.environment import describe_environment, without_paths
+from reprokit.bundles.environment import describe_environment
+from reprokit.bundles.privacy import without_paths
 from reprokit.bundles.workers import Lost, Workers
 from reprokit.errors import ExecutionError
 from reprokit.ir.program import Program
