@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from reprokit.bundles.compare import Policy
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.program import Program
-from reprokit.ir.tensors import tensor_digest
+from reprokit.ir.tensors import map_tensors, tensor_digest
 from reprokit.ir.types import TensorType, type_of_array
 from reprokit.version import NUMERICS
 
@@ -28,19 +27,6 @@ class Digested(NamedTuple):
     @classmethod
     def of(cls, array: np.ndarray) -> Digested:
         return cls(type_of_array(array), tensor_digest(array).hex())
-
-
-def map_tensors(change: Any, value: Any) -> Any:
-    """Over a tensor, a sequence, an empty optional, or a dictionary of these."""
-    if isinstance(value, Mapping):
-        return {name: map_tensors(change, item) for name, item in value.items()}
-    return (
-        [map_tensors(change, item) for item in value]
-        if isinstance(value, list)
-        else None
-        if value is None
-        else change(value)
-    )
 
 
 @dataclass

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.bundles.bundle import map_tensors
 from reprokit.errors import InputError, ProgramError, suggestion
 from reprokit.files import PathLike
 from reprokit.formats.arrays import Arrays, read_arrays
 from reprokit.ir.program import Program
-from reprokit.ir.tensors import plain_array
+from reprokit.ir.tensors import map_tensors, plain_array
 from reprokit.ir.types import AnyType, DType
 
 Source = PathLike | Mapping[str, Any]

@@ -9,7 +9,7 @@ from typing import Any
 
 from reprokit.backends.outside import DEFAULT_OPTIONS, is_outside
 from reprokit.bundles.archive import Archive
-from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome, map_tensors
+from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome
 from reprokit.bundles.compare import Policy
 from reprokit.bundles.containers import archive_of
 from reprokit.bundles.environment import describe_environment
@@ -21,6 +21,7 @@ from reprokit.bundles.workers import Workers
 from reprokit.errors import InputError, UnsupportedError, counted
 from reprokit.files import PathLike
 from reprokit.ir.program import Program
+from reprokit.ir.tensors import map_tensors
 from reprokit.plan.feeds import bind_inputs
 from reprokit.plan.functions import Functions
 from reprokit.version import NUMERICS

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from reprokit.bundles.bundle import Bundle, Digested, Feed, Outcome, map_tensors, policy_record, without_widths
+from reprokit.bundles.bundle import Bundle, Digested, Feed, Outcome, policy_record, without_widths
 from reprokit.bundles.compare import Policy, Tolerance
 from reprokit.bundles.containers import TENSORS, Container, open_container, write_zip
 from reprokit.bundles.names import FORMAT, MANIFEST, PROGRAM, SUFFIX
@@ -22,7 +22,7 @@ from reprokit.formats.document import check_format, describe_tensor, expect, exp
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.mapped_files import release_mapped_pages
 from reprokit.ir.program import Program
-from reprokit.ir.tensors import tensor_bytes, tensor_digest, tensor_from_bytes
+from reprokit.ir.tensors import map_tensors, tensor_bytes, tensor_digest, tensor_from_bytes
 from reprokit.ir.types import DType, tensor_type
 
 VERSION = 1

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from reprokit.backends.outside import is_outside
-from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome, map_tensors
+from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome
 from reprokit.bundles.compare import Difference, Policy, compare_outputs
 from reprokit.bundles.containers import open_container
 from reprokit.bundles.environment import describe_environment, environment_changes
@@ -21,6 +21,7 @@ from reprokit.bundles.running import Runtime, failure_signature
 from reprokit.bundles.storage import read_for_replay, read_manifest
 from reprokit.bundles.workers import Lost
 from reprokit.errors import FingerprintWarning, ReprokitError, SetupError, UnsupportedError
+from reprokit.ir.tensors import map_tensors
 from reprokit.plan.functions import Functions
 from reprokit.version import NUMERICS
 

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,15 @@ from reprokit.ir.types import DType, as_dtype, boolean, format_shape, string
 
 # Arrays that nobody can write to, by id, each with its digest once that is known.
 _frozen: dict[int, bytes | None] = {}
+
+
+def map_tensors(change: Callable[[Any], Any], value: Any) -> Any:
+    """Over a tensor, a sequence, an empty optional, or a dictionary of these."""
+    if isinstance(value, list):
+        return [map_tensors(change, item) for item in value]
+    if isinstance(value, Mapping):
+        return {name: map_tensors(change, item) for name, item in value.items()}
+    return None if value is None else change(value)
 
 
 def plain_array(value: Any) -> np.ndarray:
