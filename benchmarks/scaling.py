@@ -2,10 +2,11 @@
 
     python -m benchmarks.scaling
 
-The figures are this process's CPU time, with kernels already compiled.
+The figures are CPU time, with that of workers, and with kernels already compiled.
 """
 
 import contextlib
+import os
 import tempfile
 import time
 
@@ -14,6 +15,10 @@ import onnx
 import reprokit as rk
 from benchmarks import workloads
 from benchmarks.timing import milliseconds, print_header, print_row
+
+
+def processor_seconds():
+    return time.process_time() + os.times().children_user + os.times().children_system
 
 
 def times(count):
@@ -30,13 +35,14 @@ def times(count):
         "diff": lambda: rk.first_mismatch(program, changed),
         "record": lambda: rk.record(program, feed, "a.repro.zip"),
         "replay": lambda: rk.replay("a.repro.zip", "cpu"),
+        "locate": lambda: rk.locate("a.repro.zip", "onnxruntime", always_measure=True, threads=1),
         "archive add": lambda: rk.Archive(f"archive-{count}", create=True).add(rk.read_bundle("a.repro.zip"), "a"),
     }
     found = {}
     for name, step in steps.items():
-        start = time.process_time()
+        start = processor_seconds()
         step()
-        found[name] = time.process_time() - start
+        found[name] = processor_seconds() - start
     return found
 
 
