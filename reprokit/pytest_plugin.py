@@ -76,10 +76,11 @@ def _check(config: pytest.Config, path: Path, backend: str, is_optional: bool) -
 def _conclude(result: Result) -> None:
     """A known failure is a strict xfail: it fails the test once it passes, or fails in another way."""
     from reprokit.bundles.reports.lines import result_details, status_word
+    from reprokit.formats.text import printable
 
     details = "\n".join(result_details(result))
     if result.status == "known-failure":
-        pytest.xfail(result.signature)
+        pytest.xfail(printable(result.signature))
     if result.status == "not-run":
         pytest.skip(details)
     if result.status != "passed":
@@ -89,11 +90,11 @@ def _conclude(result: Result) -> None:
 
 class BundleFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        from reprokit.api.arguments import imported
+        from reprokit.backends.outside import import_user_modules
         from reprokit.errors import ReprokitError
 
         try:
-            imported(self.config.getoption("reprokit_import"))
+            import_user_modules(self.config.getoption("reprokit_import"))
             backends = _backends(self.config)
         except ReprokitError as error:
             raise self.CollectError(str(error)) from None

@@ -97,7 +97,7 @@ def test_the_larger_tiles_give_the_same_bits(shape):
 
 def test_asking_for_cuda_without_a_gpu_is_an_error(cli, tmp_path):
     rk.record(rk.trace(normal(2))(lambda x: x), None, tmp_path / "a.repro.zip")
-    assert "has no GPU" in cli("replay", "a.repro.zip", "-b", "cuda", status=2, CUDA_VISIBLE_DEVICES="").stdout
+    assert "has no GPU" in cli("replay", "a.repro.zip", "-b", "cuda", status=2, CUDA_VISIBLE_DEVICES="").stderr
     assert "Did not run: cuda" in cli("replay", "a.repro.zip", CUDA_VISIBLE_DEVICES="").stdout
 
 

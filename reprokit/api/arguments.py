@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from reprokit.backends.outside import import_user_module
 from reprokit.bundles.compare import Policy
 from reprokit.bundles.feed_files import Source
 from reprokit.errors import InputError
@@ -29,14 +28,6 @@ def as_paths(given: PathLike | Iterable[PathLike]) -> list[PathLike]:
     for path in paths:
         as_path(path)
     return paths
-
-
-def imported(modules: Names) -> list[str]:
-    """Here as well as in the workers, where a module that cannot be imported would look like a crash."""
-    names = as_names(modules)
-    for name in names:
-        import_user_module(name)
-    return names
 
 
 def as_policy(given: Policy | None) -> Policy:

@@ -10,10 +10,11 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
-from reprokit.api.arguments import Names, as_names, as_path, as_policy, as_sources, imported
+from reprokit.api.arguments import Names, as_names, as_path, as_policy, as_sources
 from reprokit.api.loading import load_with_bundle
 from reprokit.api.running import gather_feeds
 from reprokit.backends import require_installed
+from reprokit.backends.outside import import_user_modules
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.compare import Policy
 from reprokit.bundles.feed_files import Source, read_expected
@@ -60,7 +61,7 @@ def record(
         require_installed(runtime.name)
     if path is not None:
         _require_place(path)
-    modules, remarks = imported(imports), list[str]()
+    modules, remarks = import_user_modules(as_names(imports)), list[str]()
     loaded, origin = load_with_bundle(program, weights)
     base = origin or Bundle(loaded, [])
     seed = base.seed if seed is None else seed

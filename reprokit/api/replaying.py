@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from reprokit.api.arguments import Names, as_names, as_paths, as_policy, imported
+from reprokit.api.arguments import Names, as_names, as_paths, as_policy
 from reprokit.backends.cpu.threads import available_threads
-from reprokit.backends.outside import is_outside
+from reprokit.backends.outside import import_user_modules, is_outside
 from reprokit.bundles import suite
 from reprokit.bundles.compare import Policy
 from reprokit.bundles.running import Runtime
@@ -43,7 +43,7 @@ def replay(
     if jobs < 1 or repeat < 1 or (timeout is not None and not timeout > 0):
         raise InputError("The number of jobs, the number of repeats and the time-out must be positive.")
     # A cluster's workers may have modules that this machine lacks.
-    modules = imported(imports) if scheduler is None else as_names(imports)
+    modules = import_user_modules(as_names(imports)) if scheduler is None else as_names(imports)
     report, policy = suite.Report(), as_policy(policy)
     backends = suite.choose_backends(as_names(backend), report, is_local=scheduler is None)
     bundles = suite.find_bundles(as_paths(paths), keyword, shard)

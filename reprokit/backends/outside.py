@@ -3,7 +3,7 @@
 import copy
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -48,6 +48,14 @@ def import_user_module(name: str) -> Any:
         return import_module(module)
     except Exception as error:
         raise SetupError(f"The module {name!r} cannot be imported: {type(error).__name__}: {error}") from error
+
+
+def import_user_modules(names: Iterable[str]) -> list[str]:
+    """Returns the names, for the workers that must import them too."""
+    listed = list(names)
+    for name in listed:
+        import_user_module(name)
+    return listed
 
 
 def _onnxruntime_module() -> Any:

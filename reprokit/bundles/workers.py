@@ -19,7 +19,7 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, Self
 
-from reprokit.backends.outside import import_user_module
+from reprokit.backends.outside import import_user_modules
 from reprokit.errors import ReprokitError, SetupError
 from reprokit.runtime import progress_listener, report_progress
 
@@ -70,8 +70,7 @@ def _serve(connection: Any, imports: Sequence[str]) -> None:
     assert parent is not None
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     progress_listener.set(lambda *progress: connection.send(_Progress(*progress)))
-    for name in imports:
-        import_user_module(name)
+    import_user_modules(imports)
     connection.send(_Ready())
     while True:
         try:

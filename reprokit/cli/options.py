@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from reprokit.backends.outside import import_user_module
+from reprokit.backends.outside import import_user_modules
 from reprokit.bundles.compare import Policy, Tolerance
 from reprokit.errors import InputError
 
@@ -17,12 +17,6 @@ BACKENDS = "cpu, cuda, cuda-emulated, reference, onnxruntime, paddle, or your ow
 # The API's own errors say more about a path than click's.
 PATH = click.Path(readable=False, path_type=Path)
 SEED = click.IntRange(0, 2**63 - 1)
-
-
-def _imported(context: click.Context, parameter: click.Parameter, modules: Sequence[str]) -> list[str]:
-    for name in modules:
-        import_user_module(name)
-    return list(modules)
 
 
 def _assignments(parse: Callable[[str], Any]) -> Callable[..., dict[str, Any]]:
@@ -64,7 +58,7 @@ _imports = functools.partial(
     "--import",
     "imports",
     multiple=True,
-    callback=_imported,
+    callback=lambda context, parameter, names: import_user_modules(names),
     metavar="MODULE",
     help="Import a module that registers env functions or ops.",
 )

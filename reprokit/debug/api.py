@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from reprokit.backends import require_installed
-from reprokit.backends.outside import import_user_module
+from reprokit.backends.outside import import_user_modules
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.compare import Policy
 from reprokit.bundles.running import DEBUG_TIMEOUT, Runtime
@@ -28,12 +28,6 @@ def _loaded(bundle: Bundle | PathLike) -> Bundle:
     return bundle if isinstance(bundle, Bundle) else read_bundle(bundle)
 
 
-def _import_all(imports: Sequence[str]) -> None:
-    """Here first, since in a worker a module that cannot be imported would pass for a crash of the runtime."""
-    for name in imports:
-        import_user_module(name)
-
-
 def locate(
     bundle: Bundle | PathLike,
     backend: str,
@@ -50,7 +44,7 @@ def locate(
 
     With `always_measure`, its `errors` are filled in even when the bundle holds, which costs a run of each op.
     """
-    _import_all(imports)
+    import_user_modules(imports)
     loaded, runtime = _loaded(bundle), _runtime(backend, threads, options)
     with Workers(jobs, timeout, imports) as workers:
         return locate_in_bundle(loaded, Oracle.for_bundle(loaded, runtime, workers, policy), always_measure)
@@ -85,7 +79,7 @@ def reduce(
         if path is not None:
             write_bundle(best, path)
 
-    _import_all(imports)
+    import_user_modules(imports)
     loaded = _loaded(bundle)
     runtime = Runtime("check") if backend is None else _runtime(backend, threads, options)
     with Workers(jobs, timeout, imports) as workers:
@@ -107,7 +101,7 @@ def fuzz(
     on_finding: Callable[[str, Path], None] = lambda *_: None,
 ) -> Hunt:
     """Compare backends with our own on generated programs, and write one reduced bundle for each distinct failure."""
-    _import_all(imports)
+    import_user_modules(imports)
     runtimes = [_runtime(name, threads, options) for name in ([backend] if isinstance(backend, str) else backend)]
     with Workers(jobs, timeout, imports) as workers:
         return hunt_failures(runtimes, workers, Path(folder), seed, count, budget, on_finding)
