@@ -26,7 +26,7 @@ _MOST_FUSED = 64
 """Tensors in one kernel. Compile time grows faster than the kernel does."""
 _MOST_RECOMPUTED = 4
 _LARGEST_STAGE = 16384
-_SMALL = 4096
+SMALL = 4096
 """Elements below which NumPy folds a constant sooner than a kernel compiles, and below which one thread is enough."""
 
 
@@ -170,13 +170,13 @@ class Fusion:
     def _fold(self, tensor: Tensor) -> bool:
         if isinstance(tensor, Constant):
             self.arrays[tensor] = tensor.array
-        elif tensor.is_constant and tensor.size <= _SMALL and (tensor.size == 1 or not self._is_view(tensor)):
+        elif tensor.is_constant and tensor.size <= SMALL and (tensor.size == 1 or not self._is_view(tensor)):
             steps = ancestors([tensor], self._folded)
             if all(
                 isinstance(s, Constant)
                 or (
                     isinstance(s, Computed)
-                    and s.size <= _SMALL
+                    and s.size <= SMALL
                     and not any(b.op == "contract" for b in self._form(s).binders)
                 )
                 for s in steps
@@ -266,7 +266,7 @@ class Fusion:
         if len(loads) > 1 or group.contracted or group.inner_points(loads[0]) > 1 or group.rows not in (None, depth):
             return False
         rows = group.points(depth)
-        is_busy = depth == len(group.axes) or rows >= self._options.least_rows or group.root.size <= _SMALL
+        is_busy = depth == len(group.axes) or rows >= self._options.least_rows or group.root.size <= SMALL
         if rows > tensor.size or not is_busy or not self._follows_reduction(tensor):
             return False
         group.rows = depth

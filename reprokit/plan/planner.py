@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from reprokit import loops
 from reprokit.loops import Buffer, Expr, Placeholder, Tensor, Var
 from reprokit.loops.control import Body, Branch, Loop, MadeBefore
-from reprokit.loops.expressions import zero_bits
+from reprokit.loops.evaluator import evaluate
+from reprokit.loops.expressions import BINDERS, postorder, zero_bits
 from reprokit.loops.simplify import affine, integer, rewrite
 from reprokit.loops.statements import Procedure
-from reprokit.loops.tensors import Produced, Producer, Step, loaded_tensors
-from reprokit.plan.fusion import Fusion, Group
+from reprokit.loops.tensors import Computed, Produced, Producer, Step, loaded_tensors
+from reprokit.plan.fusion import SMALL, Fusion, Group
 from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat, byte_size
 from reprokit.plan.memory import assign_offsets
 from reprokit.plan.schedule import (
@@ -26,6 +29,8 @@ from reprokit.plan.schedule import (
 )
 from reprokit.plan.sequential import sequential_kernel
 from reprokit.runtime import Debug, debug, paused_collector, require_memory, timed
+
+_MOST_FOLDED = 16
 
 
 class Destination(NamedTuple):
@@ -63,6 +68,7 @@ class _Planner:
         self._produced: dict[Step, list[Location]] = {}
         self._constant: set[Buffer] = set()
         self._actions: list[Action] = []
+        self._folded = 0
 
     def allocate(self, tensor: Tensor, order: Sequence[int] | None = None) -> Location:
         self._locations[tensor] = Location.dense(_buffer_for(tensor), tensor.shape, order)
@@ -112,9 +118,23 @@ class _Planner:
         """For a kernel that alone writes its buffer."""
         if self._constant.issuperset(kernel.read):
             self._constant.update(kernel.written)
-            self.plan.setup.append(kernel)
+            if not self._fold(kernel):
+                self.plan.setup.append(kernel)
         else:
             self._actions.append(kernel)
+
+    def _fold(self, kernel: Kernel) -> bool:
+        """NumPy packs a few small weights sooner than their kernels compile. Many would share one kernel."""
+        (buffer,), constants = kernel.written, self.plan.constants
+        is_quick = buffer.size <= SMALL and not any(node.op in BINDERS for node in postorder([kernel.store.value]))
+        if not is_quick or self._folded >= _MOST_FOLDED or not constants.keys() >= set(kernel.read):
+            return False
+        sources: dict[Step, Any] = {source: constants[source].reshape(-1) for source in kernel.read}
+        positions, values = evaluate([Computed(kernel.axes, part) for part in kernel.store.parts(Expr)], sources)
+        constants[buffer] = np.empty(buffer.size, values.dtype)
+        constants[buffer][positions] = values
+        self._folded += 1
+        return True
 
     def _store(self, group: Group, value: Expr, destination: Destination | None) -> None:
         tiling = find_tiling(group.axes, value, self._options)

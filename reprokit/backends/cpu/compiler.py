@@ -32,7 +32,8 @@ class _Library(AOTCodeLibrary):
                 "global_dead_code_eliminate",
             ):
                 getattr(passes, f"add_{name}_pass")()
-            passes.run(self._final_module, self._codegen.pass_builder)
+            # A builder gathers callbacks with each run, so one that is used again gets ever slower.
+            passes.run(self._final_module, self._codegen._pass_builder())
             passes.close()
 
 
@@ -42,7 +43,6 @@ class _Codegen(AOTCPUCodegen):
     def __init__(self, target: Target, optimizes: bool) -> None:
         self._target, self.optimizes = target, optimizes
         super().__init__("reprokit", target.name)
-        self.pass_builder = self._pass_builder()
 
     def _customize_tm_features(self) -> str:
         return self._target.features
@@ -60,7 +60,6 @@ def compile_module(source: str, symbol: str, target: Target, optimize: bool = Tr
     with global_compiler_lock:
         module = llvm.parse_assembly(source)
         module.triple = llvm.get_process_triple()
-        module.verify()
         for part in (*module.functions, *module.global_variables):
             if not part.is_declaration and part.name != symbol:
                 part.linkage = "internal"

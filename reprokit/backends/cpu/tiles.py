@@ -21,6 +21,8 @@ from reprokit.plan.schedule import stride_in
 
 _MOST_CHUNK_ROWS, _LEAST_CHUNK_ROWS, _WANTED_TASKS = 132, 48, 12
 _PREFETCHED_BYTES = 1 << 18
+_LEAST_WORK_FOR_TALL_TILES = 50_000
+"""A taller tile takes milliseconds more to compile, and would save less than a microsecond."""
 
 
 class Tiles(NamedTuple):
@@ -37,6 +39,8 @@ class Tiles(NamedTuple):
         batches, rows, columns = (axis.size for axis in kernel.axes)
         width = target.panel_width(kernel.contraction.dtype, columns)
         tile = min(target.tile_rows(width // target.lanes(kernel.contraction.dtype)), rows)
+        if kernel.work < _LEAST_WORK_FOR_TALL_TILES:
+            tile = min(tile, 4)
         panels = -(-columns // width)
         chunks = max(
             -(-rows // _MOST_CHUNK_ROWS), min(-(-_WANTED_TASKS // (batches * panels)), rows // _LEAST_CHUNK_ROWS)
