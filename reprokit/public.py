@@ -1,7 +1,11 @@
 """The names that `import reprokit as rk` offers."""
 
 from reprokit import loops
-from reprokit.api import load, record, record_on_failure, replay, run, save
+from reprokit.api.loading import load
+from reprokit.api.recording import record, record_on_failure
+from reprokit.api.replaying import replay
+from reprokit.api.running import run
+from reprokit.api.saving import save
 from reprokit.backends import compile_program as compile
 from reprokit.bundles.archive import Archive
 from reprokit.bundles.bundle import Bundle

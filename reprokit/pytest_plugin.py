@@ -149,7 +149,7 @@ def _changes(stored: Bundle, today: Bundle) -> list[str]:
 @pytest.fixture
 def reprokit_snapshot(request: pytest.FixtureRequest) -> Callable[..., dict[str, Any]]:
     """`reprokit_snapshot(program, inputs)` returns the outputs, and holds all three to a stored bundle."""
-    from reprokit.api import record
+    from reprokit.api.recording import record
     from reprokit.bundles.storage import read_bundle, write_bundle
 
     paths = _snapshot_paths(request)

@@ -10,7 +10,7 @@ from reprokit.backends.cpu.target import Target, current_target
 from reprokit.plan.executable import Executable
 from tests.support import assert_same_bits, normal
 
-HAS_AVX2 = "+avx2" in current_target().features.split(",")
+HAS_AVX2 = current_target().has("avx2")
 TARGETS = [current_target(), *[Target("x86-64-v3", "")] * HAS_AVX2]
 
 

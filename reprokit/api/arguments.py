@@ -1,13 +1,18 @@
 """The forms in which the public functions take their arguments."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from reprokit.bundles.compare import Policy
-from reprokit.bundles.feed_files import Source
 from reprokit.errors import InputError
 from reprokit.files import PathLike
+
+if TYPE_CHECKING:
+    from reprokit.bundles.feed_files import Source
 
 Names = str | Sequence[str] | None
 

@@ -9,7 +9,9 @@ from reprokit.runtime import paused_collector
 from reprokit.version import VERSION
 
 _MODULES = {
-    **dict.fromkeys(("record", "replay", "run"), "running"),
+    "record": "running",
+    "replay": "replaying",
+    "run": "running",
     **dict.fromkeys(("convert", "diff", "show", "doctor"), "inspection"),
     **dict.fromkeys(("locate", "reduce", "fuzz"), "debugging"),
     "archive": "archive",
@@ -17,7 +19,7 @@ _MODULES = {
 
 
 class _Commands(click.Group):
-    """Imports only the command that is asked for. What imports make is never garbage, so it is not searched."""
+    """Imports only the command that is asked for."""
 
     def list_commands(self, context: click.Context) -> list[str]:
         return list(_MODULES)

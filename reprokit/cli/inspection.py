@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from reprokit import api
+from reprokit.api.loading import is_bundle, load
+from reprokit.api.saving import save
 from reprokit.backends import cache
 from reprokit.backends.cpu.threads import available_threads
 from reprokit.bundles.environment import describe_environment
@@ -35,7 +36,7 @@ def convert(source: Path, target: Path, weights: Path | None) -> None:
 
     Example: reprokit convert model.onnx model.json
     """
-    api.save(api.load(source, weights), target)
+    save(load(source, weights), target)
     say(f"Wrote {target}.")
 
 
@@ -51,7 +52,7 @@ def diff(left: Path, right: Path, map_free_vars: bool) -> None:
     """
     from reprokit.formats.alignment import aligned_lines
 
-    first, second = api.load(left), api.load(right)
+    first, second = load(left), load(right)
     mismatch = first_mismatch(first, second, map_free_vars)
     if mismatch is None:
         say("Structurally equal.")
@@ -86,14 +87,14 @@ def show(path: Path, as_program: bool, markdown: bool, weights: Path | None) -> 
 
     Example: reprokit show bug.repro.zip --markdown
     """
-    bundle = read_bundle(path) if api.is_bundle(path) else None
+    bundle = read_bundle(path) if is_bundle(path) else None
     if markdown:
         from reprokit.bundles.reports.markdown import issue_body
 
         if bundle is None:
             raise InputError(f"{path}: --markdown is for a bundle. Make one with record.")
         return say(issue_body(bundle, path.name))
-    value = bundle.program if bundle else api.load(path, weights)
+    value = bundle.program if bundle else load(path, weights)
     if not isinstance(value, Program):
         return say(format_value(value))
     if as_program or bundle is None:

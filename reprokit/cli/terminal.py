@@ -45,15 +45,20 @@ def fail(message: str, status: int) -> NoReturn:
 def showing_progress() -> Iterator[None]:
     """On a terminal, one line that changes. In a log, a line now and then. Nothing for quick work."""
     due = time.monotonic() + _QUIET_SECONDS
+    counts: dict[str, int] = {}
+    quiet_until: dict[str, float] = {}
 
     def show(what: str, done: int, total: int) -> None:
         nonlocal due
-        if time.monotonic() >= due:
-            line, is_terminal = (
-                printable(f"{what}: {done}/{total}" if total else f"{what}: {done}"),
-                sys.stderr.isatty(),
-            )
-            due = time.monotonic() + (0.05 if is_terminal else _LOGGED_EVERY_SECONDS)
+        now = time.monotonic()
+        # A step that starts again and again must not crowd out the count of what it is a part of.
+        if done <= counts.get(what, -1):
+            quiet_until[what] = now + _QUIET_SECONDS
+        counts[what] = done
+        if now >= max(due, quiet_until.get(what, 0)):
+            line = printable(f"{what}: {done}/{total}" if total else f"{what}: {done}")
+            is_terminal = sys.stderr.isatty()
+            due = now + (0.05 if is_terminal else _LOGGED_EVERY_SECONDS)
             _erase_progress()
             print(
                 line[: shutil.get_terminal_size().columns - 1] if is_terminal else line,

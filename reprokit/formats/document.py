@@ -188,7 +188,7 @@ class _Reader:
 
 
 def from_document(document: Any, spelling: Spelling, validate: bool = True) -> Any:
-    """`validate` may be False only for a document that this process has just written."""
+    """`validate` may be False only for a program that we have just written, or that has passed before."""
     check_format(document, FORMAT, VERSION)
     expect_keys(document, "the file", ("format", "version", "root", "programs", "tensors"), ("digest",))
     reader = _Reader(spelling)
@@ -204,7 +204,7 @@ def from_document(document: Any, spelling: Spelling, validate: bool = True) -> A
                     "its content does not match its digest, so it is damaged or was edited. "
                     'If you edited it on purpose, delete the "digest" entry.'
                 )
-            return reader.validated(root) if validate else root.get(0)
+            return reader.validated(root) if validate else root.programs[0]
     except ProgramError as error:
         raise FormatError(f"its content is inconsistent. {error}") from None
     except RecursionError:

@@ -23,16 +23,18 @@ class Target(NamedTuple):
     name: str
     features: str
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}," in f"{self.features},"
+
     @property
     def vector_bytes(self) -> int:
-        features = self.features.split(",")
-        if "+avx512f" in features or "+avx" in features:
-            return 64 if "+avx512f" in features else 32
+        if self.has("avx512f") or self.has("avx"):
+            return 64 if self.has("avx512f") else 32
         return _NAMED_VECTOR_BYTES.get(self.name, 16)
 
     @property
     def registers(self) -> int:
-        return 32 if self.vector_bytes == 64 or "+neon" in self.features else 16
+        return 32 if self.vector_bytes == 64 or self.has("neon") else 16
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)

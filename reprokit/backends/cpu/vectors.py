@@ -52,7 +52,7 @@ class VectorRenderer(Renderer):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__()
         self.kernel, self.target = kernel, target
-        self.native = ("scale",) if "+avx512f" in target.features.split(",") else ()
+        self.native = ("scale",) if target.has("avx512f") else ()
         self.is_streamed = _is_streamed(kernel, target)
         self._lane: Var | None = None
         self._first_lane = number(0)
