@@ -11,13 +11,13 @@ from reprokit.backends.llvm_writer import Operand, memory_type
 from reprokit.loops import Buffer, Expr, Var
 from reprokit.loops.expressions import BINDERS, postorder
 from reprokit.loops.simplify import affine, rewrite, within
-from reprokit.plan.kernels import Kernel
+from reprokit.plan.kernels import Kernel, byte_size
 from reprokit.plan.schedule import stride_in
 
 _MOST_TURNED = 4
 _TASK_SIDE = 64
 """A task is a square, so that both the lines it reads and those it writes stay in the cache."""
-_LINE_ELEMENTS = 16
+_LINE_ELEMENTS, _LEAST_FETCHED_BYTES = 16, 1 << 20
 
 
 class Turn(NamedTuple):
@@ -108,6 +108,9 @@ class TransposeRenderer(VectorRenderer):
             else self.lanes(last, left, side),
         ):
             self.store(self.pointers[store.buffer], position, store.buffer.size, value)
+            if not self.is_streamed and byte_size(store.buffer) >= 5 * _LEAST_FETCHED_BYTES:
+                with self.binding({last: self.binary("add", left, 2 * _LINE_ELEMENTS)}):
+                    self.prefetch(self.offset(self.pointers[store.buffer], self.operand(position)), 3)
 
     def load(self, pointer: Operand, index: Expr, size: int) -> Operand:
         """A block is always read within its bounds, though the ranges of the variables do not show it."""
@@ -122,9 +125,11 @@ class TransposeRenderer(VectorRenderer):
         start = self.offset(self.pointers[load.value], self.operand(self.expanded(load.args[0])))
         stride = stride_in(load.args[0], self._last) or 0
         lines = [self.read(self.offset(start, number * stride), side) for number in range(side)]
-        if self.is_streamed:
+        if byte_size(load.value) >= _LEAST_FETCHED_BYTES:
+            # The processor does not foresee so many streams, so each tile fetches its like in the next task.
+            ahead = _TASK_SIDE if self.is_streamed else _TASK_SIDE * stride
             for number in range(side):
-                self.prefetch(self.offset(start, number * stride + _TASK_SIDE), 2)
+                self.prefetch(self.offset(start, number * stride + ahead), 2)
         # Interleaving the first half of the lines with the second, once for each bit of the side, transposes them.
         orders = [[offset + place // 2 + place % 2 * side for place in range(side)] for offset in (0, half)]
         for _ in range(side.bit_length() - 1):
