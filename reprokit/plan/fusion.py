@@ -25,7 +25,8 @@ from reprokit.plan.kernels import Options
 _MOST_FUSED = 64
 """Tensors in one kernel. Compile time grows faster than the kernel does."""
 _MOST_RECOMPUTED = 4
-_LARGEST_STAGE = 16384
+_MOST_STAGED_BYTES = 768 << 10
+"""For all stages of one kernel, which lie on a thread's stack."""
 SMALL = 4096
 """Elements below which NumPy folds a constant sooner than a kernel compiles, and below which one thread is enough."""
 
@@ -55,7 +56,7 @@ class Group:
         self.start: Expr = integer(0)
         self.inlined: dict[Expr, Expr] = {}
         self.seen: set[Expr] = set()
-        self.fused = 0
+        self.fused = self.staged_bytes = 0
         self.rows: int | None = None
         """How many leading axes its reductions depend on."""
         self.contracted: set[Expr] = set()
@@ -284,8 +285,10 @@ class Fusion:
         shape = tensor.shape[shared:]
         length = math.prod(shape)
         positions = [rewrite(integer(0) + linear_index(load.args[shared:], shape), {}) for load in loads]
-        if group.points(group.rows) * length > tensor.size or not 2 <= length <= _LARGEST_STAGE:
+        staged_bytes = group.staged_bytes + length * tensor.dtype.itemsize
+        if group.points(group.rows) * length > tensor.size or length < 2 or staged_bytes > _MOST_STAGED_BYTES:
             return None
+        group.staged_bytes = staged_bytes
         axis = Var("s", length)
         stage = make("stage", tensor.dtype, (axis, self._form(tensor).at([*first[:shared], *unravel(axis, shape)])))
         return [make("element", tensor.dtype, (stage, position)) for position in positions]

@@ -23,7 +23,7 @@ from reprokit.loops.reductions import LANES
 from reprokit.loops.simplify import terms_of, within
 from reprokit.plan.kernels import Kernel
 
-_ROWS_PER_TASK = 32
+_ROWS_PER_TASK = 16
 """Filling and draining the pipeline costs a few rows."""
 _LEAST_WORK = 200_000
 _MOST_PASSES, _MOST_STAGED_BYTES = 20, 1 << 16

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
 
@@ -13,7 +13,7 @@ from reprokit.ir.types import float32, float64
 from reprokit.loops import Expr, Var
 from reprokit.loops.expressions import BINDERS, postorder
 from reprokit.loops.reductions import LANES, reducer_of
-from reprokit.loops.simplify import terms_of, within
+from reprokit.loops.simplify import rewrite, terms_of, within
 from reprokit.loops.tensors import loaded_tensors
 from reprokit.plan.kernels import Kernel, byte_size
 from reprokit.plan.schedule import stride_in
@@ -82,15 +82,37 @@ class VectorRenderer(Renderer):
             return
         coordinates = self.unravel(task, task_extents(kernel))
         block = coordinates.pop() if kernel.rows is None and kernel.axes else None
+        inner, parts = kernel.axes[len(coordinates) :], list(map(self.expanded, kernel.store.parts(Expr)))
         with self.binding(dict(zip(kernel.axes, coordinates, strict=False))):
-            inner, guards = kernel.axes[len(coordinates) :], self._guards()
-            if not guards:
-                return self._store_over(inner, block)
-            all_hold = reduce(partial(self.binary, "and"), map(self.value, guards))
-            for holds in (True, False):
-                with self.when(all_hold, holds), self.binding({}):
-                    self.known.update(dict.fromkeys(guards if holds else (), number(1, "i1")))
-                    self._store_over(inner, block)
+            if guards := self._guards():
+                all_hold = reduce(partial(self.binary, "and"), map(self.value, guards))
+                for holds in (True, False):
+                    with self.when(all_hold, holds), self.binding({}):
+                        self.known.update(dict.fromkeys(guards if holds else (), number(1, "i1")))
+                        self._store_over(inner, block, *parts)
+            elif kernel.rows:
+                self._with_last_apart(kernel.axes[kernel.rows - 1], parts, partial(self._store_over, inner, block))
+            else:
+                self._store_over(inner, block, *parts)
+        return None
+
+    def _with_last_apart(self, axis: Var, parts: Sequence[Expr], render: Callable[..., None]) -> None:
+        """Only the last chunk of a long reduction needs its mask, so the others get a copy of the code without."""
+
+        def selects(expressions: Sequence[Expr]) -> int:
+            return sum(node.op == "select" for node in postorder(expressions, self.known))
+
+        earlier, position = Var("chunk", axis.size - 1), self.value(axis)
+        if axis.size < 2 or self.kernel.work < _LEAST_INTERLEAVED_WORK:
+            return render(*parts)
+        done = {node: node for node in self.known if axis not in node.free} | {axis: earlier}
+        unmasked = [self.expanded(rewrite(part, done)) for part in parts]
+        if selects(unmasked) == selects(parts):
+            return render(*parts)
+        is_earlier = self.binary("icmp slt", position, earlier.size)
+        for holds, own in ((True, unmasked), (False, parts)):
+            with self.when(is_earlier, holds), self.binding({earlier: position}):
+                render(*own)
         return None
 
     def _guards(self) -> list[Expr]:
@@ -103,8 +125,8 @@ class VectorRenderer(Renderer):
         ]
         return guards if len(guards) >= _LEAST_GUARDS and self.kernel.work >= _LEAST_INTERLEAVED_WORK else []
 
-    def _store_over(self, inner: Sequence[Var], block: Operand | None) -> None:
-        target, position, value = self.kernel.store.buffer, *map(self.expanded, self.kernel.store.parts(Expr))
+    def _store_over(self, inner: Sequence[Var], block: Operand | None, position: Expr, value: Expr) -> None:
+        target = self.kernel.store.buffer
         with ExitStack() as scopes:
             for axis in inner:
                 self.hoist([position, value])
@@ -296,7 +318,7 @@ class VectorRenderer(Renderer):
         row = self.allocate(memory_type(node.dtype), axis.size)
         if any(inner.op in BINDERS for inner in postorder([body], self.known)):
             with self.loop(0, axis.size) as position, self.binding({axis: position}):
-                self.store(row, axis, axis.size, body)
+                self._with_last_apart(axis, [body], partial(self.store, row, axis, axis.size))
         else:
             with self.vector_loop(axis, self._chains(axis, [body]) * self.target.lanes(float32)):
                 self.store(row, axis, axis.size, body)
