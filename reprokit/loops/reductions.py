@@ -91,6 +91,8 @@ def built_in_reducer(name: str, dtype: DType) -> tuple[Reducer, tuple[Expr, ...]
         "product": (arithmetic.multiply, 1),
         "max": (arithmetic.maximum, lowest(dtype)),
         "min": (arithmetic.minimum, highest(dtype)),
+        # Which zero or NaN this gives may differ between backends, so no file may hold it.
+        "loose_max": (lambda left, right: Select(right > left, right, left), lowest(dtype)),
     }[name]
     reducer = _reducer_of_one(combine, identity, dtype)
     return reducer, (constant(-0.0, dtype),) if name == "sum" and dtype.is_float else reducer.identity

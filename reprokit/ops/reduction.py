@@ -9,7 +9,7 @@ from reprokit.errors import ProgramError
 from reprokit.ir.types import float64
 from reprokit.loops import Cast, Expr, Select, Tensor, Var, compute
 from reprokit.loops.expressions import arithmetic_type, as_expression
-from reprokit.loops.reductions import product_of
+from reprokit.loops.reductions import product_of, reduce_by_name, widened
 from reprokit.loops.tensors import same_extent
 from reprokit.ops.rules import Ints, core_op, normalize_axes, normalize_axis
 from reprokit.ops.shapes import reshape, squeeze
@@ -62,7 +62,9 @@ def mean(x: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> Tens
 
 @core_op
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    weights = loops.exp(x - max_(x, axes=(axis,), keepdims=True))
+    # One instruction for each element. The sign of a zero is lost in exp, and a NaN reaches all results by the sum.
+    highest = reduce(x, lambda value, axes: reduce_by_name("loose_max", widened(value), axes), (axis,), True)
+    weights = loops.exp(x - highest)
     return weights / sum_(weights, axes=(axis,), keepdims=True)
 
 

@@ -26,7 +26,9 @@ from reprokit.plan.kernels import Kernel
 _ROWS_PER_TASK = 16
 """Filling and draining the pipeline costs a few rows."""
 _LEAST_WORK = 200_000
-_MOST_PASSES, _MOST_STAGED_BYTES = 20, 1 << 16
+_LEAST_FOLLOWED = 512
+"""Reading the end of a stage just after it is written stalls, which only a long row repays by its smaller ring."""
+_MOST_PASSES, _MOST_STAGED_BYTES = 20, 1 << 14
 
 
 def _binders(roots: Sequence[Expr]) -> list[Expr]:
@@ -71,7 +73,7 @@ def _schedule(last_axis: Var, position: Expr, value: Expr) -> list[_Pass]:
         lag, start = max((source.lag + 1 for source in sources), default=0), 0
         if binder is not None and binder.op == "reduce":
             offset = _offset_into({source.binder for source in sources if source.lag + 1 == lag}, axis, bodies)
-            if offset is not None and offset % LANES == 0:
+            if offset is not None and offset % LANES == 0 and longest >= _LEAST_FOLLOWED:
                 lag, start = lag - 1, offset
             # The chunks of a long reduction follow each other, so that the work is spread over the loop.
             elif ends[lag] + whole <= longest:

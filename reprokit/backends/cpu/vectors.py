@@ -13,7 +13,7 @@ from reprokit.ir.types import float32, float64
 from reprokit.loops import Expr, Var
 from reprokit.loops.expressions import BINDERS, postorder
 from reprokit.loops.reductions import LANES, reducer_of
-from reprokit.loops.simplify import rewrite, terms_of, within
+from reprokit.loops.simplify import rewrite, substitute, terms_of, within
 from reprokit.loops.tensors import loaded_tensors
 from reprokit.plan.kernels import Kernel, byte_size
 from reprokit.plan.schedule import stride_in
@@ -22,7 +22,7 @@ _ELEMENTS_PER_TASK = 4096
 _WIDEST_SHUFFLED_STRIDE = 4
 _LEAST_INTERLEAVED_WORK = 100_000
 _LEAST_GUARDS = 3
-LEAST_STREAMED_BYTES = 1 << 25
+LEAST_STREAMED_BYTES = 1 << 24
 _CACHE_LINE, _PREFETCHED_LINES, _LEAST_PREFETCHED = 64, 48, 1 << 21
 
 
@@ -322,7 +322,25 @@ class VectorRenderer(Renderer):
         else:
             with self.vector_loop(axis, self._chains(axis, [body]) * self.target.lanes(float32)):
                 self.store(row, axis, axis.size, body)
+                self._fetch_ahead(axis, body)
         return row
+
+    def _fetch_ahead(self, axis: Var, body: Expr) -> None:
+        """While a stage computes, memory is idle. So it fetches the output's row, and the input's next one."""
+        kernel, output = self.kernel, self.kernel.store.buffer
+        if not kernel.rows or len(kernel.axes) != kernel.rows + 1 or kernel.axes[-1].size != axis.size:
+            return
+        places = [
+            (node.value, node.args[0], stride_in(node.args[0], kernel.axes[-2]))
+            for node in postorder([body])
+            if node.op == "load" and stride_in(node.args[0], axis) == 1
+        ]
+        if not self.is_streamed:
+            places.append((output, self.expanded(substitute(kernel.store.indices[0], {kernel.axes[-1]: axis})), 0))
+        for buffer, position, ahead in places:
+            if buffer.size >= _LEAST_PREFETCHED and ahead is not None and (found := self.progression(position)):
+                for lane in range(0, self.value(axis).width, _CACHE_LINE // buffer.dtype.itemsize):
+                    self.prefetch(self.offset(self.pointers[buffer], self.binary("add", found[0], ahead + lane)), 2)
 
     def reduce(self, node: Expr) -> list[Operand]:
         if self.width_of(node):
