@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
@@ -15,7 +16,7 @@ from reprokit.loops.expressions import BINDERS, postorder
 from reprokit.loops.reductions import LANES, reducer_of
 from reprokit.loops.simplify import rewrite, substitute, terms_of, within
 from reprokit.loops.tensors import loaded_tensors
-from reprokit.plan.kernels import Kernel, byte_size
+from reprokit.plan.kernels import Kernel
 from reprokit.plan.schedule import stride_in
 
 _ELEMENTS_PER_TASK = 4096
@@ -32,10 +33,10 @@ def _bits(element: str) -> int:
 
 def _is_streamed(kernel: Kernel, target: Target) -> bool:
     """Whether the output is too large for any cache, and is better written past them."""
-    if kernel.is_sequential or kernel.contraction is not None or target.vector_bytes < 32:
+    if kernel.kind in ("sequential", "tiled") or not kernel.axes or target.vector_bytes < 32:
         return False
-    output = kernel.store.buffer
-    return output.dtype.itemsize >= 4 and byte_size(output) >= LEAST_STREAMED_BYTES and kernel.axes[-1].size >= 256
+    itemsize, points = kernel.store.buffer.dtype.itemsize, math.prod(axis.size for axis in kernel.axes)
+    return itemsize >= 4 and points * itemsize >= LEAST_STREAMED_BYTES and kernel.axes[-1].size >= 256
 
 
 def task_extents(kernel: Kernel) -> list[int]:
