@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import reprokit as rk
-from reprokit.backends.cpu import linking, vectors
+from reprokit.backends.cpu import lanes, linking, vectors
 from reprokit.backends.cpu.backend import CpuBackend
 from reprokit.backends.cpu.target import Target, current_target
 from reprokit.plan.executable import Executable
@@ -59,9 +59,35 @@ def test_pipelined_rows(function, shape, renderers):
 )
 @pytest.mark.parametrize("shape", [(257, 259), (272, 320), (321, 4101)])
 def test_outputs_that_are_written_past_the_caches(function, shape, renderers, monkeypatch):
-    monkeypatch.setattr(vectors, "LEAST_STREAMED_BYTES", 1)
+    monkeypatch.setattr(lanes, "LEAST_STREAMED_BYTES", 1)
     assert_like_reference(function, with_special_values(*shape), TARGETS[shape[0] % 3 % 2])
     assert any(renderer.is_streamed for renderer in renderers)
+
+
+@pytest.mark.parametrize("function", [rk.softmax, normalized, lambda x: (np.exp(x) - x).sum(), lambda x: x.argmin(-1)])
+@pytest.mark.parametrize("shape", [(9, 50_257), (3, 70_001)])
+def test_rows_of_many_chunks(function, shape):
+    x = normal(*shape)
+    x[1, -1], x[2, 1023] = -np.inf, -9
+    assert_like_reference(function, x, TARGETS[shape[0] // 9 % len(TARGETS)])
+
+
+def test_softmax_does_not_show_which_zero_or_nan_is_its_maximum(backend):
+    x = np.array([[0, -0.0, -1], [-0.0, 0, -1], [np.nan, 1, 2], [1, 2, -np.nan], [-np.inf] * 3], np.float32)
+    program = rk.trace(x)(
+        lambda x: (rk.softmax(x), (weights := np.exp(x - x.max(1, keepdims=True))) / weights.sum(1, keepdims=True))
+    )
+    loose, strict = rk.run(program, {"x": x}, backend).values()
+    assert loose.tobytes() == strict.tobytes()
+
+
+@pytest.mark.parametrize("bound", [0.0, -0.0, 6.0, -np.inf, np.nan])
+def test_a_constant_bound_gives_the_bits_of_one_that_is_an_input(bound, backend):
+    x = np.array([0, -0.0, 1e-42, -1e-42, 6, 7, np.inf, -np.inf, np.nan], np.float32)
+    inputs = {"x": x, "y": np.full_like(x, bound)}
+    program = rk.trace(x, x)(lambda x, y: [f(x, other) for f in (np.maximum, np.minimum) for other in (bound, y)])
+    results = [array.tobytes() for array in rk.run(program, inputs, backend).values()]
+    assert results[::2] == results[1::2]
 
 
 def test_a_large_output_is_not_overwritten_while_any_view_of_it_lives():
