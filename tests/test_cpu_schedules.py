@@ -46,7 +46,7 @@ def assert_like_reference(function, x, target):
 @pytest.mark.parametrize(
     "function", [rk.softmax, normalized, lambda x: x.argmax(-1, keepdims=True) * x.astype("int64")]
 )
-@pytest.mark.parametrize("shape", [(9001, 13), (3, 333, 50), (65, 1024), (70, 2081)])
+@pytest.mark.parametrize("shape", [(9001, 13), (3, 333, 50), (65, 1024), (70, 2033)])
 def test_pipelined_rows(function, shape, renderers):
     assert_like_reference(function, with_special_values(*shape), TARGETS[shape[-1] % len(TARGETS)])
     assert "RowRenderer" in [type(renderer).__name__ for renderer in renderers]
