@@ -6,42 +6,20 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.core.codegen import AOTCodeLibrary, AOTCPUCodegen
+from numba.core.codegen import AOTCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 
 from reprokit.backends.cpu.target import Target
 from reprokit.runtime import Debug, debug
 
-
-class _Library(AOTCodeLibrary):
-    """Kernels arrive vectorised and with invariants hoisted, so a few passes do what the full pipeline would."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        if self._codegen.optimizes:
-            passes = llvm.create_new_module_pass_manager()
-            for name in (
-                "ipsccp",
-                "sroa",
-                "simplify_cfg",
-                "instruction_combine",
-                "loop_rotate",
-                "simplify_cfg",
-                "global_dead_code_eliminate",
-            ):
-                getattr(passes, f"add_{name}_pass")()
-            # A builder gathers callbacks with each run, so one that is used again gets ever slower.
-            passes.run(self._final_module, self._codegen._pass_builder())
-            passes.close()
+# Kernels arrive vectorised and with invariants hoisted, so a few passes do what the full pipeline would.
+_PASSES = ("sroa", "simplify_cfg", "instruction_combine", "loop_rotate", "simplify_cfg")
+_PASSES_FOR_CALLS = ("ipsccp", *_PASSES, "global_dead_code_eliminate")
 
 
 class _Codegen(AOTCPUCodegen):
-    _library_class = _Library
-
     def __init__(self, target: Target, optimizes: bool) -> None:
-        self._target, self.optimizes = target, optimizes
+        self._target, self._optimizes = target, optimizes
         super().__init__("reprokit", target.name)
 
     def _customize_tm_features(self) -> str:
@@ -49,7 +27,28 @@ class _Codegen(AOTCPUCodegen):
 
     def _customize_tm_options(self, options: dict[str, Any]) -> None:
         super()._customize_tm_options(options)
-        options["opt"] = 2 if self.optimizes else 0
+        options["opt"] = 2 if self._optimizes else 0
+
+    def compile(self, module: Any, symbol: str) -> bytes:
+        module.triple, module.data_layout = llvm.get_process_triple(), self._data_layout
+        module.verify()
+        others = [part for part in (*module.functions, *module.global_variables) if not part.name.startswith("llvm.")]
+        for part in others:
+            if not part.is_declaration and part.name != symbol:
+                part.linkage = "internal"
+        if self._optimizes:
+            passes = llvm.create_new_module_pass_manager()
+            for name in _PASSES if len(others) == 1 else _PASSES_FOR_CALLS:
+                getattr(passes, f"add_{name}_pass")()
+            # A builder gathers callbacks with each run, so one that is used again gets ever slower.
+            passes.run(module, self._pass_builder())
+            passes.close()
+        if len(others) > 1:
+            # A warm run loads this code without Numba, so it may call nothing of Numba's runtime.
+            declared = [function.name for function in module.functions if function.is_declaration]
+            assert all(name.startswith("llvm.") for name in declared), declared
+        debug(Debug.ASSEMBLY, lambda: self._tm.emit_assembly(module.clone()))
+        return self._tm.emit_object(module)
 
 
 _codegen = cache(_Codegen)
@@ -58,21 +57,7 @@ _codegen = cache(_Codegen)
 def compile_module(source: str, symbol: str, target: Target, optimize: bool = True) -> bytes:
     """Object code that exports `symbol` and nothing else."""
     with global_compiler_lock:
-        module = llvm.parse_assembly(source)
-        module.triple = llvm.get_process_triple()
-        for part in (*module.functions, *module.global_variables):
-            if not part.is_declaration and part.name != symbol:
-                part.linkage = "internal"
-        library = _codegen(target, optimize).create_library(symbol)
-        library.add_llvm_module(module)
-        library.finalize()
-        # A warm run loads this code without Numba, so it may call nothing of Numba's runtime.
-        foreign = [
-            f.name for f in library._final_module.functions if f.is_declaration and not f.name.startswith("llvm.")
-        ]
-        assert not foreign, foreign
-        debug(Debug.ASSEMBLY, library.get_asm_str)
-        return library.emit_native_object()
+        return _codegen(target, optimize).compile(llvm.parse_assembly(source), symbol)
 
 
 def compile_function(function: Callable[..., int], symbol: str, target: Target) -> bytes:
