@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 
 import reprokit as rk
+from reprokit import loops
 from reprokit.backends.cpu import lanes, linking, vectors
 from reprokit.backends.cpu.backend import CpuBackend
 from reprokit.backends.cpu.target import Target, current_target
+from reprokit.ops.contraction import matmul
 from reprokit.plan.executable import Executable
+from reprokit.plan.kernels import Options
+from reprokit.plan.planner import make_plan
 from tests.support import assert_same_bits, normal
 
 HAS_AVX2 = current_target().has("avx2")
@@ -88,6 +92,15 @@ def test_a_constant_bound_gives_the_bits_of_one_that_is_an_input(bound, backend)
     program = rk.trace(x, x)(lambda x, y: [f(x, other) for f in (np.maximum, np.minimum) for other in (bound, y)])
     results = [array.tobytes() for array in rk.run(program, inputs, backend).values()]
     assert results[::2] == results[1::2]
+
+
+def test_what_an_output_is_made_from_is_not_kept_to_the_end():
+    x, outputs = loops.Placeholder("float32", [64, 64]), []
+    state = x
+    for _ in range(20):
+        state = matmul(state, x)
+        outputs.append(state + 1)
+    assert make_plan([x], outputs, Options()).arena_bytes <= 3 * 64 * 64 * 4
 
 
 def test_a_large_output_is_not_overwritten_while_any_view_of_it_lives():

@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Sequence
 
 from reprokit.loops import Buffer
-from reprokit.plan.kernels import Action, Kernel, Plan, Repeat, byte_size
+from reprokit.plan.kernels import Action, Kernel, Plan, Repeat, byte_size, kernels_in
 
 ALIGNMENT = 256
 
@@ -35,6 +35,18 @@ def _lifetimes(actions: Sequence[Action]) -> dict[Buffer, list[int]]:
 
     visit(actions)
     return spans
+
+
+def write_outputs_early(plan: Plan) -> None:
+    """An output is written as soon as it can be, so that what it is made from need not be kept to the end."""
+    outputs, written_at, places = set(plan.outputs), dict[Buffer, float](), list[float]()
+    for position, action in enumerate(plan.actions):
+        if isinstance(action, Kernel) and outputs.issuperset(action.written):
+            places.append(max((written_at.get(buffer, -1) for buffer in action.read), default=-1) + 0.5)
+        else:
+            places.append(position)
+        written_at.update({buffer: places[-1] for kernel in kernels_in([action]) for buffer in kernel.written})
+    plan.actions = [plan.actions[position] for position in sorted(range(len(places)), key=places.__getitem__)]
 
 
 def assign_offsets(plan: Plan) -> None:

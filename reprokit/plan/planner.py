@@ -18,7 +18,7 @@ from reprokit.loops.statements import Procedure
 from reprokit.loops.tensors import Computed, Produced, Producer, Step, loaded_tensors
 from reprokit.plan.fusion import SMALL, Fusion, Group
 from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat, byte_size
-from reprokit.plan.memory import assign_offsets
+from reprokit.plan.memory import assign_offsets, write_outputs_early
 from reprokit.plan.schedule import (
     Location,
     find_tiling,
@@ -48,6 +48,7 @@ def make_plan(inputs: Sequence[Placeholder], outputs: Sequence[Tensor], options:
         plan.outputs = [_buffer_for(tensor) for tensor in outputs]
         plan.output_shapes = [tensor.shape for tensor in outputs]
         plan.actions = planner.scope(outputs, [Destination(buffer) for buffer in plan.outputs], set(inputs))
+        write_outputs_early(plan)
         assign_offsets(plan)
         require_memory(
             plan.arena_bytes + sum(map(byte_size, [*plan.outputs, *(kernel.store.buffer for kernel in plan.setup)]))
