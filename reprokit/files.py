@@ -58,7 +58,7 @@ def naming(path: PathLike) -> Iterator[None]:
 @contextmanager
 def reading(path: PathLike) -> Iterator[BinaryIO]:
     with naming(path):
-        if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        if not os.path.isfile(path) and os.path.exists(path) and not os.path.isdir(path):
             raise FormatError("it is not a regular file.")
         with open(path, "rb") as stream:
             require_size(os.fstat(stream.fileno()).st_size, "it has")

@@ -95,7 +95,7 @@ def test_an_edit_to_the_expected_outputs_never_passes_for_the_known_failure(tmp_
 
 def test_a_fault_of_ours_costs_one_verdict(tmp_path, monkeypatch):
     def read_badly(path):
-        return [][0] if path.endswith("a.repro.zip") else rk.read_bundle(path)
+        return [][0] if path.endswith("a.repro.zip") else (rk.read_bundle(path), None)
 
     for name in "ab":
         record(tmp_path / f"{name}.repro.zip")

@@ -14,7 +14,7 @@ import pytest
 import reprokit as rk
 from reprokit.backends.cpu import compiler, machine_code
 from reprokit.backends.cpu.target import current_target
-from reprokit.bundles import receipts
+from reprokit.bundles import storage
 from reprokit.bundles.workers import Lost, Workers
 from tests.support import normal
 
@@ -30,8 +30,14 @@ def bundle(tmp_path):
 
 def test_a_bundle_is_validated_once(bundle, monkeypatch):
     monkeypatch.setattr(rk.Program, "validated", None)
-    monkeypatch.setattr(receipts, "codec_that_changes", None)
+    monkeypatch.setattr(storage, "codec_that_changes", None)
     assert rk.replay(bundle, "cpu").ok
+
+
+def test_a_program_that_a_codec_changes_fails_every_time(tmp_path, monkeypatch):
+    rk.record(rk.trace(normal(3))(lambda x: x + 12.375), {"x": normal(3)}, tmp_path / "a.repro.zip")
+    monkeypatch.setattr(storage, "codec_that_changes", lambda program: "JSON")
+    assert [rk.replay(tmp_path, "cpu").counts for _ in range(2)] == [{"differs": 1}] * 2
 
 
 def test_damage_to_any_member_is_found_after_a_replay_that_passed(bundle):

@@ -155,7 +155,7 @@ def compare_arrays(
     if got.dtype.kind == "c":
         got, want = (x.view(x.real.dtype).reshape(*shape, 2) for x in (flat_got, flat_want))
         return compare_arrays(name, got, want, tolerances)
-    if got.dtype != object and np.array_equal(flat_got.view(np.uint8), flat_want.view(np.uint8)):
+    if got.dtype != object and not np.count_nonzero(flat_got.view(np.uint8) != flat_want.view(np.uint8)):
         return None
     dtype, tolerance = as_dtype(got.dtype), None
     with np.errstate(all="ignore"):

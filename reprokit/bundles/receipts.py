@@ -5,7 +5,6 @@ import numpy as np
 import orjson
 
 from reprokit.backends import cache
-from reprokit.formats.round_trip import codec_that_changes
 from reprokit.ir.program import Program
 
 _LAYERS = ("formats", "bundles", *cache.PLANNING_LAYERS)
@@ -14,7 +13,7 @@ _OWN_NODES = ("ir.", "loops.", "onnx.", "paddle.")
 
 
 class Receipt:
-    """Says that a manifest and a program with these very bytes have passed all the checks of a reader."""
+    """Says that a manifest and a program with these very bytes have passed all checks, and both codecs."""
 
     def __init__(self, manifest: bytes, program: bytes) -> None:
         self._key = cache.cache_key("receipt", _LIBRARIES, manifest, program, layers=_LAYERS)
@@ -27,9 +26,3 @@ class Receipt:
         node_tags = [tag.lstrip("*") for table in tables for tag in table.tags if tag.endswith(")")]
         if all(tag.startswith(_OWN_NODES) for tag in node_tags):
             cache.store(self._key, program.digest(structural=False))
-
-
-def failing_codec(program: Program) -> str:
-    """The codec that the program does not survive, if there is one."""
-    key = cache.cache_key("codecs", _LIBRARIES, program.digest(structural=False), layers=_LAYERS)
-    return cache.cached(key, lambda: (codec_that_changes(program) or "").encode()).decode()

@@ -19,6 +19,7 @@ from reprokit.errors import FormatError, InputError
 from reprokit.files import PathLike, replacing
 from reprokit.formats import json_format
 from reprokit.formats.document import check_format, describe_tensor, expect, expect_keys, from_document, tensor_header
+from reprokit.formats.round_trip import codec_that_changes
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.mapped_files import release_mapped_pages
 from reprokit.ir.program import Program
@@ -155,6 +156,21 @@ class _Reader:
         self._files: dict[str, np.ndarray] = {}
         """An edited output is kept, so a manifest could have one file read again under any number of shapes."""
         self.edited: list[str] = []
+        self.failing_codec: str | None = None
+
+    def bundle(self) -> Bundle:
+        manifest, program = self.manifest_and_program()
+        if not re.fullmatch(r"\d{1,19}", expect(manifest["seed"], str, "'seed'"), re.ASCII):
+            raise FormatError("its seed is not a whole number.")
+        return Bundle(
+            program,
+            [self.feed(record, program) for record in expect(manifest["feeds"], list, "'feeds'")],
+            _policy(manifest["policy"]),
+            int(manifest["seed"]),
+            functions=self.functions(manifest),
+            edited=self.edited,
+            **{name: manifest[name] for name in (*_PLAIN_FIELDS, *_MAPPING_FIELDS)},
+        )
 
     def manifest_and_program(self) -> tuple[dict[str, Any], Program]:
         manifest_text = self._container.read(MANIFEST).tobytes()
@@ -170,9 +186,12 @@ class _Reader:
             return json_format.parse_json(manifest_text), Program.from_columns(columns, receipt.program_digest)
         manifest = _checked_manifest(manifest_text)
         program = self._document(PROGRAM, program_text, Program, manifest)
-        # A program that another writer did not store in canonical form is rebuilt by every reader.
-        if receipt and self._as_stored(program_text).digest(structural=False) == program.digest(structural=False):
-            receipt.issue(program)
+        if receipt:
+            self.failing_codec = codec_that_changes(program)
+            # A program that another writer did not store in canonical form is rebuilt by every reader.
+            is_as_stored = self._as_stored(program_text).digest(structural=False) == program.digest(structural=False)
+            if is_as_stored and not self.failing_codec:
+                receipt.issue(program)
         return manifest, program
 
     def functions(self, manifest: dict[str, Any]) -> dict[str, Any]:
@@ -272,26 +291,12 @@ def read_program(path: PathLike) -> Program:
 
 def read_bundle(path: PathLike) -> Bundle:
     """Every digest is checked. An edited expected output is kept and flagged, so that replay can show where."""
-    return _read_bundle(path, is_for_replay=False)
-
-
-def read_for_replay(path: PathLike) -> Bundle:
-    """A bundle that is valid only while its file is not written to."""
-    return _read_bundle(path, is_for_replay=True)
-
-
-def _read_bundle(path: PathLike, is_for_replay: bool) -> Bundle:
     with open_container(path) as container:
-        reader = _Reader(container, is_for_replay)
-        manifest, program = reader.manifest_and_program()
-        if not re.fullmatch(r"\d{1,19}", expect(manifest["seed"], str, "'seed'"), re.ASCII):
-            raise FormatError("its seed is not a whole number.")
-        return Bundle(
-            program,
-            [reader.feed(record, program) for record in expect(manifest["feeds"], list, "'feeds'")],
-            _policy(manifest["policy"]),
-            int(manifest["seed"]),
-            functions=reader.functions(manifest),
-            edited=reader.edited,
-            **{name: manifest[name] for name in (*_PLAIN_FIELDS, *_MAPPING_FIELDS)},
-        )
+        return _Reader(container).bundle()
+
+
+def read_for_replay(path: PathLike) -> tuple[Bundle, str | None]:
+    """A bundle that is valid only while its file is not written to, and any codec that its program does not survive."""
+    with open_container(path) as container:
+        reader = _Reader(container, is_for_replay=True)
+        return reader.bundle(), reader.failing_codec

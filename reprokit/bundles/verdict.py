@@ -16,7 +16,6 @@ from reprokit.bundles.bundle import GIVEN, Bundle, Digested, Feed, Outcome
 from reprokit.bundles.compare import Difference, Policy, compare_outputs
 from reprokit.bundles.containers import open_container
 from reprokit.bundles.environment import describe_environment, environment_changes
-from reprokit.bundles.receipts import failing_codec
 from reprokit.bundles.running import Runtime, failure_signature
 from reprokit.bundles.storage import read_for_replay, read_manifest
 from reprokit.bundles.workers import Lost
@@ -160,10 +159,11 @@ def _notes(bundle: Bundle, functions: Functions, result: Result) -> list[str]:
     return notes
 
 
-def check_bundle(bundle: Bundle, case: Case) -> Result:
+def _check_bundle(case: Case) -> Result:
+    bundle, codec = read_for_replay(case.path)
     name, functions = case.runtime.name, Functions(bundle.functions)
     result, is_unheld = Result(case.path, name, PASSED), not bundle.feeds
-    if codec := failing_codec(bundle.program):
+    if codec:
         return replace(
             result, status=DIFFERS, message=f"the program does not survive {codec}", signature=f"differs: {codec}"
         )
@@ -221,7 +221,7 @@ def check_case(case: Case) -> Result:
     try:
         # The report says what a warning would.
         with warnings.catch_warnings(action="ignore", category=FingerprintWarning):
-            result = check_bundle(read_for_replay(case.path), case)
+            result = _check_bundle(case)
     except ReprokitError as error:
         result = refusal(case, error)
     except Exception as error:

@@ -22,8 +22,7 @@ class Digest:
         self.raw(purpose.encode())
 
     def raw(self, data: Any) -> Self:
-        self._state.update(len(data).to_bytes(8, "little"))
-        self._state.update(data)
+        self._state.update(len(data).to_bytes(8, "little")).update(data)
         return self
 
     def numbers(self, values: Any, dtype: str) -> Self:

@@ -1,6 +1,8 @@
 """Calling the compiled driver."""
 
-import ctypes
+from __future__ import annotations
+
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,18 +11,18 @@ from reprokit.backends.cpu.building import load_function
 from reprokit.runtime import float_mode_addresses
 
 
-def words(values: Sequence[int]) -> Any:
-    array = (ctypes.c_int64 * len(values))()
-    array[:] = list(values)
-    return array
+def words(values: Sequence[int]) -> tuple[array[int], int]:
+    """64-bit words for compiled code, and their address, which holds for as long as they are kept."""
+    kept = array("Q", values)
+    return kept, kept.buffer_info()[0]
 
 
 class Frame:
     """What the driver knows of one thread's run of one plan. See `protocol`."""
 
     def __init__(self, code: int = 0, slots: Sequence[int] = (), thread: int = 0) -> None:
-        self.words = words([*float_mode_addresses(), thread, code, *[0] * (protocol.FIRST_SLOT - 5), *slots])
-        self._address = ctypes.addressof(self.words)
+        unset = [0] * (protocol.FIRST_SLOT - protocol.POSITION)
+        self.words, self._address = words([*float_mode_addresses(), thread, code, *unset, *slots])
         self._drive = load_function("reprokit.backends.cpu.driver", "drive", 2)
 
     def run(self, arrays: tuple[Any, ...] = ()) -> None:

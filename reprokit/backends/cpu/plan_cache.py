@@ -32,7 +32,7 @@ class PlanCache:
     def _common_key(self) -> str:
         # The labels of ops are not structure, but the messages of failed checks quote them.
         content = self._program.digest(structural=False)
-        settings = f"{self._backend.fusion} {np.__version__} {toolchain()} {self._backend.target}"
+        settings = f"{self._backend.fusion} {np.__version__} {toolchain()} {' '.join(self._backend.target)}"
         return cache.cache_key(content, settings, layers=cache.PLANNING_LAYERS)
 
     def _key(self, signature: str) -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import threading
 from collections.abc import MutableMapping, Sequence
 from typing import Any, NamedTuple
@@ -57,18 +56,19 @@ class Prepared:
 
 class _LoadedCode:
     def __init__(self, code: Code, kernels: Sequence[int], threads: int) -> None:
-        instructions, self._slots = list(code.instructions), words(code.slots)
+        self._slots, slots_address = words(code.slots)
+        self._instructions, self._address = words(code.instructions)
+        instructions = self._instructions
         for start in range(0, len(instructions), protocol.INSTRUCTION_WORDS):
             if instructions[start + protocol.OPCODE] <= protocol.LAUNCH_SHARED:
                 function, arguments = start + protocol.FUNCTION, start + protocol.ARGUMENTS
                 instructions[function] = kernels[instructions[function]]
-                instructions[arguments] = ctypes.addressof(self._slots) + 8 * instructions[arguments]
-        self._instructions = words(instructions)
+                instructions[arguments] = slots_address + 8 * instructions[arguments]
         self._threads = threads if code.shared_work >= _LEAST_WORK_TO_WAKE else 1
 
     def bound(self, slots: Sequence[int]) -> Any:
         """A function, for one thread, that runs this code with a tuple of arrays in the first slots."""
-        frame = Frame(ctypes.addressof(self._instructions), slots)
+        frame = Frame(self._address, slots)
         return frame.run if self._threads == 1 else lambda arrays: shared_pool(self._threads).run(frame, arrays)
 
 

@@ -17,11 +17,11 @@ def available_threads() -> int:
 
 class Pool:
     def __init__(self, threads: int) -> None:
-        self._in_use, self._state = threading.Lock(), words([0] * (protocol.TICKETS + threads * protocol.LINE))
-        self._address = ctypes.addressof(self._state)
+        self._in_use = threading.Lock()
+        self._state, self._address = words([0] * (protocol.TICKETS + threads * protocol.LINE))
         give_way = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
         self._state[protocol.THREADS] = threads
-        self._state[protocol.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._state[protocol.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
         self._alarms = [threading.Lock() for _ in range(1, threads)]
         for number, alarm in enumerate(self._alarms, start=1):
             frame = Frame(thread=number)
