@@ -210,3 +210,16 @@ def test_many_rows_of_a_few_chunks_keep_the_order(columns):
     x[1, -1], x[2], x[3, -1] = np.nan, -0.0, -50
     for got, expected in zip(call(function, x), call(function, x, backend="reference"), strict=True):
         assert_same_bits(got, expected)
+
+
+def test_an_input_with_a_default_may_be_given_or_left_out_in_any_order(tmp_path, monkeypatch):
+    monkeypatch.setenv("REPROKIT_CACHE_DIR", str(tmp_path))
+    x, default, other = normal(70), normal(70) * 2, normal(70) * 3
+    traced = rk.trace(x, x)(lambda x, w: x * w)
+    program = rk.Program(traced.body, traced.output_names, {"defaults": {"w": default}})
+    feeds = [{"x": x, "w": program.defaults["w"]}, {"x": x}, {"w": other, "x": x}]
+    for run, order in ((rk.compile(program), feeds), (rk.compile(program), feeds[::-1])):
+        for feed in order * 2:
+            assert next(iter(run(feed).values())).tobytes() == (x * feed.get("w", default)).tobytes()
+        with pytest.raises(rk.ReprokitError, match="No value is given"):
+            run({"w": x})
