@@ -17,7 +17,7 @@ from reprokit.ir.mapped_files import release_mapped_pages
 from reprokit.ir.types import as_dtype
 from reprokit.runtime import timed
 
-_LEAST_WORK_TO_WAKE = 2_000_000
+_LEAST_WORK_TO_WAKE = 700_000
 
 
 class Code(NamedTuple):
