@@ -26,8 +26,7 @@ class WholePlan(NamedTuple):
     status: Status | None
 
     def with_key(self, random_key: np.ndarray) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]:
-        runner, names, outputs = self.runner, self.inputs, tuple(self.outputs.items())
-        status = self.status and Status(*self.status)
+        runner, names, outputs, status = self.runner, self.inputs, tuple(self.outputs.items()), self.status
 
         def run(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
             # Before Python 3.12, a comprehension costs as much as a small kernel.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from reprokit.backends.cpu.memory import CACHE_LINE
 from reprokit.backends.cpu.target import Target
 from reprokit.backends.llvm_writer import Operand, memory_type, number, suffix
 from reprokit.backends.renderer import Renderer, fits_32_bits
@@ -18,7 +19,9 @@ from reprokit.plan.schedule import stride_in
 
 _WIDEST_SHUFFLED_STRIDE = 4
 LEAST_STREAMED_BYTES = 1 << 24
-_CACHE_LINE, _PREFETCHED_LINES, _LEAST_PREFETCHED = 64, 48, 1 << 21
+LINE_ELEMENTS = CACHE_LINE // 4
+"""Lanes that fill whole cache lines, for any dtype that is streamed."""
+_PREFETCHED_LINES, _LEAST_PREFETCHED = 48, 1 << 21
 
 
 def _bits(element: str) -> int:
@@ -68,7 +71,7 @@ class LaneRenderer(Renderer):
         first, step = (self.progression(index) if width else None) or (number(0), 0)
         if step == 1 and size >= _LEAST_PREFETCHED:
             # A long expression fills the processor's window before the next load enters it, so that would wait.
-            line = _CACHE_LINE * 8 // _bits(element)
+            line = CACHE_LINE * 8 // _bits(element)
             for ahead in range(0, width, line):
                 self.prefetch(self.offset(pointer, self.binary("add", first, _PREFETCHED_LINES * line + ahead)), 3)
         if 0 < abs(step) <= _WIDEST_SHUFFLED_STRIDE and within(index, size):
@@ -142,11 +145,11 @@ class LaneRenderer(Renderer):
 
     def _write_vector(self, pointer: Operand, first: Operand, vector: Operand) -> None:
         address, is_output = self.offset(pointer, first), pointer == self.pointers[self.kernel.written[0]]
-        if not (self.is_streamed and is_output) or vector.width * _bits(vector.element) % (8 * _CACHE_LINE):
+        if not (self.is_streamed and is_output) or vector.width * _bits(vector.element) % (8 * CACHE_LINE):
             return self.write(address, vector)
         is_aligned = self.binary("icmp eq", self._bytes_to_line(address), 0)
         assert self._lane is not None
-        if self._lane.size * _bits(vector.element) % (8 * _CACHE_LINE):
+        if self._lane.size * _bits(vector.element) % (8 * CACHE_LINE):
             # A line that is written both ways is slow, so those near the ragged ends of a row go through the cache.
             inner = self.binary("sub", self._first_lane, vector.width)
             is_inner = self.binary("icmp ule", inner, max(self._lane.size - 3 * vector.width, 0))
@@ -158,18 +161,18 @@ class LaneRenderer(Renderer):
 
     def _bytes_to_line(self, address: Operand) -> Operand:
         negated = self.binary("sub", number(0), self.convert("ptrtoint", address, "i64"))
-        return self.binary("and", negated, _CACHE_LINE - 1)
+        return self.binary("and", negated, CACHE_LINE - 1)
 
     def shift_to_line(self, axis: Var, position: Expr, width: int) -> Operand | None:
         """If the output is streamed: the first place along `axis` at which it starts a cache line."""
         output = self.kernel.store.buffer
-        if not self.is_streamed or stride_in(position, axis) != 1 or width * output.dtype.itemsize % _CACHE_LINE:
+        if not self.is_streamed or stride_in(position, axis) != 1 or width * output.dtype.itemsize % CACHE_LINE:
             return None
         with self.binding({axis: number(0)}):
             address = self.offset(self.pointers[output], self.operand(position))
-        if axis.size * output.dtype.itemsize % _CACHE_LINE:
+        if axis.size * output.dtype.itemsize % CACHE_LINE:
             # The lines around the end of the row will go through the cache, and the stores behind would wait for them.
-            line = _CACHE_LINE // output.dtype.itemsize
+            line = CACHE_LINE // output.dtype.itemsize
             for place in range(axis.size - 2 * width, axis.size + 2 * width + line, line):
                 self.prefetch(self.offset(address, place), 3)
         return self.binary("udiv", self._bytes_to_line(address), output.dtype.itemsize)
@@ -188,5 +191,5 @@ class LaneRenderer(Renderer):
             places.append((output, self.expanded(substitute(kernel.store.indices[0], {kernel.axes[-1]: axis})), 0))
         for buffer, position, ahead in places:
             if buffer.size >= _LEAST_PREFETCHED and ahead is not None and (found := self.progression(position)):
-                for lane in range(0, self.value(axis).width, _CACHE_LINE // buffer.dtype.itemsize):
+                for lane in range(0, self.value(axis).width, CACHE_LINE // buffer.dtype.itemsize):
                     self.prefetch(self.offset(self.pointers[buffer], self.binary("add", found[0], ahead + lane)), 2)

@@ -1,6 +1,6 @@
 """Compiled functions as the cache keeps them, and bringing them into this process.
 
-Importing LLVM takes as long as the rest of a warm replay. So code that refers to nothing outside itself is linked
+Importing LLVM would be much of a warm replay. So code that refers to nothing outside itself is linked
 when it is compiled, and later only copied into executable memory. LLVM loads any other.
 """
 

@@ -14,7 +14,7 @@ from reprokit.backends.cpu.target import toolchain
 from reprokit.ir.program import Program
 from reprokit.ir.registry import has_users_lowering
 from reprokit.ir.tensors import plain_array
-from reprokit.plan.whole import WholePlan
+from reprokit.plan.whole import Status, WholePlan
 from reprokit.runtime import MEMORY_LIMIT, Debug, debug_level
 
 _MOST_COPIED_BYTES = 1 << 22
@@ -50,7 +50,7 @@ class PlanCache:
         key = self._key(signature)
         if key is None or (entry := cache.find(key)) is None:
             return None
-        (kernels, setup, code, *layout), stored, *facts = msgpack.unpackb(entry, use_list=False)
+        (kernels, setup, code, *layout), stored, inputs, outputs, status = msgpack.unpackb(entry, use_list=False)
         linked = Linked(
             [MachineCode(*kernel) for kernel in kernels],
             [Setup(Code(*own), *rest) for own, *rest in setup],
@@ -61,7 +61,7 @@ class PlanCache:
             plain_array(self._tensors[item]) if isinstance(item, int) else np.frombuffer(item, np.uint8).copy()
             for item in stored
         ]
-        return WholePlan(self._backend.runner(linked, constants), *facts)
+        return WholePlan(self._backend.runner(linked, constants), inputs, outputs, status and Status(*status))
 
     def save(self, signature: str, plan: WholePlan) -> None:
         runner = plan.runner

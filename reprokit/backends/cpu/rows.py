@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from reprokit.backends.cpu.lanes import LINE_ELEMENTS
 from reprokit.backends.cpu.target import Target
 from reprokit.backends.cpu.vectors import LaneTotals, VectorRenderer
 from reprokit.backends.llvm_writer import Operand, Variable, memory_type, number
@@ -167,7 +168,7 @@ class RowRenderer(VectorRenderer):
         edges = sorted({edge for own in self._passes for edge in (own.span.start, own.span.stop)})
         if shift is not None:
             with self.when(self.binary("icmp ne", shift, 0)):
-                advance(store, number(0), LANES // 2)
+                advance(store, number(0), LINE_ELEMENTS)
         for start, end in pairwise(edges):
             with self.loop(start, end, LANES) as position:
                 for own in (own for own in self._passes if start in own.span):

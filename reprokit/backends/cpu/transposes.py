@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+from reprokit.backends.cpu.lanes import LINE_ELEMENTS
 from reprokit.backends.cpu.target import Target
 from reprokit.backends.cpu.vectors import VectorRenderer
 from reprokit.backends.llvm_writer import Operand, memory_type
@@ -17,7 +18,7 @@ from reprokit.plan.schedule import stride_in
 _MOST_TURNED = 4
 _TASK_SIDE = 64
 """A task is a square, so that both the lines it reads and those it writes stay in the cache."""
-_LINE_ELEMENTS, _LEAST_FETCHED_BYTES = 16, 1 << 20
+_LEAST_FETCHED_BYTES = 1 << 20
 
 
 class Turn(NamedTuple):
@@ -61,7 +62,7 @@ class TransposeRenderer(VectorRenderer):
         assert turn is not None
         self._turn, self._last = turn, kernel.axes[-1]
         self.is_streamed &= turn.across.size >= _TASK_SIDE
-        self._rows, self._pitch = (_TASK_SIDE, _TASK_SIDE + _LINE_ELEMENTS) if self.is_streamed else (turn.side,) * 2
+        self._rows, self._pitch = (_TASK_SIDE, _TASK_SIDE + LINE_ELEMENTS) if self.is_streamed else (turn.side,) * 2
         self._blocks = [Buffer(load.dtype, [self._rows * self._pitch]) for load in turn.loads]
         self.pointers.update({own: self.allocate(memory_type(own.dtype), own.size) for own in self._blocks})
 
@@ -103,13 +104,13 @@ class TransposeRenderer(VectorRenderer):
         with (
             self.loop(0, self._rows) as down,
             self.binding({row: down, across: self.binary("add", top, down), corner: left}),
-            self.vector_loop(last, _LINE_ELEMENTS, column_task, _TASK_SIDE, position)
+            self.vector_loop(last, LINE_ELEMENTS, column_task, _TASK_SIDE, position)
             if self.is_streamed
             else self.lanes(last, left, side),
         ):
             self.store(self.pointers[store.buffer], position, store.buffer.size, value)
             if not self.is_streamed and byte_size(store.buffer) >= 5 * _LEAST_FETCHED_BYTES:
-                with self.binding({last: self.binary("add", left, 2 * _LINE_ELEMENTS)}):
+                with self.binding({last: self.binary("add", left, 2 * LINE_ELEMENTS)}):
                     self.prefetch(self.offset(self.pointers[store.buffer], self.operand(position)), 3)
 
     def load(self, pointer: Operand, index: Expr, size: int) -> Operand:

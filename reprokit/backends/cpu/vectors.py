@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
 
-from reprokit.backends.cpu.lanes import LaneRenderer
+from reprokit.backends.cpu.lanes import LINE_ELEMENTS, LaneRenderer
 from reprokit.backends.llvm_writer import Operand, Variable, memory_type, number
 from reprokit.ir.types import float32, float64
 from reprokit.loops import Expr, Var
@@ -102,7 +102,8 @@ class VectorRenderer(LaneRenderer):
             for axis in inner:
                 self.hoist([position, value])
                 if axis is inner[-1]:
-                    width = max(self._vectors_at_once(axis, value) * self.target.lanes(float32), 16 * self.is_streamed)
+                    width = self._vectors_at_once(axis, value) * self.target.lanes(float32)
+                    width = max(width, LINE_ELEMENTS) if self.is_streamed else width
                     scopes.enter_context(self.vector_loop(axis, width, block, position=position))
                 else:
                     scopes.enter_context(self.binding({axis: scopes.enter_context(self.loop(0, axis.size))}))
