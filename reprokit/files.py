@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
 from reprokit.errors import FormatError, SetupError
-from reprokit.runtime import FILE_LIMIT, Limit
+from reprokit.limits import FILE_LIMIT, Limit
 
 PathLike = str | os.PathLike[str]
 _LFS_POINTER = b"version https://git-lfs"

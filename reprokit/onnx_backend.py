@@ -5,12 +5,12 @@ from typing import Any
 
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from reprokit.backends import compile_program
 from reprokit.backends.cuda.gpu import find_gpu
 from reprokit.dialects.onnx.protos import onnx, read_text
 from reprokit.dialects.onnx.reader import from_model
 from reprokit.errors import UnsupportedError
 from reprokit.plan.support import require_support
+from reprokit.runtimes.compiling import compile_program
 
 
 class PreparedModel(BackendRep):

@@ -1,17 +1,17 @@
 """The names that `import reprokit as rk` offers."""
 
 from reprokit import loops
+from reprokit.api.debugging import fuzz, locate, reduce
+from reprokit.api.execution import run
 from reprokit.api.loading import load
 from reprokit.api.recording import record, record_on_failure
 from reprokit.api.replaying import replay
-from reprokit.api.running import run
 from reprokit.api.saving import save
 from reprokit.backends import compile_program as compile
 from reprokit.bundles.archive import Archive
 from reprokit.bundles.bundle import Bundle
-from reprokit.bundles.compare import Policy, Tolerance
+from reprokit.bundles.policy import Policy, Tolerance
 from reprokit.bundles.storage import read_bundle, write_bundle
-from reprokit.debug.api import fuzz, locate, reduce
 from reprokit.dialects.paddle.saved_model import save_paddle_model
 from reprokit.dialects.python.base import ProgramCode
 from reprokit.errors import (

@@ -12,7 +12,7 @@ import pytest
 
 if TYPE_CHECKING:
     from reprokit.bundles.bundle import Bundle
-    from reprokit.bundles.verdict import Result
+    from reprokit.replaying.verdict import Result
 
 _WORKERS = pytest.StashKey[Any]()
 _SNAPSHOTS = "__snapshots__"
@@ -55,28 +55,28 @@ def pytest_unconfigure(config: pytest.Config) -> None:
 
 
 def _backends(config: pytest.Config) -> dict[str, bool]:
-    from reprokit.bundles.suite import Report, choose_backends
+    from reprokit.replaying.suite import Report, choose_backends
 
     return choose_backends(config.getoption("reprokit_backend") or config.getini("reprokit_backends"), Report())
 
 
 def _check(config: pytest.Config, path: Path, backend: str, is_optional: bool) -> Result:
-    from reprokit.bundles.running import Runtime
-    from reprokit.bundles.suite import run_cases
-    from reprokit.bundles.verdict import Case
-    from reprokit.bundles.workers import Workers
+    from reprokit.replaying.suite import run_cases
+    from reprokit.replaying.verdict import Case
+    from reprokit.runtimes.spec import BackendSpec
+    from reprokit.runtimes.workers import Workers
 
     if _WORKERS not in config.stash:
         config.stash[_WORKERS] = Workers(
             1, config.getoption("reprokit_timeout") or None, config.getoption("reprokit_import")
         )
-    return next(run_cases([Case(str(path), Runtime(backend), is_optional=is_optional)], config.stash[_WORKERS]))
+    return next(run_cases([Case(str(path), BackendSpec(backend), is_optional=is_optional)], config.stash[_WORKERS]))
 
 
 def _conclude(result: Result) -> None:
     """A known failure is a strict xfail: it fails the test once it passes, or fails in another way."""
-    from reprokit.bundles.reports.lines import result_details, status_word
     from reprokit.formats.text import printable
+    from reprokit.reports.lines import result_details, status_word
 
     details = "\n".join(result_details(result))
     if result.status == "known-failure":
@@ -90,8 +90,8 @@ def _conclude(result: Result) -> None:
 
 class BundleFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        from reprokit.backends.outside import import_user_modules
         from reprokit.errors import ReprokitError
+        from reprokit.runtimes.outside import import_user_modules
 
         try:
             import_user_modules(self.config.getoption("reprokit_import"))
@@ -130,9 +130,9 @@ def _snapshot_paths(request: pytest.FixtureRequest) -> Iterator[Path]:
 
 
 def _changes(stored: Bundle, today: Bundle) -> list[str]:
-    from reprokit.bundles.compare import compare_outputs
-    from reprokit.bundles.reports.lines import finding_details
     from reprokit.ir.equality import first_mismatch
+    from reprokit.judging.comparison import compare_outputs
+    from reprokit.reports.lines import finding_details
 
     (old,), (new,) = stored.feeds, today.feeds
     mismatch = first_mismatch(

@@ -7,8 +7,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 import reprokit as rk
-from reprokit.bundles.compare import compare_outputs
 from reprokit.dialects.onnx.reader import from_model
+from reprokit.judging.comparison import compare_outputs
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"

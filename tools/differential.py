@@ -14,7 +14,7 @@ import reprokit as rk
 from reprokit.backends import executable, own_backend
 from reprokit.backends.cpu.backend import CpuBackend
 from reprokit.backends.cpu.target import Target, current_target
-from reprokit.debug.generator import generate
+from reprokit.dialects.onnx.generator import generate
 from reprokit.ir.equality import structural_digest
 
 IS_X86_LINUX = platform.machine() == "x86_64" and platform.libc_ver()[0] == "glibc"

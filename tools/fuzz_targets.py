@@ -13,11 +13,11 @@ import onnx
 import onnx.parser
 
 import reprokit as rk
-from reprokit.bundles.reports.markdown import issue_body
 from reprokit.bundles.storage import bundle_members, read_bundle
 from reprokit.dialects.paddle.weights import attach_weights
 from reprokit.formats.arrays import read_arrays
 from reprokit.ir.tensors import plain_array
+from reprokit.reports.markdown import issue_body
 from tools import mutations
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"

@@ -21,12 +21,12 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 import reprokit as rk
-from reprokit.bundles.compare import compare_outputs
 from reprokit.dialects.onnx.protos import read_tensor
 from reprokit.dialects.onnx.reader import from_model
 from reprokit.dialects.onnx.writer import to_model
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.registry import registered_ops
+from reprokit.judging.comparison import compare_outputs
 from reprokit.version import NUMERICS
 from tools.onnx_forms import FORMS
 

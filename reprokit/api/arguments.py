@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reprokit.bundles.compare import Policy
+from reprokit.bundles.policy import Policy
 from reprokit.errors import InputError
 from reprokit.files import PathLike
 
 if TYPE_CHECKING:
-    from reprokit.bundles.feed_files import Source
+    from reprokit.replaying.feed_files import Source
 
 Names = str | Sequence[str] | None
 

@@ -11,21 +11,21 @@ from dataclasses import replace
 from typing import Any
 
 from reprokit.api.arguments import Names, as_names, as_path, as_policy, as_sources
+from reprokit.api.execution import gather_feeds
 from reprokit.api.loading import load_with_bundle
-from reprokit.api.running import gather_feeds
-from reprokit.backends import require_installed
-from reprokit.backends.outside import import_user_modules
 from reprokit.bundles.bundle import Bundle
-from reprokit.bundles.compare import Policy
-from reprokit.bundles.feed_files import Source, read_expected
-from reprokit.bundles.privacy import without_paths
-from reprokit.bundles.recording import Recording, draft_of, make_feeds, record_bundle
-from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
+from reprokit.bundles.policy import Policy
 from reprokit.bundles.storage import require_bundle_name, write_bundle
-from reprokit.bundles.workers import Workers
 from reprokit.errors import InputError, ReprokitError, SetupError
 from reprokit.files import PathLike
 from reprokit.ir.program import Program
+from reprokit.privacy import without_paths
+from reprokit.replaying.feed_files import Source, read_expected
+from reprokit.replaying.recording import Recording, draft_of, make_feeds, record_bundle
+from reprokit.runtimes.compiling import require_installed
+from reprokit.runtimes.outside import import_user_modules
+from reprokit.runtimes.spec import DEFAULT_TIMEOUT, BackendSpec
+from reprokit.runtimes.workers import Workers
 
 
 def record(
@@ -56,7 +56,7 @@ def record(
 
     `program` may also be an `onnx.ModelProto`. If it is a bundle, whatever is not given here is taken from that.
     """
-    runtimes = [Runtime(name, threads, options or {}) for name in as_names(backend) or ["cpu"]]
+    runtimes = [BackendSpec(name, threads, options or {}) for name in as_names(backend) or ["cpu"]]
     for runtime in runtimes:
         require_installed(runtime.name)
     if path is not None:

@@ -8,14 +8,14 @@ from typing import Any
 
 from reprokit.api.arguments import Names, as_names, as_paths, as_policy
 from reprokit.backends.cpu.threads import available_threads
-from reprokit.backends.outside import import_user_modules, is_outside
-from reprokit.bundles import suite
-from reprokit.bundles.compare import Policy
-from reprokit.bundles.running import Runtime
-from reprokit.bundles.verdict import Case, Result
-from reprokit.bundles.workers import Workers
+from reprokit.bundles.policy import Policy
 from reprokit.errors import InputError
 from reprokit.files import PathLike
+from reprokit.replaying import suite
+from reprokit.replaying.verdict import Case, Result
+from reprokit.runtimes.outside import import_user_modules, is_outside
+from reprokit.runtimes.spec import BackendSpec
+from reprokit.runtimes.workers import Workers
 
 
 def replay(
@@ -48,9 +48,9 @@ def replay(
     backends = suite.choose_backends(as_names(backend), report, is_local=scheduler is None)
     bundles = suite.find_bundles(as_paths(paths), keyword, shard)
 
-    def runtime(name: str) -> Runtime:
+    def runtime(name: str) -> BackendSpec:
         shared = max(available_threads() // jobs, 1) if jobs > 1 and not is_outside(name) else None
-        return Runtime(name, threads or shared, options or {})
+        return BackendSpec(name, threads or shared, options or {})
 
     cases = (
         Case(path, runtime(name), repeat, policy, optional) for path in bundles for name, optional in backends.items()
@@ -60,7 +60,7 @@ def replay(
         if scheduler is None:
             results = suite.run_cases(cases, workers)
         else:
-            from reprokit.bundles.cluster import run_on_cluster
+            from reprokit.replaying.cluster import run_on_cluster
 
             results = run_on_cluster(cases, scheduler, timeout, modules)
         for result in results:

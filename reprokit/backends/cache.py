@@ -11,7 +11,7 @@ from blake3 import blake3
 from reprokit.errors import SetupError
 from reprokit.files import replacing
 from reprokit.ir.digests import Digest
-from reprokit.runtime import CACHE_LIMIT
+from reprokit.limits import CACHE_LIMIT
 
 _CHECKSUM_BYTES = 32
 _PRUNE_EVERY = 1000

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from reprokit.float_mode import ieee_mode
 from reprokit.loops import Placeholder, Tensor
 from reprokit.loops.evaluator import evaluate
-from reprokit.plan.whole import Runner
-from reprokit.runtime import ieee_mode
+from reprokit.plan.static_plan import Runner
 
 
 class ReferenceBackend:

@@ -20,7 +20,7 @@ from reprokit.errors import FormatError
 from reprokit.files import PathLike, is_inside, naming, reading, require_size
 from reprokit.formats.zips import ZIP_ERRORS, open_zip
 from reprokit.ir.mapped_files import map_file
-from reprokit.runtime import JSON_LIMIT
+from reprokit.limits import JSON_LIMIT
 
 TENSORS, ARCHIVE_MARKER = "tensors", "reprokit-archive.json"
 _ALIGNMENT, _PADDING_FIELD, _PIECE = 64, 0xD935, 1 << 24

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from reprokit.bundles.bundle import Bundle, Digested, Feed, Outcome, policy_record, without_widths
-from reprokit.bundles.compare import Policy, Tolerance
+from reprokit.bundles.bundle import Bundle, Feed, policy_record, without_widths
 from reprokit.bundles.containers import TENSORS, Container, open_container, write_zip
 from reprokit.bundles.names import FORMAT, MANIFEST, PROGRAM, SUFFIX
+from reprokit.bundles.policy import Policy, Tolerance
 from reprokit.bundles.receipts import Receipt
 from reprokit.errors import FormatError, InputError
 from reprokit.files import PathLike, replacing
@@ -25,6 +25,7 @@ from reprokit.ir.mapped_files import release_mapped_pages
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import map_tensors, tensor_bytes, tensor_digest, tensor_from_bytes
 from reprokit.ir.types import DType, tensor_type
+from reprokit.runtimes.outcome import Digested, Outcome
 
 VERSION = 1
 _DIGEST = re.compile("[0-9a-f]{64}")

@@ -1,27 +1,22 @@
 """The command line. Each command parses, calls the API, and prints."""
 
-import gc
 import io
 import os
 import sys
 import warnings
 
 from reprokit.errors import ExecutionError, ReprokitError
-from reprokit.runtime import paused_collector
 
 _INTERRUPTED = 130
 
 
 def main() -> None:
-    # Imports are most of a short command's time, and what they make is never garbage.
-    with paused_collector():
-        import click
+    import click
 
-        from reprokit.cli.application import application
-        from reprokit.cli.terminal import fail
-        from reprokit.formats.text import printable
+    from reprokit.cli.application import application
+    from reprokit.cli.terminal import fail
+    from reprokit.formats.text import printable
 
-        gc.freeze()
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -39,7 +34,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
     except ReprokitError as error:
-        from reprokit.backends.outside import RuntimeFailure
+        from reprokit.runtimes.outside import RuntimeFailure
 
         fail(str(error), 1 if isinstance(error, ExecutionError | RuntimeFailure) else 2)
     except RecursionError:

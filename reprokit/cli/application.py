@@ -1,11 +1,9 @@
 """The table of commands."""
 
-import gc
 from importlib import import_module
 
 import click
 
-from reprokit.runtime import paused_collector
 from reprokit.version import VERSION
 
 _MODULES = {
@@ -26,10 +24,8 @@ class _Commands(click.Group):
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
         # For a name that is wrong, click suggests one of those that it has seen.
-        with paused_collector():
-            for wanted in [name] if name in _MODULES else _MODULES:
-                self.add_command(getattr(import_module(f"reprokit.cli.{_MODULES[wanted]}"), wanted))
-            gc.freeze()
+        for wanted in [name] if name in _MODULES else _MODULES:
+            self.add_command(getattr(import_module(f"reprokit.cli.{_MODULES[wanted]}"), wanted))
         return super().get_command(context, name)
 
 

@@ -10,9 +10,9 @@ import click
 
 from reprokit.bundles.archive import Archive
 from reprokit.bundles.storage import read_bundle, require_bundle_name, write_bundle
-from reprokit.bundles.suite import find_bundles
 from reprokit.cli import options
 from reprokit.cli.terminal import say, say_json
+from reprokit.replaying.suite import find_bundles
 
 _folder = options.path("folder", "ARCHIVE")
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from reprokit.bundles.running import DEBUG_TIMEOUT
 from reprokit.cli import options
 from reprokit.cli.terminal import say, say_json, showing_progress
 from reprokit.errors import counted
 from reprokit.files import replacing
+from reprokit.runtimes.spec import DEBUG_TIMEOUT
 
 if TYPE_CHECKING:
-    from reprokit.debug.location import Blame, Location
+    from reprokit.debug.locating import Blame, Diagnosis
 
 _budget = click.option("--budget", type=click.FloatRange(0), metavar="SECONDS", help="Stop after this long.")
 _DEFAULT_COUNT, _MOST_ROUNDING = 100, 5
@@ -30,7 +30,7 @@ def _blame_lines(blame: "Blame") -> list[str]:
     return [", ".join(parts), f"  {blame.message}"]
 
 
-def _location_lines(location: "Location") -> list[str]:
+def _location_lines(location: "Diagnosis") -> list[str]:
     if location.failure:
         lines = [f"{location.backend} fails this bundle ({location.failure})."]
     else:
@@ -58,7 +58,7 @@ def locate(bundle: Path, backend: str, as_json: bool, html: Path | None, **setti
 
     Example: reprokit locate bug.repro.zip -b onnxruntime
     """
-    from reprokit.debug import api
+    from reprokit.api import debugging as api
 
     with showing_progress():
         location = api.locate(bundle, backend, always_measure=html is not None, **settings)
@@ -67,7 +67,7 @@ def locate(bundle: Path, backend: str, as_json: bool, html: Path | None, **setti
     else:
         say("\n".join(_location_lines(location)))
     if html:
-        from reprokit.bundles.reports.html import render
+        from reprokit.reports.html import render
 
         heights = [
             (place, name, share, min(max(math.log10(share) + 4, 0.05), 8) if share else 0)
@@ -94,7 +94,7 @@ def reduce(bundle: Path, output: Path, backend: str | None, **settings: Any) -> 
 
     Example: reprokit reduce bug.repro.zip -b onnxruntime -o small.repro.zip
     """
-    from reprokit.debug import api
+    from reprokit.api import debugging as api
 
     with showing_progress():
         result = api.reduce(bundle, backend, output, **settings)
@@ -122,16 +122,16 @@ def fuzz(output: Path, backend: tuple[str, ...], count: int | None, **settings: 
 
     Example: reprokit fuzz -b onnxruntime --budget 600 -o findings/
     """
-    from reprokit.debug import api
+    from reprokit.api import debugging as api
 
     with showing_progress():
-        hunt = api.fuzz(
+        report = api.fuzz(
             output,
             backend,
             count=count or (None if settings["budget"] else _DEFAULT_COUNT),
             on_finding=lambda description, path: say(f"{description}\n  {path}"),
             **settings,
         )
-    dismissed = "".join(f" {number} dismissed: {reason}." for reason, number in hunt.dismissed.items())
-    say(f"{counted(hunt.programs, 'program')}, {counted(len(hunt.findings), 'distinct failure')}.{dismissed}")
-    sys.exit(bool(hunt.findings))
+    dismissed = "".join(f" {number} dismissed: {reason}." for reason, number in report.dismissed.items())
+    say(f"{counted(report.programs, 'program')}, {counted(len(report.findings), 'distinct failure')}.{dismissed}")
+    sys.exit(bool(report.findings))

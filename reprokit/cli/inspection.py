@@ -9,8 +9,6 @@ from reprokit.api.loading import is_bundle, load
 from reprokit.api.saving import save
 from reprokit.backends import cache
 from reprokit.backends.cpu.threads import available_threads
-from reprokit.bundles.environment import describe_environment
-from reprokit.bundles.reports.lines import bundle_facts, program_facts
 from reprokit.bundles.storage import read_bundle
 from reprokit.cli import options
 from reprokit.cli.terminal import say
@@ -18,7 +16,9 @@ from reprokit.errors import InputError, SetupError, counted
 from reprokit.formats.text import format_value, to_text
 from reprokit.ir.equality import first_mismatch
 from reprokit.ir.program import Program
-from reprokit.runtime import CACHE_LIMIT
+from reprokit.limits import CACHE_LIMIT
+from reprokit.reports.lines import bundle_facts, program_facts
+from reprokit.runtimes.environment import describe_environment
 from reprokit.version import NUMERICS
 
 _HIGHLIGHTS = {r"%[^\s,:)]+": "cyan", r"\b\w+(\.\w+)+(?=\()": "bold", r"\b[a-z]\w*\[[^]]*\]": "green", r"  # .*": "dim"}
@@ -89,7 +89,7 @@ def show(path: Path, as_program: bool, markdown: bool, weights: Path | None) -> 
     """
     bundle = read_bundle(path) if is_bundle(path) else None
     if markdown:
-        from reprokit.bundles.reports.markdown import issue_body
+        from reprokit.reports.markdown import issue_body
 
         if bundle is None:
             raise InputError(f"{path}: --markdown is for a bundle. Make one with record.")

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from reprokit.backends.outside import import_user_modules
-from reprokit.bundles.compare import Policy, Tolerance
+from reprokit.bundles.policy import Policy, Tolerance
 from reprokit.errors import InputError
+from reprokit.runtimes.outside import import_user_modules
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]

@@ -8,16 +8,17 @@ from typing import Any
 import click
 
 from reprokit.api import replaying
-from reprokit.bundles import suite
-from reprokit.bundles.reports.lines import result_details, status_word, summary
-from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime
-from reprokit.bundles.verdict import EXIT_STATUS, NOT_RUN, PASSED, UNCHECKED, Result
-from reprokit.bundles.workers import Workers
 from reprokit.cli import options
 from reprokit.cli.terminal import fail, say, say_json, showing_progress
 from reprokit.errors import InputError
 from reprokit.files import replacing
-from reprokit.runtime import report_progress
+from reprokit.judging.statuses import EXIT_STATUS, NOT_RUN, PASSED, UNCHECKED
+from reprokit.progress import report_progress
+from reprokit.replaying import suite
+from reprokit.replaying.verdict import Result
+from reprokit.reports.lines import result_details, status_word, summary
+from reprokit.runtimes.spec import DEFAULT_TIMEOUT, BackendSpec
+from reprokit.runtimes.workers import Workers
 
 _COLOURS = {0: "green", 1: "red", 2: "yellow"}
 _MOST_LISTED_PASSES = 40
@@ -83,10 +84,10 @@ def replay(
 
 
 def _update(paths: Sequence[str], settings: dict[str, Any]) -> None:
-    from reprokit.bundles.recording import update_bundle
-    from reprokit.cli.running import describe_recording
+    from reprokit.cli.recording import describe_recording
+    from reprokit.replaying.recording import update_bundle
 
-    runtimes = [Runtime(name, settings["threads"], settings["options"]) for name in settings["backend"]]
+    runtimes = [BackendSpec(name, settings["threads"], settings["options"]) for name in settings["backend"]]
     with showing_progress(), Workers(1, settings["timeout"], settings["imports"]) as workers:
         for path in paths:
             describe_recording(update_bundle(path, runtimes, settings["policy"], workers), path, "Updated")
@@ -94,7 +95,7 @@ def _update(paths: Sequence[str], settings: dict[str, Any]) -> None:
 
 def _write_reports(report: suite.Report, as_json: bool, junit: Path | None, html: Path | None) -> None:
     if as_json or junit:
-        from reprokit.bundles.reports import machine
+        from reprokit.reports import machine
     if as_json:
         say_json(machine.as_document(report))
     else:
@@ -103,7 +104,7 @@ def _write_reports(report: suite.Report, as_json: bool, junit: Path | None, html
         with replacing(junit) as stream:
             stream.write(machine.as_junit(report))
     if html:
-        from reprokit.bundles.reports.html import as_html
+        from reprokit.reports.html import as_html
 
         with replacing(html) as stream:
             stream.write(as_html(report))

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from reprokit.formats.text import printable
-from reprokit.runtime import progress_listener
+from reprokit.progress import progress_listener
 
 _QUIET_SECONDS, _LOGGED_EVERY_SECONDS = 0.3, 2.0
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.bundles.verdict import DIFFERS
 from reprokit.debug.examples import POSITION, name_of
 from reprokit.debug.oracle import Oracle, Trial
 from reprokit.debug.rounding import exact_outputs, is_rounding, worst_errors
 from reprokit.debug.undefined import undefined_behaviour
 from reprokit.ir.graph import Op
+from reprokit.judging.statuses import DIFFERS
 
 WRONG, UNDEFINED, ROUNDING = "wrong", "undefined", "rounding"
 

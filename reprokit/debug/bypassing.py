@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from reprokit.debug import surgery
-from reprokit.debug.surgery import Example, Values
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.program import Program
 from reprokit.ir.types import TensorType
+from reprokit.rewriting import surgery
+from reprokit.rewriting.surgery import Example, Values
 
 Bypass = Mapping[Value, Value]
 """For each result of one op, its stand-in."""

@@ -17,11 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.bundles.bundle import Outcome
-from reprokit.bundles.verdict import ERROR, TIMEOUT, Finding
 from reprokit.debug.examples import typed_outputs
 from reprokit.debug.oracle import Oracle, Trial, is_ok, is_valid
-from reprokit.debug.surgery import Example, model_notes
 from reprokit.errors import InputError, ReprokitError
 from reprokit.files import replacing
 from reprokit.formats.arrays import write_npz
@@ -29,6 +26,10 @@ from reprokit.formats.json_format import json_pieces
 from reprokit.ir.builder import Builder
 from reprokit.ir.program import Program
 from reprokit.ir.types import tensor_type
+from reprokit.judging.judge import Finding
+from reprokit.judging.statuses import ERROR, TIMEOUT
+from reprokit.rewriting.surgery import Example, model_notes
+from reprokit.runtimes.outcome import Outcome
 
 CANNOT_TELL = 125
 _SHOWN_OUTPUT = 2000

@@ -3,12 +3,12 @@
 from typing import Any
 
 from reprokit.bundles.bundle import Bundle
-from reprokit.debug import surgery
-from reprokit.debug.surgery import Example
 from reprokit.errors import InputError
 from reprokit.ir.graph import Op, Value
 from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType
+from reprokit.rewriting import surgery
+from reprokit.rewriting.surgery import Example
 
 POSITION = "position"
 

@@ -5,11 +5,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from reprokit.debug import surgery
 from reprokit.debug.bypassing import bypass_choices, bypassed
-from reprokit.debug.surgery import Cutter, Example, Values
 from reprokit.ir.graph import Op
 from reprokit.ir.types import DType, TensorType
+from reprokit.rewriting import surgery
+from reprokit.rewriting.surgery import Cutter, Example, Values
 
 Item = TypeVar("Item")
 Candidates = Iterator[Example | None]

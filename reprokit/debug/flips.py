@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reprokit.bundles.compare import DEFAULT_TOLERANCES, compare_values
-from reprokit.debug import surgery
 from reprokit.debug.oracle import Oracle, Trial, is_ok
-from reprokit.debug.surgery import Cutter
 from reprokit.debug.tensors import is_float_tensor
 from reprokit.ir.graph import Op, Value
+from reprokit.judging.comparison import DEFAULT_TOLERANCES, compare_values
+from reprokit.rewriting import surgery
+from reprokit.rewriting.surgery import Cutter
 
 # Each is monotonic, so its results for the two ends of the tolerance bound those for all between.
 _STEPS = {

@@ -10,31 +10,31 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reprokit.backends.outside import is_outside
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.names import SUFFIX
-from reprokit.bundles.running import Runtime
 from reprokit.bundles.storage import write_bundle
-from reprokit.bundles.verdict import Finding
-from reprokit.bundles.workers import Workers
 from reprokit.debug.blame import UNDEFINED, WRONG, Blame
 from reprokit.debug.examples import positions_in, with_positions
-from reprokit.debug.generator import generate
-from reprokit.debug.location import Location, locate_failure
+from reprokit.debug.locating import Diagnosis, locate_failure
 from reprokit.debug.oracle import Oracle, Trial, failure_kind
 from reprokit.debug.reduction import bundle_of
 from reprokit.debug.shrinking import Shrinker
-from reprokit.debug.surgery import Cutter, Example, working_ops
+from reprokit.dialects.onnx.generator import generate
 from reprokit.errors import SetupError
 from reprokit.ir.equality import structural_digest
-from reprokit.runtime import report_progress
+from reprokit.judging.judge import Finding
+from reprokit.progress import report_progress
+from reprokit.rewriting.surgery import Cutter, Example, working_ops
+from reprokit.runtimes.outside import is_outside
+from reprokit.runtimes.spec import BackendSpec
+from reprokit.runtimes.workers import Workers
 
 _SECONDS_TO_REDUCE = 30
 _NO_KERNEL = "NOT_IMPLEMENTED"
 
 
 @dataclass
-class Hunt:
+class FuzzReport:
     programs: int = 0
     findings: dict[str, Path] = field(default_factory=dict)
     """For each distinct failure, its description and its bundle."""
@@ -42,7 +42,7 @@ class Hunt:
     """Runs that were no finding, by the reason."""
 
 
-def _describe(blame: Blame, location: Location) -> str:
+def _describe(blame: Blame, location: Diagnosis) -> str:
     """Failures with the same description count as one."""
     if cause := re.match(r"undefined in [^;]*", blame.message):
         how = cause[0] if blame.verdict == UNDEFINED else f"{blame.verdict}, {cause[0]}"
@@ -51,11 +51,11 @@ def _describe(blame: Blame, location: Location) -> str:
     return f"{' + '.join(sorted({other.op for other in _group_of(blame, location)}))}: {how}"
 
 
-def _group_of(blame: Blame, location: Location) -> list[Blame]:
+def _group_of(blame: Blame, location: Diagnosis) -> list[Blame]:
     return [other for other in location.ops if other is blame or other.name in blame.together_with]
 
 
-def _reduced(trial: Trial, blame: Blame, location: Location, oracle: Oracle) -> Trial:
+def _reduced(trial: Trial, blame: Blame, location: Diagnosis, oracle: Oracle) -> Trial:
     """It keeps its description: an undefined result must not turn into a wrong one, or the other way round."""
 
     def is_alike(other: Trial | None) -> bool:
@@ -75,36 +75,36 @@ def _reduced(trial: Trial, blame: Blame, location: Location, oracle: Oracle) -> 
 
 
 def _examine(
-    trial: Trial, oracle: Oracle, seed: int, hunt: Hunt, folder: Path, announce: Callable[[str, Path], None]
+    trial: Trial, oracle: Oracle, seed: int, report: FuzzReport, folder: Path, announce: Callable[[str, Path], None]
 ) -> None:
     location, backend = locate_failure(trial, oracle), oracle.runtime.recorded_name
     if not location.ops:
-        hunt.dismissed["only rounding" if location.is_only_rounding else "no op could be named"] += 1
+        report.dismissed["only rounding" if location.is_only_rounding else "no op could be named"] += 1
     for blame in location.ops:
         description = f"{backend}, {_describe(blame, location)}"
-        if description not in hunt.findings and _NO_KERNEL not in blame.message:
+        if description not in report.findings and _NO_KERNEL not in blame.message:
             notes = f"Found by fuzzing, from seed {seed}."
             draft = Bundle(trial.example.program, [], title=description, notes=notes, tags=["fuzz"])
             name = re.sub(r"\W+", "-", f"{backend} {blame.op.rpartition('.')[2]} {blame.verdict}")
-            hunt.findings[description] = path = folder / f"{name}-{structural_digest(description)[:3].hex()}{SUFFIX}"
+            report.findings[description] = path = folder / f"{name}-{structural_digest(description)[:3].hex()}{SUFFIX}"
             write_bundle(bundle_of(_reduced(trial, blame, location, oracle), draft, oracle, is_known=True), path)
             announce(description, path)
 
 
-def hunt_failures(
-    runtimes: Sequence[Runtime],
+def find_failures(
+    runtimes: Sequence[BackendSpec],
     workers: Workers,
     folder: Path,
     first_seed: int,
     count: int | None,
     budget: float | None,
     announce: Callable[[str, Path], None],
-) -> Hunt:
+) -> FuzzReport:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise SetupError(f"{folder}: cannot be made: {error.strerror}.") from None
-    hunt, deadline = Hunt(), time.monotonic() + (budget or float("inf"))
+    report, deadline = FuzzReport(), time.monotonic() + (budget or float("inf"))
     oracles = [Oracle(runtime, workers) for runtime in runtimes]
     seeds = itertools.islice(itertools.count(first_seed), count)
     while time.monotonic() < deadline and (batch := list(itertools.islice(seeds, workers.count))):
@@ -116,11 +116,11 @@ def hunt_failures(
                     (outcome,) = oracle.theirs([example])
                     if isinstance(outcome, SetupError) and not is_outside(oracle.runtime.name):
                         raise outcome
-                    hunt.dismissed["could not be compared"] += 1
+                    report.dismissed["could not be compared"] += 1
                 elif _NO_KERNEL in trial.outcome.message:
-                    hunt.dismissed["the runtime has no kernel"] += 1
+                    report.dismissed["the runtime has no kernel"] += 1
                 elif trial.finding is not None:
-                    _examine(trial, oracle, seed, hunt, folder, announce)
-        hunt.programs += len(batch)
-        report_progress(f"Fuzzing ({len(hunt.findings)} findings), programs", hunt.programs, count or 0)
-    return hunt
+                    _examine(trial, oracle, seed, report, folder, announce)
+        report.programs += len(batch)
+        report_progress(f"Fuzzing ({len(report.findings)} findings), programs", report.programs, count or 0)
+    return report

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from reprokit.debug import surgery
 from reprokit.debug.examples import name_of
 from reprokit.debug.oracle import Oracle
-from reprokit.debug.surgery import Cutter, Example, Values
 from reprokit.debug.tensors import is_float_tensor
 from reprokit.ir.graph import Value
+from reprokit.rewriting import surgery
+from reprokit.rewriting.surgery import Cutter, Example, Values
 
 _TESTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"NaN": np.isnan, "infinity": lambda x: ~np.isfinite(x)}
 

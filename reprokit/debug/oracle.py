@@ -9,19 +9,22 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from reprokit.backends import own_backend
-from reprokit.backends.outside import is_outside
-from reprokit.bundles.bundle import Bundle, Outcome
-from reprokit.bundles.compare import Policy
-from reprokit.bundles.running import DEFAULT_TIMEOUT, Runtime, failure_signature
-from reprokit.bundles.verdict import DIFFERS, Finding, judge
-from reprokit.bundles.workers import Lost, Workers
-from reprokit.debug import surgery
-from reprokit.debug.surgery import Cutter, Example, Values
+from reprokit.bundles.bundle import Bundle
+from reprokit.bundles.policy import Policy
 from reprokit.errors import ReprokitError, UnsupportedError
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.program import Program
+from reprokit.judging.judge import Finding, judge
+from reprokit.judging.signatures import failure_signature
+from reprokit.judging.statuses import DIFFERS
 from reprokit.plan.executable import Executable
 from reprokit.plan.functions import Functions
+from reprokit.rewriting import surgery
+from reprokit.rewriting.surgery import Cutter, Example, Values
+from reprokit.runtimes.outcome import Outcome
+from reprokit.runtimes.outside import is_outside
+from reprokit.runtimes.spec import DEFAULT_TIMEOUT, BackendSpec
+from reprokit.runtimes.workers import Lost, Workers
 
 _INTERPRETED_BYTES = ((1 << 20, 1 << 20), (8 << 20, 16 << 10))
 """Limits on all tensors and on the inputs alone. Within either pair, NumPy has the result before kernels would have
@@ -73,7 +76,7 @@ def _outputs_among(program: Program, values: Values) -> dict[str, Any]:
     return {name: values[result] for name, result in named if result in values}
 
 
-def _attempt(task: tuple[Runtime, Example, int, dict[str, Any]]) -> Outcome | ReprokitError:
+def _attempt(task: tuple[BackendSpec, Example, int, dict[str, Any]]) -> Outcome | ReprokitError:
     runtime, (program, inputs), seed, functions = task
     try:
         return runtime.runner(program, seed, Functions(functions))(inputs)
@@ -102,7 +105,7 @@ def _watch(task: tuple[str, Example, int, dict[str, Any]]) -> list[tuple[int, li
 
 @dataclass
 class Oracle:
-    runtime: Runtime
+    runtime: BackendSpec
     workers: Workers
     policy: Policy = field(default_factory=Policy)
     seed: int = 0
@@ -113,7 +116,7 @@ class Oracle:
     _observed: list[tuple[Example, dict[Value, Any]]] = field(default_factory=list)
 
     @classmethod
-    def for_bundle(cls, bundle: Bundle, runtime: Runtime, workers: Workers, policy: Policy | None = None) -> Oracle:
+    def for_bundle(cls, bundle: Bundle, runtime: BackendSpec, workers: Workers, policy: Policy | None = None) -> Oracle:
         options = {**bundle.runtime_options.get(runtime.recorded_name, {}), **runtime.options}
         return cls(
             replace(runtime, options=options),
@@ -123,15 +126,17 @@ class Oracle:
             bundle.functions,
         )
 
-    def _our_runtime(self, example: Example) -> Runtime:
+    def _our_runtime(self, example: Example) -> BackendSpec:
         given = sum(getattr(value, "nbytes", 0) for value in example.inputs.values())
         total = given + sum(tensor.nbytes for tensor in example.program.columns.table.tensors)
         is_small = any(total <= most and given <= most_given for most, most_given in _INTERPRETED_BYTES)
         if self.runtime.name == "reference":
-            return Runtime("cpu")
-        return Runtime("reference" if is_small or self.runtime.name == "cpu" else "cpu")
+            return BackendSpec("cpu")
+        return BackendSpec("reference" if is_small or self.runtime.name == "cpu" else "cpu")
 
-    def _run(self, runtimes: Sequence[Runtime], examples: Sequence[Example], timeout: float | None = None) -> list[Any]:
+    def _run(
+        self, runtimes: Sequence[BackendSpec], examples: Sequence[Example], timeout: float | None = None
+    ) -> list[Any]:
         tasks = [
             (runtime, example, self.seed, self.functions) for runtime, example in zip(runtimes, examples, strict=True)
         ]

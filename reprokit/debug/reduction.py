@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from reprokit.backends.outside import DEFAULT_OPTIONS
 from reprokit.bundles.bundle import Bundle, Feed
-from reprokit.bundles.environment import describe_environment
 from reprokit.debug.command_check import CommandCheck
 from reprokit.debug.examples import examples_of, typed_outputs, without_positions
 from reprokit.debug.oracle import Oracle, Trial, failure_kind, is_valid
 from reprokit.debug.shrinking import Shrinker
 from reprokit.debug.sizes import Size
-from reprokit.debug.surgery import Example
 from reprokit.errors import InputError, ReprokitError
+from reprokit.rewriting.surgery import Example
+from reprokit.runtimes.environment import describe_environment
+from reprokit.runtimes.outside import DEFAULT_OPTIONS
 from reprokit.version import NUMERICS
 
 

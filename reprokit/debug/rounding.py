@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reprokit.bundles.bundle import Outcome
-from reprokit.bundles.compare import beyond_tolerance
-from reprokit.debug import surgery
 from reprokit.debug.oracle import Oracle, Trial
-from reprokit.debug.surgery import Example
 from reprokit.debug.tensors import is_float_tensor, tensors_of, with_tensors
 from reprokit.dialects.onnx.nodes import ELEMENT_CODES
 from reprokit.ir.graph import Op, Value
 from reprokit.ir.types import AnyType, DType, TensorType, as_dtype, float64
+from reprokit.judging.comparison import beyond_tolerance
+from reprokit.rewriting import surgery
+from reprokit.rewriting.surgery import Example
+from reprokit.runtimes.outcome import Outcome
 
 # Another order of summation can be a few times less accurate than ours without being wrong.
 _SLACK = 16

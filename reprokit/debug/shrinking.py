@@ -14,10 +14,10 @@ from reprokit.debug.fewer_ops import Candidates
 from reprokit.debug.oracle import Oracle, Trial, failure_kind
 from reprokit.debug.rounding import is_only_rounding
 from reprokit.debug.sizes import Size
-from reprokit.debug.surgery import Cutter, Example, Values
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.graph import Value
-from reprokit.runtime import report_progress
+from reprokit.progress import report_progress
+from reprokit.rewriting.surgery import Cutter, Example, Values
 
 Pass = Callable[[Example, Values], Candidates]
 Judge = Callable[[Sequence[Example]], list[Trial | None]]

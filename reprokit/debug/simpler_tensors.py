@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from reprokit.debug.fewer_ops import Candidates, chunks
-from reprokit.debug.surgery import Example, Values
 from reprokit.debug.tensors import Change, is_float_tensor, tensors_of, with_tensors
+from reprokit.rewriting.surgery import Example, Values
 
 Selection = Callable[[int], Sequence[int]]
 """From the extent of an axis to the positions that are kept."""

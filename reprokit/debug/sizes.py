@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from reprokit.debug import surgery
 from reprokit.debug.simpler_tensors import complexity
-from reprokit.debug.surgery import Example
 from reprokit.debug.tensors import tensors_of
+from reprokit.rewriting import surgery
+from reprokit.rewriting.surgery import Example
 
 
 class Size:

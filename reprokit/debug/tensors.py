@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.debug import surgery
-from reprokit.debug.surgery import Example
 from reprokit.ir.graph import Op, Value
 from reprokit.ir.types import AnyType, TensorType, TupleType, as_dtype, type_of_array
+from reprokit.rewriting import surgery
+from reprokit.rewriting.surgery import Example
 
 Change = Callable[[np.ndarray], np.ndarray]
 _CONVOLUTIONS, _RECURRENT = ("onnx.Conv", "onnx.ConvTranspose"), ("onnx.LSTM", "onnx.GRU", "onnx.RNN")

@@ -18,7 +18,6 @@ from reprokit.ir.program import Program
 from reprokit.ir.table import INDEX, Table, encode
 from reprokit.ir.tensors import tensor_digest
 from reprokit.ir.types import DType, as_dtype
-from reprokit.runtime import paused_collector
 
 FORMAT, VERSION = "reprokit", 1
 MAXIMUM_PROGRAM_NESTING = 64
@@ -193,18 +192,17 @@ def from_document(document: Any, spelling: Spelling, validate: bool = True) -> A
     expect_keys(document, "the file", ("format", "version", "root", "programs", "tensors"), ("digest",))
     reader = _Reader(spelling)
     try:
-        with paused_collector():
-            for record in expect(document["tensors"], list, "'tensors'"):
-                reader.add_tensor(record)
-            for record in expect(document["programs"], list, "'programs'"):
-                reader.add_program(record)
-            root = reader.table(document["root"], frozen=False)
-            if "digest" in document and document["digest"] != _digest(root):
-                raise FormatError(
-                    "its content does not match its digest, so it is damaged or was edited. "
-                    'If you edited it on purpose, delete the "digest" entry.'
-                )
-            return reader.validated(root) if validate else root.programs[0]
+        for record in expect(document["tensors"], list, "'tensors'"):
+            reader.add_tensor(record)
+        for record in expect(document["programs"], list, "'programs'"):
+            reader.add_program(record)
+        root = reader.table(document["root"], frozen=False)
+        if "digest" in document and document["digest"] != _digest(root):
+            raise FormatError(
+                "its content does not match its digest, so it is damaged or was edited. "
+                'If you edited it on purpose, delete the "digest" entry.'
+            )
+        return reader.validated(root) if validate else root.programs[0]
     except ProgramError as error:
         raise FormatError(f"its content is inconsistent. {error}") from None
     except RecursionError:

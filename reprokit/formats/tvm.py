@@ -14,7 +14,7 @@ from reprokit.ir.context import Opaque, sorted_items
 from reprokit.ir.functions import EnvFunc
 from reprokit.ir.nodes import KEY_PATTERN, brief, find_node_class
 from reprokit.ir.types import DTYPES
-from reprokit.runtime import require_few_repeats
+from reprokit.limits import require_few_repeats
 
 _SCALARS: dict[str, tuple[type, ...]] = {
     "bool": (bool,),

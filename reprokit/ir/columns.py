@@ -22,7 +22,6 @@ from reprokit.ir.graph import EMPTY, Op, Region, Value
 from reprokit.ir.nodes import brief
 from reprokit.ir.table import INDEX, Table, encode, names_in_first_use_order, offsets, require_counts, require_range
 from reprokit.ir.types import AnyType, Type
-from reprokit.runtime import paused_collector
 
 REGION, YIELD = "ir.region", "ir.yield"
 STRUCTURE_COLUMNS = (
@@ -171,29 +170,28 @@ class Columns:
 
     def to_region(self) -> Region:
         """The program's body as objects."""
-        with paused_collector():
-            objects = self.table.get_all()
-            types = [objects[entry] for entry in self.references[len(self.attribute_name) :].tolist()]
-            value_names = self.value_names or [""] * len(types)
-            values = tuple(map(Value, types, self.input_names + value_names[len(self.input_names) :]))
-            results = _runs(values, self.result_count)
-            operands = _runs(tuple(map((*values, None).__getitem__, self.operands.tolist())), self.operand_count)
-            # An op often takes just what another gives. One tuple then serves both, which saves memory.
-            shared = dict(zip(results, results, strict=True))
-            notes = [EMPTY] * len(results)
-            for row, entry in zip(self.noted_rows.tolist(), self.note_references.tolist(), strict=True):
-                notes[row] = self.notes.get(entry)
-            rows = zip(
-                [self.kinds[kind] for kind in self.kind.tolist()],
-                map(shared.get, operands, operands),
-                results,
-                self._attributes_by_row(objects),
-                [()] * len(results),
-                self.labels or [""] * len(results),
-                notes,
-                strict=True,
-            )
-            return _nest(map(Op._make, rows))
+        objects = self.table.get_all()
+        types = [objects[entry] for entry in self.references[len(self.attribute_name) :].tolist()]
+        value_names = self.value_names or [""] * len(types)
+        values = tuple(map(Value, types, self.input_names + value_names[len(self.input_names) :]))
+        results = _runs(values, self.result_count)
+        operands = _runs(tuple(map((*values, None).__getitem__, self.operands.tolist())), self.operand_count)
+        # An op often takes just what another gives. One tuple then serves both, which saves memory.
+        shared = dict(zip(results, results, strict=True))
+        notes = [EMPTY] * len(results)
+        for row, entry in zip(self.noted_rows.tolist(), self.note_references.tolist(), strict=True):
+            notes[row] = self.notes.get(entry)
+        rows = zip(
+            [self.kinds[kind] for kind in self.kind.tolist()],
+            map(shared.get, operands, operands),
+            results,
+            self._attributes_by_row(objects),
+            [()] * len(results),
+            self.labels or [""] * len(results),
+            notes,
+            strict=True,
+        )
+        return _nest(map(Op._make, rows))
 
     def _attributes_by_row(self, objects: list[Any]) -> Iterator[Mapping[str, Any]]:
         """Rows with the same attributes share one mapping."""
@@ -260,49 +258,48 @@ def rows_in_order(body: Region, attributes: Mapping[str, Any] = EMPTY) -> Iterat
 
 
 def flatten(body: Region, attributes: Mapping[str, Any], output_names: list[str]) -> Columns:
-    with paused_collector():
-        rows = list(rows_in_order(body, attributes))
-        values = [value for row in rows for value in row.results]
-        numbers: dict[Value | None, int] = {value: number for number, value in enumerate(values)}
-        if len(numbers) < len(values):
-            raise ProgramError("A value is defined twice. Each op needs result values of its own.")
-        numbers[None] = -1
-        try:
-            operands = [numbers[operand] for row in rows for operand in row.operands]
-        except (KeyError, TypeError):
-            # By id, because what stands in a value's place need not be hashable.
-            known = set(map(id, numbers))
-            row, stray = next((row, operand) for row in rows for operand in row.operands if id(operand) not in known)
-            raise ProgramError(f"{row.describe()} uses {brief(stray)}, which this program does not define.") from None
-        pairs = [pair for row in rows if row.attributes for pair in sorted(row.attributes.items())]
-        referred = [freeze(value) for _, value in pairs] + [value.type for value in values]
-        table, references = encode(referred, frozen=True)
-        noted = [number for number, row in enumerate(rows) if row.notes]
-        notes, note_references = encode([freeze(rows[number].notes) for number in noted], frozen=True)
-        kinds, kind = _number([row.kind for row in rows])
-        attribute_names, attribute_name = _number([name for name, _ in pairs])
-        value_names, labels = [value.name for value in values], [row.label for row in rows]
-        _require_strings([*kinds, *attribute_names, *value_names, *labels, *output_names])
-        inputs = len(body.arguments)
-        return Columns(
-            kinds=kinds,
-            attribute_names=attribute_names,
-            input_names=value_names[:inputs],
-            output_names=output_names,
-            kind=kind,
-            operand_count=np.array([len(row.operands) for row in rows], INDEX),
-            result_count=np.array([len(row.results) for row in rows], INDEX),
-            attribute_count=np.array([len(row.attributes) for row in rows], INDEX),
-            operands=np.array(operands, INDEX),
-            attribute_name=attribute_name,
-            references=references,
-            table=table,
-            value_names=value_names if any(value_names[inputs:]) else [],
-            labels=labels if any(labels) else [],
-            noted_rows=np.array(noted, INDEX),
-            note_references=note_references,
-            notes=notes,
-        )
+    rows = list(rows_in_order(body, attributes))
+    values = [value for row in rows for value in row.results]
+    numbers: dict[Value | None, int] = {value: number for number, value in enumerate(values)}
+    if len(numbers) < len(values):
+        raise ProgramError("A value is defined twice. Each op needs result values of its own.")
+    numbers[None] = -1
+    try:
+        operands = [numbers[operand] for row in rows for operand in row.operands]
+    except (KeyError, TypeError):
+        # By id, because what stands in a value's place need not be hashable.
+        known = set(map(id, numbers))
+        row, stray = next((row, operand) for row in rows for operand in row.operands if id(operand) not in known)
+        raise ProgramError(f"{row.describe()} uses {brief(stray)}, which this program does not define.") from None
+    pairs = [pair for row in rows if row.attributes for pair in sorted(row.attributes.items())]
+    referred = [freeze(value) for _, value in pairs] + [value.type for value in values]
+    table, references = encode(referred, frozen=True)
+    noted = [number for number, row in enumerate(rows) if row.notes]
+    notes, note_references = encode([freeze(rows[number].notes) for number in noted], frozen=True)
+    kinds, kind = _number([row.kind for row in rows])
+    attribute_names, attribute_name = _number([name for name, _ in pairs])
+    value_names, labels = [value.name for value in values], [row.label for row in rows]
+    _require_strings([*kinds, *attribute_names, *value_names, *labels, *output_names])
+    inputs = len(body.arguments)
+    return Columns(
+        kinds=kinds,
+        attribute_names=attribute_names,
+        input_names=value_names[:inputs],
+        output_names=output_names,
+        kind=kind,
+        operand_count=np.array([len(row.operands) for row in rows], INDEX),
+        result_count=np.array([len(row.results) for row in rows], INDEX),
+        attribute_count=np.array([len(row.attributes) for row in rows], INDEX),
+        operands=np.array(operands, INDEX),
+        attribute_name=attribute_name,
+        references=references,
+        table=table,
+        value_names=value_names if any(value_names[inputs:]) else [],
+        labels=labels if any(labels) else [],
+        noted_rows=np.array(noted, INDEX),
+        note_references=note_references,
+        notes=notes,
+    )
 
 
 def _require_strings(names: list[Any]) -> None:

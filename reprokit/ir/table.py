@@ -20,7 +20,7 @@ from reprokit.ir.context import Digestible, sorted_items
 from reprokit.ir.digests import Digest
 from reprokit.ir.entries import CHILDREN, FLOATS, INTEGERS, NOTHING, PAYLOAD_NAMES, PROGRAMS, STRINGS, TENSORS
 from reprokit.ir.tensors import adopt_array, tensor_digest
-from reprokit.runtime import paused_collector, require_few_repeats
+from reprokit.limits import require_few_repeats
 
 INDEX = "<i4"
 COLUMNS = {"tag": INDEX, "integers": "<i8", "floats": "<f8", "sizes": INDEX, "children": INDEX}
@@ -276,35 +276,34 @@ def encode(
     values: Sequence[Any], *, structural: bool = False, map_free_vars: bool = False, frozen: bool = False
 ) -> tuple[Table, np.ndarray]:
     """A table of `values`, and the entry of each. With `structural`, all that is not structure is left out."""
-    with paused_collector():
-        records, roots = entries.collect(values, structural, map_free_vars, frozen)
-        order = list(dict.fromkeys(roots))
-        numbers = {record: number for number, record in enumerate(order)}
-        tags: dict[str, int] = {}
-        tag_column, children = [], []
-        columns: list[list[Any]] = [[] for _ in PAYLOAD_NAMES]
-        for record in order:
-            tag, payload, content = records[record]
-            tag_column.append(tags.setdefault(tag, len(tags)))
-            if payload == CHILDREN:
-                for child in content:
-                    if child not in numbers:
-                        numbers[child] = len(order)
-                        order.append(child)
-                    children.append(numbers[child])
-                content = len(content)
-            columns[payload].append(content)
-        _, integers, floats, strings, tensors, programs, sizes = columns
-        table = Table(
-            tags=list(tags),
-            tag=np.array(tag_column, INDEX),
-            integers=np.array(integers, COLUMNS["integers"]),
-            floats=np.array(floats, COLUMNS["floats"]),
-            strings=strings,
-            sizes=np.array(sizes, INDEX),
-            children=np.array(children, INDEX),
-            tensors=tensors,
-            programs=programs,
-            frozen=frozen,
-        )
-        return table, np.array([numbers[root] for root in roots], INDEX)
+    records, roots = entries.collect(values, structural, map_free_vars, frozen)
+    order = list(dict.fromkeys(roots))
+    numbers = {record: number for number, record in enumerate(order)}
+    tags: dict[str, int] = {}
+    tag_column, children = [], []
+    columns: list[list[Any]] = [[] for _ in PAYLOAD_NAMES]
+    for record in order:
+        tag, payload, content = records[record]
+        tag_column.append(tags.setdefault(tag, len(tags)))
+        if payload == CHILDREN:
+            for child in content:
+                if child not in numbers:
+                    numbers[child] = len(order)
+                    order.append(child)
+                children.append(numbers[child])
+            content = len(content)
+        columns[payload].append(content)
+    _, integers, floats, strings, tensors, programs, sizes = columns
+    table = Table(
+        tags=list(tags),
+        tag=np.array(tag_column, INDEX),
+        integers=np.array(integers, COLUMNS["integers"]),
+        floats=np.array(floats, COLUMNS["floats"]),
+        strings=strings,
+        sizes=np.array(sizes, INDEX),
+        children=np.array(children, INDEX),
+        tensors=tensors,
+        programs=programs,
+        frozen=frozen,
+    )
+    return table, np.array([numbers[root] for root in roots], INDEX)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from reprokit.ir.types import DType
+from reprokit.limits import require_memory
 from reprokit.loops.control import Body, Branch, Loop
 from reprokit.loops.exact_fma import fma
 from reprokit.loops.expansion import expand
@@ -23,7 +24,6 @@ from reprokit.loops.expressions import BINDERS, Expr, Var, machine_type, postord
 from reprokit.loops.reductions import CHUNK, CONTRACTION_BLOCK, LANES, Reducer, reducer_of
 from reprokit.loops.statements import Block, For, If, Local, Procedure, Statement, Store
 from reprokit.loops.tensors import Computed, Constant, Produced, Step, Tensor, ancestors
-from reprokit.runtime import require_memory
 
 # Elements evaluated at once: the temporaries of a long expression then stay in the cache.
 # It is whole chunks, so that the order of a reduction does not depend on it.

@@ -15,7 +15,7 @@ from reprokit.loops import Constant, Placeholder, Tensor
 from reprokit.loops.evaluator import evaluate
 from reprokit.loops.tensors import ancestors
 from reprokit.ops.lowering import Checks, LoopBody, Lowered, Lowering, State, as_flag
-from reprokit.plan.held import Block, Held, RunState, as_output, is_small
+from reprokit.plan.liveness import Block, Held, RunState, as_output, is_small
 
 if TYPE_CHECKING:
     from reprokit.plan.executor import Executor

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from reprokit.errors import InputError, ProgramError, SetupError
+from reprokit.float_mode import ieee_mode
 from reprokit.ir.program import Program
 from reprokit.ir.types import as_dtype
 from reprokit.plan.feeds import bind_inputs
 from reprokit.plan.functions import Functions
-from reprokit.plan.whole import Runner, WholePlan
-from reprokit.runtime import ieee_mode
+from reprokit.plan.static_plan import Runner, StaticPlan
 
 if TYPE_CHECKING:
     from reprokit.loops import Placeholder, Tensor
@@ -36,9 +36,9 @@ class PlanStore(Protocol):
 
     def has_plans(self) -> bool: ...
 
-    def load(self, signature: str) -> WholePlan | None: ...
+    def load(self, signature: str) -> StaticPlan | None: ...
 
-    def save(self, signature: str, plan: WholePlan) -> None: ...
+    def save(self, signature: str, plan: StaticPlan) -> None: ...
 
 
 def _kinds(inputs: Mapping[str, Any]) -> Hashable:
@@ -89,7 +89,7 @@ class Executable:
             raise InputError(f"A seed must be from 0 to 2^63 - 1, not {seed}.")
         self.program, self.backend, self.functions = program, backend, functions or Functions()
         self._random_key, self._store = np.asarray(seed, np.uint64), store
-        self._plans: dict[str, WholePlan | None] = {}
+        self._plans: dict[str, StaticPlan | None] = {}
         self._runs: dict[Hashable, Run] = {}
         """For inputs of kinds that have passed the checks as they are."""
         # Making the executor refuses a program that cannot run. One that has been planned before can.
@@ -122,23 +122,23 @@ class Executable:
         if plan is None or len(plan.inputs) != len(inputs):
             arguments = dict(zip(self.program.input_names, bind_inputs(self.program, inputs), strict=True))
             defaulted = [name for name in self.program.defaults if name not in inputs]
-            if (plan := plan or self._whole_plan(arguments, defaulted)) is None:
+            if (plan := plan or self._static_plan(arguments, defaulted)) is None:
                 return dict(zip(self.program.output_names, self.executor.run(arguments, defaulted), strict=True))
         run = plan.with_key(self._random_key)
         if is_plain and len(plan.inputs) == len(inputs):
             _keep(self._runs, kinds, run)
         return run(arguments)
 
-    def _known_plan(self, signature: str) -> WholePlan | None:
+    def _known_plan(self, signature: str) -> StaticPlan | None:
         if signature not in self._plans:
             _keep(self._plans, signature, self._store and self._store.load(signature))
         return self._plans.get(signature)
 
-    def _whole_plan(self, arguments: dict[str, Any], defaulted: list[str]) -> WholePlan | None:
+    def _static_plan(self, arguments: dict[str, Any], defaulted: list[str]) -> StaticPlan | None:
         if self.program.env_functions() or not all(isinstance(x, np.ndarray) for x in arguments.values()):
             return None
         signature = _signature({name: x for name, x in arguments.items() if name not in defaulted})
-        if (plan := self._known_plan(signature)) is None and (plan := self.executor.whole_plan(arguments, defaulted)):
+        if (plan := self._known_plan(signature)) is None and (plan := self.executor.static_plan(arguments, defaulted)):
             self._plans[signature] = plan
             if self._store:
                 self._store.save(signature, plan)

@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprokit.diagnostics import timed
 from reprokit.errors import ReprokitError
+from reprokit.float_mode import ieee_mode
 from reprokit.ir.graph import Op, Region
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import map_tensors
@@ -26,10 +28,9 @@ from reprokit.plan.eager import EagerLowering
 from reprokit.plan.executable import Backend
 from reprokit.plan.feeds import bind_inputs
 from reprokit.plan.functions import Functions
-from reprokit.plan.held import Block, Held, RunState, as_output, is_small
+from reprokit.plan.liveness import Block, Held, RunState, as_output, is_small
+from reprokit.plan.static_plan import Runner, StaticPlan, Status
 from reprokit.plan.support import require_support
-from reprokit.plan.whole import Runner, Status, WholePlan
-from reprokit.runtime import ieee_mode, paused_collector, timed
 
 _FOLDABLE_ELEMENTS = 64
 _KEPT_SEGMENTS = 512
@@ -61,7 +62,7 @@ class _Segment:
 
 
 class Executor:
-    """`run` and `whole_plan` must be called in `ieee_mode`."""
+    """`run` and `static_plan` must be called in `ieee_mode`."""
 
     def __init__(self, program: Program, backend: Backend, random_key: np.ndarray, functions: Functions) -> None:
         require_support(program)
@@ -87,7 +88,7 @@ class Executor:
         values = self._values(arguments, defaulted)
         return self.run_region(self.program.body, values, self.program.attributes, RunState(self._random_key))
 
-    def whole_plan(self, arguments: Mapping[str, np.ndarray], defaulted: Sequence[str]) -> WholePlan | None:
+    def static_plan(self, arguments: Mapping[str, np.ndarray], defaulted: Sequence[str]) -> StaticPlan | None:
         """The plan that gives all results, whatever values these arguments have, if there is one."""
         values, arrays = self._values(arguments, defaulted), [self._random_key]
         segment = self._segment(self.block(self.program.body), 0, arrays, values, self.program.attributes)
@@ -99,7 +100,7 @@ class Executor:
             status = Status(segment.state[0].position - len(arrays), int(Checks.PASSING), segment.checks.messages)
         inputs = [value.name for value, held in values.items() if not isinstance(held, Constant)]
         positions = [slot.position - len(arrays) for slot in results]
-        return WholePlan(segment.runner, inputs, dict(zip(self.program.output_names, positions, strict=True)), status)
+        return StaticPlan(segment.runner, inputs, dict(zip(self.program.output_names, positions, strict=True)), status)
 
     def watch_regions(self, inputs: Mapping[str, Any], watcher: Callable[[Region, dict[Any, Any]], None]) -> None:
         """Run op by op, and show `watcher` each call of a region of a top-level op, with the values that it gets."""
@@ -182,7 +183,7 @@ class Executor:
             lowering.values[value] = map_tensors(
                 lambda item: next(unused) if isinstance(item, np.ndarray) else item, held
             )
-        with timed("lower"), paused_collector():
+        with timed("lower"):
             end = _lower_while_possible(lowering, block.region.ops, start)
         folded = tuple(position for position, tensor in enumerate(inputs) if tensor in lowering.folded)
         if end == start < len(block.region.ops):

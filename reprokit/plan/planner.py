@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reprokit import loops
+from reprokit.diagnostics import Debug, debug, timed
+from reprokit.limits import require_memory
 from reprokit.loops import Buffer, Expr, Placeholder, Tensor, Var
 from reprokit.loops.control import Body, Branch, Loop, MadeBefore
 from reprokit.loops.evaluator import evaluate
@@ -28,7 +30,6 @@ from reprokit.plan.schedule import (
     with_constants_turned,
 )
 from reprokit.plan.sequential import sequential_kernel
-from reprokit.runtime import Debug, debug, paused_collector, require_memory, timed
 
 _MOST_FOLDED = 16
 
@@ -41,7 +42,7 @@ class Destination(NamedTuple):
 
 
 def make_plan(inputs: Sequence[Placeholder], outputs: Sequence[Tensor], options: Options) -> Plan:
-    with timed("plan"), paused_collector():
+    with timed("plan"):
         planner = _Planner(options)
         plan = planner.plan
         plan.inputs = [planner.allocate(tensor).buffer for tensor in inputs]

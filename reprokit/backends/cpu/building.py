@@ -11,7 +11,7 @@ import msgpack
 from reprokit.backends.cache import cache_key, cached
 from reprokit.backends.cpu.machine_code import MachineCode, from_object, load
 from reprokit.backends.cpu.target import Target, current_target, toolchain
-from reprokit.runtime import Debug, debug, paused_collector, timed
+from reprokit.diagnostics import Debug, debug, timed
 
 _built: dict[str, MachineCode] = {}
 
@@ -21,7 +21,7 @@ def _build(identity: str, target: Target, compile_object: Callable[[Any, str], b
     symbol = f"reprokit_{key}"
 
     def compile_now() -> bytes:
-        with timed(f"compile {identity.partition('(')[0][:40]}"), paused_collector():
+        with timed(f"compile {identity.partition('(')[0][:40]}"):
             data = compile_object(import_module("reprokit.backends.cpu.compiler"), symbol)
             return msgpack.packb(from_object(data, symbol))
 

@@ -10,7 +10,7 @@ from numba.core.codegen import AOTCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 
 from reprokit.backends.cpu.target import Target
-from reprokit.runtime import Debug, debug
+from reprokit.diagnostics import Debug, debug
 
 # Kernels arrive vectorised and with invariants hoisted, so a few passes do what the full pipeline would.
 _PASSES = ("sroa", "simplify_cfg", "instruction_combine", "loop_rotate", "simplify_cfg")

@@ -8,7 +8,7 @@ from typing import Any
 
 from reprokit.backends.cpu import protocol
 from reprokit.backends.cpu.building import load_function
-from reprokit.runtime import float_mode_addresses
+from reprokit.float_mode import float_mode_addresses
 
 
 def words(values: Sequence[int]) -> tuple[array[int], int]:

@@ -19,7 +19,7 @@ from reprokit.backends.cpu.transposes import TransposeRenderer, Turn
 from reprokit.backends.cpu.vectors import VectorRenderer, task_extents
 from reprokit.loops import Buffer
 from reprokit.plan.kernels import Action, Kernel, Plan, Repeat, byte_size
-from reprokit.runtime import report_progress
+from reprokit.progress import report_progress
 
 _LEAST_SHARED_WORK = 200_000
 

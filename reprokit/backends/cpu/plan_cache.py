@@ -11,11 +11,12 @@ from reprokit.backends.cpu.machine_code import MachineCode
 from reprokit.backends.cpu.memory import address_of
 from reprokit.backends.cpu.runner import Code, CpuRunner, Linked, Setup
 from reprokit.backends.cpu.target import toolchain
+from reprokit.diagnostics import Debug, is_logged
 from reprokit.ir.program import Program
 from reprokit.ir.registry import has_users_lowering
 from reprokit.ir.tensors import plain_array
-from reprokit.plan.whole import Status, WholePlan
-from reprokit.runtime import MEMORY_LIMIT, Debug, debug_level
+from reprokit.limits import MEMORY_LIMIT
+from reprokit.plan.static_plan import StaticPlan, Status
 
 _MOST_COPIED_BYTES = 1 << 22
 
@@ -38,7 +39,7 @@ class PlanCache:
     def _key(self, signature: str) -> str | None:
         """None where the plan depends on a user's code, which no key could cover, or where it is to be printed."""
         kinds = (kind for own in self._programs for kind in own.columns.kinds)
-        if any(map(has_users_lowering, kinds)) or self._program.env_functions() or debug_level() >= Debug.PLAN:
+        if any(map(has_users_lowering, kinds)) or self._program.env_functions() or is_logged(Debug.PLAN):
             return None
         return cache.cache_key(f"{self._common_key} {MEMORY_LIMIT.bytes} {signature}", layers=())
 
@@ -46,7 +47,7 @@ class PlanCache:
         key = self._key("")
         return key is not None and cache.find(key) is not None
 
-    def load(self, signature: str) -> WholePlan | None:
+    def load(self, signature: str) -> StaticPlan | None:
         key = self._key(signature)
         if key is None or (entry := cache.find(key)) is None:
             return None
@@ -61,9 +62,9 @@ class PlanCache:
             plain_array(self._tensors[item]) if isinstance(item, int) else np.frombuffer(item, np.uint8).copy()
             for item in stored
         ]
-        return WholePlan(self._backend.runner(linked, constants), inputs, outputs, status and Status(*status))
+        return StaticPlan(self._backend.runner(linked, constants), inputs, outputs, status and Status(*status))
 
-    def save(self, signature: str, plan: WholePlan) -> None:
+    def save(self, signature: str, plan: StaticPlan) -> None:
         runner = plan.runner
         assert isinstance(runner, CpuRunner)
         places = {(address_of(x), x.nbytes): place for place, x in enumerate(self._tensors) if x.flags.c_contiguous}

@@ -13,9 +13,9 @@ from reprokit.backends.cpu.frames import Frame, words
 from reprokit.backends.cpu.machine_code import MachineCode, load
 from reprokit.backends.cpu.memory import address_of, aligned, arena, output_maker
 from reprokit.backends.cpu.threads import shared_pool
+from reprokit.diagnostics import timed
 from reprokit.ir.mapped_files import release_mapped_pages
 from reprokit.ir.types import as_dtype
-from reprokit.runtime import timed
 
 _LEAST_WORK_TO_WAKE = 700_000
 

@@ -12,11 +12,12 @@ from reprokit.backends.cuda.compiler import ptx_for, toolchain
 from reprokit.backends.cuda.gpu import find_gpu
 from reprokit.backends.cuda.kernels import Grid, grid_of
 from reprokit.errors import SetupError
+from reprokit.float_mode import ieee_mode
 from reprokit.loops import Buffer, Placeholder, Tensor
 from reprokit.plan.kernels import Action, Kernel, Options, Plan, Repeat, byte_size
 from reprokit.plan.planner import make_plan
-from reprokit.plan.whole import Runner
-from reprokit.runtime import ieee_mode, report_progress
+from reprokit.plan.static_plan import Runner
+from reprokit.progress import report_progress
 
 
 class Device(Protocol):

@@ -6,9 +6,9 @@ from importlib import metadata
 
 from reprokit.backends.cache import cache_key, cached
 from reprokit.backends.cuda.kernels import CudaRenderer
+from reprokit.diagnostics import Debug, debug, timed
 from reprokit.errors import SetupError, missing_extra
 from reprokit.plan.kernels import Kernel
-from reprokit.runtime import Debug, debug, timed
 
 # The oldest that CUDA 13 supports. One PTX then serves every GPU, and is the very PTX that the emulator checks.
 ARCHITECTURE = "compute_75"

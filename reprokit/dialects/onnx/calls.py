@@ -8,7 +8,7 @@ from reprokit.dialects.onnx.nodes import op_kind
 from reprokit.dialects.onnx.protos import read_text
 from reprokit.dialects.onnx.standard import subgraphs
 from reprokit.errors import FormatError
-from reprokit.runtime import require_few_repeats
+from reprokit.limits import require_few_repeats
 
 FunctionKey = tuple[str, str]
 """An op's kind and its overload."""

@@ -15,8 +15,8 @@ from reprokit.ir.equality import structural_equal
 from reprokit.ir.graph import Op
 from reprokit.ir.program import Program
 from reprokit.ir.types import DTYPES, AnyType, DType, TensorType, Type
+from reprokit.limits import require_memory
 from reprokit.ops.lowering import DEFINITION, Lowered, current
-from reprokit.runtime import require_memory
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 OPSETS, FUNCTIONS, OVERLOAD = "opsets", "functions", "@overload"

@@ -30,8 +30,8 @@ from reprokit.ir.graph import ATTRIBUTE_DOCS, EMPTY, Op, Region, Value
 from reprokit.ir.program import DEFAULTS, Program
 from reprokit.ir.registry import find_op
 from reprokit.ir.types import UnknownType, type_of_array
+from reprokit.limits import require_few_repeats
 from reprokit.ops.lowering import DEFINITION
-from reprokit.runtime import paused_collector, require_few_repeats
 
 ATTRIBUTE_FIELDS = {
     "FLOAT": ("f", "float32"), "INT": ("i", "int"), "STRING": ("s", "string"), "TENSOR": ("t", "tensor"),
@@ -49,8 +49,7 @@ def from_model(model: Any, path: Path | None = None) -> Program:
     if not model.HasField("graph") or not (model.opset_import or 0 < model.ir_version < 3):
         raise FormatError("it is truncated, or is not an ONNX model: it has no graph, or no opset.")
     try:
-        with paused_collector():
-            return _Reader(model, path).program()
+        return _Reader(model, path).program()
     except ProgramError as error:
         raise FormatError(str(error)) from None
     except RecursionError:

@@ -29,7 +29,6 @@ from reprokit.files import PathLike, replacing
 from reprokit.ir.graph import EMPTY, Op, Value
 from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType, DType, TensorType, TupleType, UnknownType
-from reprokit.runtime import paused_collector
 
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
 _PREFIXES = {dialect: prefix for prefix, dialect in _DIALECTS.items()}
@@ -104,9 +103,8 @@ def from_saved_model(document: Mapping[str, Any]) -> Program:
         for argument in block.get("kwargs", ()):
             module.inputs.append(Value(_read_type(argument["TT"]), argument["key"]))
             values[argument["#"]] = module.inputs[-1]
-        with paused_collector():
-            _read_block(block, module, values, is_old=version < _VERSION)
-            return module.finish()
+        _read_block(block, module, values, is_old=version < _VERSION)
+        return module.finish()
     except FormatError:
         raise
     except _FAULTS as error:

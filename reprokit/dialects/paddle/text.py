@@ -22,7 +22,6 @@ from reprokit.errors import FormatError, ProgramError, ReadingWarning, counted
 from reprokit.ir.graph import Region, Value
 from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType, TupleType, UnknownType
-from reprokit.runtime import paused_collector
 
 __all__ = ["OP_START", "parse_text"]
 
@@ -287,8 +286,7 @@ def parse_text(text: str) -> Program:
         start, is_braced = found
         parser = _Parser(text, start)
         try:
-            with paused_collector():
-                programs.setdefault(parser.program(is_braced), start)
+            programs.setdefault(parser.program(is_braced), start)
         except (RecursionError, ProgramError) as error:
             fact = "it is nested too deeply." if isinstance(error, RecursionError) else error
             raise FormatError(f"line {_line_of(text, parser.position)}: {fact}") from None

@@ -15,7 +15,7 @@ from reprokit.dialects.python.syntax import CodeError, Source
 from reprokit.dialects.python.vocabulary import OpDeclaration, Vocabulary
 from reprokit.errors import FormatError, ReprokitError, counted
 from reprokit.ir.program import Program
-from reprokit.runtime import paused_collector, require_few_repeats
+from reprokit.limits import require_few_repeats
 
 _WORDS = ("t_", "a_", "s_", "add_", "Unclassified")
 _IGNORED_CALLS = ("SetArgs", "SetKeywordArgs")
@@ -221,7 +221,7 @@ def _choose_class(source: Source, class_name: str) -> ast.ClassDef:
 def parse_code(text: str, path: Path, class_name: str = "") -> Program:
     """`path` is the file that holds `text`. Its data file is looked for beside that."""
     try:
-        with paused_collector(), warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
             source = Source(text)
             program = _Interpreter(source, _choose_class(source, class_name), path).program()
         # A literal can spell half a surrogate pair, which is no text. Taking the digest refuses that.

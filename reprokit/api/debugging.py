@@ -1,0 +1,107 @@
+"""The public functions of this package."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from reprokit.bundles.bundle import Bundle
+from reprokit.bundles.policy import Policy
+from reprokit.bundles.storage import read_bundle, require_bundle_name, write_bundle
+from reprokit.debug.fuzzing import FuzzReport, find_failures
+from reprokit.debug.locating import Diagnosis, locate_in_bundle
+from reprokit.debug.oracle import Oracle
+from reprokit.debug.reduction import Reduction, reduce_bundle
+from reprokit.errors import InputError
+from reprokit.files import PathLike
+from reprokit.runtimes.compiling import require_installed
+from reprokit.runtimes.outside import import_user_modules
+from reprokit.runtimes.spec import DEBUG_TIMEOUT, BackendSpec
+from reprokit.runtimes.workers import Workers
+
+
+def _runtime(name: str, threads: int | None, options: Mapping[str, Any] | None) -> BackendSpec:
+    require_installed(name)
+    return BackendSpec(name, threads, options or {})
+
+
+def _loaded(bundle: Bundle | PathLike) -> Bundle:
+    return bundle if isinstance(bundle, Bundle) else read_bundle(bundle)
+
+
+def locate(
+    bundle: Bundle | PathLike,
+    backend: str,
+    *,
+    always_measure: bool = False,
+    policy: Policy | None = None,
+    jobs: int = 1,
+    threads: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    timeout: float | None = DEBUG_TIMEOUT,
+    imports: Sequence[str] = (),
+) -> Diagnosis:
+    """Name the ops that `backend` gets wrong in a bundle. The result's `ops` is empty for a healthy one.
+
+    With `always_measure`, its `errors` are filled in even when the bundle holds, which costs a run of each op.
+    """
+    import_user_modules(imports)
+    loaded, runtime = _loaded(bundle), _runtime(backend, threads, options)
+    with Workers(jobs, timeout, imports) as workers:
+        return locate_in_bundle(loaded, Oracle.for_bundle(loaded, runtime, workers, policy), always_measure)
+
+
+def reduce(
+    bundle: Bundle | PathLike,
+    backend: str | None = None,
+    path: PathLike | None = None,
+    *,
+    check: str | None = None,
+    budget: float | None = None,
+    policy: Policy | None = None,
+    jobs: int = 1,
+    threads: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    timeout: float | None = DEBUG_TIMEOUT,
+    imports: Sequence[str] = (),
+) -> Reduction:
+    """Shrink a bundle for as long as `backend`, or the command `check`, fails on it in the same way.
+
+    `path` always holds the best result so far. `budget` is in seconds.
+    """
+    if (backend is None) == (check is None):
+        raise InputError("Give either a backend or a check command.")
+    if path is not None:
+        require_bundle_name(path)
+        if not isinstance(bundle, Bundle) and Path(path).resolve() == Path(bundle).resolve():
+            raise InputError(f"{path}: the reduced bundle would replace the original. Give another name.")
+
+    def keep(best: Bundle) -> None:
+        if path is not None:
+            write_bundle(best, path)
+
+    import_user_modules(imports)
+    loaded = _loaded(bundle)
+    runtime = BackendSpec("check") if backend is None else _runtime(backend, threads, options)
+    with Workers(jobs, timeout, imports) as workers:
+        return reduce_bundle(loaded, Oracle.for_bundle(loaded, runtime, workers, policy), check, budget, keep)
+
+
+def fuzz(
+    folder: PathLike,
+    backend: str | Sequence[str] = "cpu",
+    *,
+    seed: int = 0,
+    count: int | None = 100,
+    budget: float | None = None,
+    jobs: int = 1,
+    threads: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    timeout: float | None = DEBUG_TIMEOUT,
+    imports: Sequence[str] = (),
+    on_finding: Callable[[str, Path], None] = lambda *_: None,
+) -> FuzzReport:
+    """Compare backends with our own on generated programs, and write one reduced bundle for each distinct failure."""
+    import_user_modules(imports)
+    runtimes = [_runtime(name, threads, options) for name in ([backend] if isinstance(backend, str) else backend)]
+    with Workers(jobs, timeout, imports) as workers:
+        return find_failures(runtimes, workers, Path(folder), seed, count, budget, on_finding)

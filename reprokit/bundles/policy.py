@@ -1,0 +1,50 @@
+"""The tolerances that a user sets, which a bundle stores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from reprokit.errors import InputError
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Floats match if `|got - want| <= atol + rtol * |want|`, or if they are at most `ulps` apart.
+
+    What is None takes the default for the dtype, except that `ulps` alone means just that.
+    """
+
+    rtol: float | None = None
+    atol: float | None = None
+    ulps: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (type(value) in (int, float) and 0 <= value < math.inf):
+                raise InputError(f"A tolerance's {name} must be a number that is not negative, not {value!r}.")
+
+    def over(self, base: Tolerance) -> Tolerance:
+        if self.ulps is not None and self.rtol is None and self.atol is None:
+            return Tolerance(0, 0, self.ulps)
+        return replace(base, **{name: value for name, value in vars(self).items() if value is not None})
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {value:g}" for name, value in vars(self).items() if value) or "no tolerance"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How outputs from, or on, an outside runtime are compared."""
+
+    default: Tolerance = Tolerance()
+    outputs: Mapping[str, Tolerance] = field(default_factory=dict)
+
+    def tolerance(self, name: str) -> list[Tolerance]:
+        return [self.default, self.outputs.get(name, Tolerance())]
+
+    def over(self, base: Policy) -> Policy:
+        """A default given here also replaces what `base` says for single outputs."""
+        inherited = {name: self.default.over(own) for name, own in base.outputs.items()}
+        return Policy(self.default.over(base.default), inherited | dict(self.outputs))

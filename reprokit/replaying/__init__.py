@@ -1,0 +1,1 @@
+"""Recording bundles, replaying them, and the verdicts on whole suites."""

@@ -1,0 +1,1 @@
+"""Cutting programs apart and exposing their inner values."""

@@ -1,0 +1,1 @@
+"""The runtimes under test, and the worker processes that isolate them."""

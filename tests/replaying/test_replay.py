@@ -1,0 +1,393 @@
+"""Suites: statuses, reports, isolation, the archive, pytest, and a cluster."""
+
+import io
+import itertools
+import json
+import multiprocessing
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jsonschema
+import numpy as np
+import pytest
+
+import reprokit as rk
+from reprokit.backends.cuda.presence import missing_driver
+from reprokit.cli import main
+from tests.support import FIXTURES, ROOT, node_program, normal
+
+STATUSES = {
+    "healthy": "passed",
+    "aborting": "crash",
+    "hanging": "timeout",
+    "raising": "error",
+    "wrong": "differs",
+    "unsteady": "differs",
+}
+
+
+def record(path, seed=0, **options):
+    path.parent.mkdir(exist_ok=True)
+    rk.record(*node_program("Exp", normal(3, 4, seed=seed)), path, **options)
+    return path
+
+
+def test_each_kind_of_runtime_gets_its_status_in_every_report(cli, tmp_path):
+    record(tmp_path / "suite" / "a<i>.repro.zip")
+    backends = [word for name in STATUSES for word in ("-b", f"tests.faulty_runtimes:{name}")]
+    arguments = ["replay", "suite", *backends, "-j", 2, "--timeout", 4, "--repeat", 2]
+    report = json.loads(cli(*arguments, "--json", "--junit", "r.xml", "--html", "r.html", status=1).stdout)
+    jsonschema.validate(report, json.loads((ROOT / "schemas" / "report.schema.json").read_text()))
+    assert [result["status"] for result in report["results"]] == list(STATUSES.values())
+    assert "SIGABRT" in report["results"][1]["message"] and "not deterministic" in report["results"][5]["message"]
+    assert [
+        case[0].get("type") if len(case) else "passed"
+        for case in ElementTree.parse(tmp_path / "r.xml").iter("testcase")
+    ] == list(STATUSES.values())
+    page = (tmp_path / "r.html").read_text()
+    assert re.findall(r'<a class="status ([\w-]+)"', page) == list(STATUSES.values()) and "<rect" in page
+    assert "<i>" not in page and "<b>this" not in page and "http" not in page.replace("http-equiv", "")
+    printed = cli(*arguments, status=1).stdout
+    assert all(
+        f"{status.upper().replace('TIMEOUT', 'TIME-OUT')}  suite/a<i>.repro.zip on tests.faulty_runtimes:{name}"
+        in printed
+        for name, status in STATUSES.items()
+    )
+
+
+def test_a_known_failure_holds_until_it_changes_or_is_fixed(cli, tmp_path):
+    runtime = tmp_path / "mine.py"
+
+    def behave(name):
+        runtime.write_text(f"from tests.faulty_runtimes import {name} as run\n")
+
+    rk.save(node_program("Exp", normal(3))[0], tmp_path / "p.json")
+    for name in ("aborting", "wrong"):
+        behave(name)
+        cli("record", "p.json", "-b", "mine:run", "--known-failure", "-o", "a.repro.zip")
+        assert "KNOWN FAILURE" in cli("replay", "a.repro.zip", "-b", "mine:run").stdout
+    assert "What went wrong" in cli("show", "a.repro.zip", "--markdown").stdout
+    behave("raising")
+    assert "in another way" in cli("replay", "a.repro.zip", "-b", "mine:run", status=1).stdout
+    behave("healthy")
+    assert "FIXED" in cli("replay", "a.repro.zip", "-b", "mine:run", status=1).stdout
+    cli("replay", "a.repro.zip", "-b", "mine:run", "--update")
+    assert "PASSED" in cli("replay", "a.repro.zip", "-b", "mine:run").stdout
+
+
+def test_an_edit_to_the_expected_outputs_never_passes_for_the_known_failure(tmp_path):
+    path = record(tmp_path / "a.repro.zip", expect={"y0": normal(3, 4, seed=1)}, known_failure=True)
+    shutil.unpack_archive(path, folder := tmp_path / "unzipped")
+    assert rk.replay(folder, "cpu").counts == {"known-failure": 1}
+    digest = json.loads((folder / "manifest.json").read_text())["feeds"][0]["expected"][0]["outputs"]["y0"]["digest"]
+    (folder / "tensors" / f"{digest}.bin").write_bytes(bytes(48))
+    assert rk.replay(folder, "cpu").counts == {"differs": 1}
+
+
+def test_a_fault_of_ours_costs_one_verdict(tmp_path, monkeypatch):
+    def read_badly(path):
+        return [][0] if path.endswith("a.repro.zip") else (rk.read_bundle(path), None)
+
+    for name in "ab":
+        record(tmp_path / f"{name}.repro.zip")
+    monkeypatch.setattr("reprokit.replaying.verdict.read_for_replay", read_badly)
+    assert [result.status for result in rk.replay(tmp_path, "cpu").results] == ["unchecked", "passed"]
+
+
+def test_a_json_report_keeps_any_name(cli, tmp_path):
+    record(tmp_path / (name := "\x9b\u202e é.repro.zip"))
+    printed = cli("replay", name, "--json").stdout
+    assert printed.isascii() and json.loads(printed)["results"][0]["bundle"] == name
+
+
+def test_selection_and_exit_statuses(tmp_path):
+    for number in range(5):
+        record(tmp_path / f"case{number}.repro.zip")
+
+    def names(*paths, **options):
+        return [os.path.basename(result.bundle)[4] for result in rk.replay(paths, "cpu", **options).results]
+
+    assert names(tmp_path / "case[13]*", tmp_path / "case1.repro.zip") == ["1", "3"] and names(
+        tmp_path, keyword="CASE4"
+    ) == ["4"]
+    assert sorted(names(tmp_path, shard="1/2") + names(tmp_path, shard="2/2")) == list("01234")
+    (tmp_path / "empty").mkdir()
+    for wrong in (
+        {"paths": tmp_path / "empty"},
+        {"paths": [tmp_path, tmp_path / "typo"]},
+        {"paths": tmp_path, "keyword": "nowhere"},
+        {"paths": tmp_path, "shard": "0/2"},
+    ):
+        with pytest.raises(rk.ReprokitError):
+            rk.replay(**wrong)
+    (tmp_path / "case0.repro.zip").write_bytes(b"damaged")
+    assert (rk.replay(tmp_path).exit_status, rk.replay(tmp_path, "tests.faulty_runtimes:wrong").exit_status) == (2, 1)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_running(pid):
+    return subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()[:1] not in (
+        "",
+        "Z",
+    )
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_replay_leaves_no_workers(tmp_path, interruption):
+    (tmp_path / "stuck.py").write_text(
+        "import os, time\ndef run(model, inputs):\n    open(f'{os.getpid()}.pid', 'w')\n    time.sleep(1000)\n"
+    )
+    for name in "ab":
+        record(tmp_path / f"{name}.repro.zip")
+    process = subprocess.Popen(
+        [sys.executable, "-m", "reprokit", "replay", ".", "-j", "2", "-b", "stuck:run"],
+        cwd=tmp_path,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 2)
+    process.send_signal(interruption)
+    assert process.wait(30) not in (0, 1)
+    wait_until(lambda: not any(is_running(path.stem) for path in tmp_path.glob("*.pid")))
+
+
+def test_an_endless_loop_in_a_program_times_out(tmp_path):
+    path = record(tmp_path / "a.repro.zip")
+    recorded = rk.record(
+        rk.trace(np.float32(0))(lambda x: rk.while_loop(lambda x: x > 0, lambda x: x + 1, x)), {"x": np.float32(0)}
+    ).bundle
+    recorded.feeds[0].inputs["x"] = np.array(1, np.float32)
+    rk.write_bundle(recorded, path)
+    assert rk.replay(path, "cpu", timeout=1).counts == {"timeout": 1}
+
+
+def test_an_archive_drops_duplicates_shares_weights_and_gives_bundles_back(cli, tmp_path):
+    folder = FIXTURES / "onnx" / "resnet"
+    for name, feed in (("first", "inputs.npz"), ("second", "inputs_2.npz"), ("twin", "inputs.npz")):
+        rk.record(folder / "model.onnx", folder / feed, tmp_path / f"{name}.repro.zip", tags=[name])
+    for seed in (1, 2):
+        record(tmp_path / f"wrong{seed}.repro.zip", seed, backend="tests.faulty_runtimes:wrong")
+    assert cli("archive", "add", "kept", "*.repro.zip").stdout.count("Already there") == 1
+    stored = list((tmp_path / "kept" / "tensors").iterdir())
+    assert sum(path.stat().st_size for path in stored) < (folder / "model.onnx").stat().st_size + 70_000
+    assert "tests.faulty_runtimes:wrong: differs: values of y0 (2)" in cli("archive", "list", "kept").stdout
+    for option, value, count in (
+        ("--op", "Conv", 2),
+        ("--tag", "second", 1),
+        ("--status", "failing", 2),
+        ("--signature", "crash", 0),
+    ):
+        assert len(json.loads(cli("archive", "list", "kept", option, value, "--json").stdout)) == count
+    cli("archive", "extract", "kept", "second", "-o", "out.zip")
+    assert (tmp_path / "out.zip").read_bytes() == (tmp_path / "second.repro.zip").read_bytes()
+    cli("replay", "kept", "--update", "-k", "wrong", "--rtol", "0.5")
+    assert (
+        rk.replay(tmp_path / "kept", "cpu").counts == {"passed": 4}
+        and "0 damaged" in cli("archive", "verify", "kept").stdout
+    )
+    largest = max(stored, key=lambda path: path.stat().st_size)
+    largest.write_bytes(bytes(largest.stat().st_size))
+    assert "does not match its digest" in cli("archive", "verify", "kept", status=1).stdout
+    for name in ("first", "second"):
+        rk.Archive(tmp_path / "kept").add(rk.record(tmp_path / f"{name}.repro.zip", seed=5).bundle, name)
+    assert not list(rk.Archive(tmp_path / "kept").faults())
+
+
+def test_concurrent_writers_leave_one_entry_for_each_bundle(tmp_path):
+    bundles = [rk.read_bundle(record(tmp_path / f"{seed}.repro.zip", seed)) for seed in range(5)]
+    with ThreadPoolExecutor(8) as pool:
+        added = list(
+            pool.map(
+                lambda n: rk.Archive(tmp_path / "kept", create=True).add(bundles[n // 8], f"name{n}")[1], range(40)
+            )
+        )
+    assert sum(added) == len(rk.Archive(tmp_path / "kept").paths()) == 5 and not list(
+        rk.Archive(tmp_path / "kept").faults()
+    )
+
+
+def run_with_mishap(arguments, how, limit):
+    """In a forked process, which saves starting Python for each of many steps."""
+    steps, folder = itertools.count(), os.getcwd()
+
+    def at_each_write(event, details):
+        changes = ("os.rename", "os.mkdir", "os.chmod", "os.remove", "os.rmdir")
+        is_write = event in changes or (event == "open" and details[2] & os.O_CREAT)
+        if is_write and os.path.abspath(str(details[0])).startswith(folder) and next(steps) == limit:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    if how == "killed":
+        sys.addaudithook(at_each_write)
+    else:
+        # The kernel cuts each write short at this size and then fails it, as on a disk that is full.
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300 * limit, 300 * limit))
+    sys.argv, sys.stdout, sys.stderr = ["reprokit", *arguments], io.StringIO(), io.StringIO()
+    try:
+        main()
+    finally:
+        if "Traceback" in sys.stderr.getvalue():
+            os._exit(3)
+
+
+@pytest.mark.parametrize("how", ["killed", "full disk"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "record b.repro.zip -o a.repro.zip",
+        "replay a.repro.zip --update --rtol 1",
+        "replay kept --update --rtol 1",
+        "replay kept --update -b reference",
+        "archive add kept b.repro.zip",
+    ],
+)
+def test_being_killed_at_any_step_or_running_out_of_room_loses_nothing(tmp_path, monkeypatch, how, command):
+    def contents():
+        return {
+            path.read_bytes() for path in (Path("a.repro.zip"), *Path("kept").glob("entries/[!.]*/*/manifest.json"))
+        }
+
+    record(tmp_path / "start" / "b.repro.zip", 1)
+    first = rk.read_bundle(record(tmp_path / "start" / "a.repro.zip"))
+    rk.Archive(tmp_path / "start" / "kept", create=True).add(first, "a")
+    monkeypatch.chdir(tmp_path / "start")
+    before, interrupted = contents(), []
+    import_module("reprokit.cli.application")
+    for limit in range(60):
+        monkeypatch.chdir(shutil.copytree(tmp_path / "start", tmp_path / str(limit)))
+        process = multiprocessing.get_context("fork").Process(
+            target=run_with_mishap, args=(command.split(), how, limit)
+        )
+        process.start()
+        process.join()
+        assert not list(rk.Archive("kept").faults())
+        if process.exitcode == 0:
+            break
+        assert process.exitcode == (-signal.SIGKILL if how == "killed" else 2)
+        assert how == "killed" or not list(Path().rglob("*.partial"))
+        interrupted.append(contents())
+    after = contents()
+    assert process.exitcode == 0 and interrupted and after != before and rk.replay(".", "cpu").ok
+    assert all(state >= before or state == after for state in interrupted)
+
+
+def test_pytest_collects_bundles_and_archives_under_xdist(pytester):
+    rk.Archive(pytester.path / "kept", create=True).add(
+        rk.read_bundle(record(pytester.path / "good.repro.zip")), "good"
+    )
+    record(pytester.path / "known.repro.zip", backend="tests.faulty_runtimes:wrong", known_failure=True)
+    fixed = rk.read_bundle(pytester.path / "known.repro.zip")
+    fixed.known_failures["cpu"] = "differs: values of y0"
+    rk.write_bundle(fixed, pytester.path / "fixed.repro.zip")
+    result = pytester.runpytest_subprocess(
+        "-n", "2", "--reprokit-backend", "cpu", "--reprokit-backend", "tests.faulty_runtimes:wrong"
+    )
+    result.assert_outcomes(passed=3, failed=3, xfailed=2)
+    result.stdout.fnmatch_lines(["*XPASS(strict)*"])
+
+
+def test_the_plugin_costs_other_suites_no_import_and_snapshots_a_program(pytester):
+    pytester.makepyfile(
+        test_other="""
+        import sys
+        def test_light():
+            assert {name for name in sys.modules if name.startswith(("reprokit.", "llvmlite"))} == {
+                "reprokit.version", "reprokit.pytest_plugin"
+            }
+        """
+    )
+    pytester.runpytest_subprocess("test_other.py").assert_outcomes(passed=1)
+    test = """
+        import numpy as np, reprokit as rk
+        def test_it(reprokit_snapshot):
+            assert reprokit_snapshot(rk.trace(np.ones(2))(lambda x: x + {}), dict(x=np.ones(2)))
+    """
+    for number, options, outcome in (
+        (1, [], "failed"),
+        (1, ["--reprokit-update"], "passed"),
+        (1, [], "passed"),
+        (22, [], "failed"),
+    ):
+        pytester.makepyfile(test_it=test.format(number))
+        pytester.runpytest_subprocess("test_it.py", *options).assert_outcomes(**{outcome: 1})
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The address of a scheduler on loopback, its process, and those of two workers in a folder of their own."""
+    distributed = pytest.importorskip("distributed")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    contact, processes = tmp_path / "scheduler.json", []
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", contact]
+    try:
+        for role in (["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 2):
+            command = [sys.executable, "-m", "dask", *role, *local, *["--local-directory", "."] * (role[0] == "worker")]
+            processes.append(subprocess.Popen(command, stderr=subprocess.DEVNULL, cwd=elsewhere))
+        wait_until(lambda: contact.exists() and contact.stat().st_size)
+        with distributed.Client(address := json.loads(contact.read_text())["address"]) as client:
+            client.wait_for_workers(2, timeout=60)
+        yield address, *processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_cluster_that_loses_a_worker_gives_each_bundle_the_local_verdict(tmp_path, monkeypatch, cluster):
+    address, scheduler, *workers = cluster
+    # These relative paths lead nowhere from the workers' folder.
+    monkeypatch.chdir(tmp_path)
+    for seed in range(16):
+        record(Path(f"suite/{seed:02}.repro.zip"), seed, expect={"y0": normal(3, 4)} if seed % 5 == 0 else None)
+    rk.Archive("suite/kept", create=True).add(rk.record(*node_program("Cos", normal(3))).bundle, "aborts")
+    Path("suite/damaged.repro.zip").write_bytes(b"PK")
+    backends, seen = ["cpu", "tests.faulty_runtimes:aborting_on_cos"], []
+
+    def kill_one_midway(result, total):
+        seen.append(result)
+        if len(seen) == total // 3:
+            workers[0].kill()
+
+    remote = rk.replay("suite", backends, scheduler=address, on_result=kill_one_midway)
+    verdicts = [
+        [(r.bundle, r.backend, r.status, r.message, r.differences) for r in report.results]
+        for report in (remote, rk.replay("suite", backends, jobs=2))
+    ]
+    assert verdicts[0] == verdicts[1] and len(seen) == 36 and workers[0].poll() == -signal.SIGKILL
+    assert set(remote.counts) == {"passed", "differs", "crash", "unchecked"}
+    if missing_driver():
+        assert rk.replay("suite", scheduler=address, keyword="01").not_run == {"cuda": "no worker has a GPU."}
+        assert rk.replay("suite", "cuda", scheduler=address, keyword="01").exit_status == 2
+    orphaned = rk.replay("suite", "cpu", scheduler=address, on_result=lambda *_: scheduler.kill())
+    assert len(orphaned.results) == 18 and "the cluster lost this case" in orphaned.results[-1].message
+
+
+def test_cuda_cases_go_to_the_worker_that_has_a_gpu(tmp_path, cluster):
+    def pretend(has_gpu):
+        """Runs on a worker, whose results then say whether it is the one."""
+        from reprokit.replaying import cluster, verdict
+
+        cluster.missing_driver = lambda: "" if has_gpu else "no driver"
+        cluster._check_remotely = lambda case, *_: verdict.Result(case.path, "cuda", "passed" if has_gpu else "error")
+
+    with pytest.importorskip("distributed").Client(address := cluster[0]) as client:
+        for has_gpu, worker in enumerate(client.nthreads()):
+            client.run(pretend, has_gpu, workers=[worker])
+    for seed in range(12):
+        record(tmp_path / "suite" / f"{seed}.repro.zip", seed)
+    assert rk.replay(tmp_path / "suite", "cuda", scheduler=address).counts == {"passed": 12}
