@@ -60,7 +60,9 @@ class Bundle:
 
 
 def policy_record(policy: Policy) -> dict[str, Any]:
-    return {"default": asdict(policy.default), "outputs": {name: asdict(own) for name, own in policy.outputs.items()}}
+    """Without a precision this is version 1's record, so the bundles of that version keep their identity."""
+    record = {"default": asdict(policy.default), "outputs": {name: asdict(own) for name, own in policy.outputs.items()}}
+    return record | ({"precision": policy.precision} if policy.precision else {})
 
 
 def without_widths(value: Any) -> Any:

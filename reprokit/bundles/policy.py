@@ -8,12 +8,15 @@ from dataclasses import dataclass, field, replace
 
 from reprokit.errors import InputError
 
+PRECISIONS = ("tf32", "float16", "bfloat16")
+
 
 @dataclass(frozen=True)
 class Tolerance:
     """Floats match if `|got - want| <= atol + rtol * |want|`, or if they are at most `ulps` apart.
 
-    What is None takes the default for the dtype, except that `ulps` alone means just that.
+    By default the absolute term is measured from the program's rounding noise. `rtol` alone keeps that term, and
+    `atol` or `ulps` replaces it. `ulps` alone also turns `rtol` off.
     """
 
     rtol: float | None = None
@@ -40,6 +43,12 @@ class Policy:
 
     default: Tolerance = Tolerance()
     outputs: Mapping[str, Tolerance] = field(default_factory=dict)
+    precision: str | None = None
+    """One of `PRECISIONS`, if the runtime is allowed to round to that in place of the program's own types."""
+
+    def __post_init__(self) -> None:
+        if self.precision is not None and self.precision not in PRECISIONS:
+            raise InputError(f"The precision {self.precision!r} is not one of: {', '.join(PRECISIONS)}.")
 
     def tolerance(self, name: str) -> list[Tolerance]:
         return [self.default, self.outputs.get(name, Tolerance())]
@@ -47,4 +56,5 @@ class Policy:
     def over(self, base: Policy) -> Policy:
         """A default given here also replaces what `base` says for single outputs."""
         inherited = {name: self.default.over(own) for name, own in base.outputs.items()}
-        return Policy(self.default.over(base.default), inherited | dict(self.outputs))
+        outputs = inherited | dict(self.outputs)
+        return Policy(self.default.over(base.default), outputs, self.precision or base.precision)

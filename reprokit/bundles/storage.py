@@ -275,11 +275,12 @@ def _policy(record: Any) -> Policy:
     def tolerance(own: Any) -> Tolerance:
         return Tolerance(**expect_keys(own, "a tolerance", (), ("rtol", "atol", "ulps")))
 
-    expect_keys(record, "the policy", ("default", "outputs"))
+    expect_keys(record, "the policy", ("default", "outputs"), ("precision",))
     try:
         return Policy(
             tolerance(record["default"]),
             {name: tolerance(own) for name, own in expect(record["outputs"], dict, "'outputs'").items()},
+            record.get("precision"),
         )
     except InputError as error:
         raise FormatError(str(error)) from None

@@ -46,18 +46,37 @@ class Case:
 
 
 @dataclass
+class Failure:
+    """One expectation that one feed does not meet."""
+
+    feed: int | None
+    """Counted from 1. None if the failure belongs to the whole bundle."""
+    status: str
+    message: str
+    signature: str
+    differences: list[Difference] = field(default_factory=list)
+    is_known: bool = False
+    """Whether the bundle lists it as a known failure."""
+
+
+@dataclass
 class Result:
+    """`message`, `signature`, `feed` and `differences` repeat the failure that decides `status`, if one does."""
+
     bundle: str
     backend: str
     status: str
     message: str = ""
     signature: str = ""
     feed: int | None = None
-    """The first feed that fails, counted from 1."""
     differences: list[Difference] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     environment_changes: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    failures: list[Failure] = field(default_factory=list)
+    """Every feed and expectation that fails, in the order of the feeds."""
+    sensitivity: dict[str, float] = field(default_factory=dict)
+    """For each output that was compared within a tolerance, the relative error that would have been caught."""
 
 
 def _with_values(expected: Outcome, bundle: Bundle, feed: Feed) -> Outcome:
