@@ -33,6 +33,13 @@ class Outcome:
     message: str = ""
     is_exact: bool = False
     """Whether it comes from one of our own backends, whose bits are specified."""
+    is_unsupported: bool = field(default=False, compare=False)
+    """Whether the runtime says of its error that it has no kernel for this. Bundles do not store it."""
+    headline: str = field(default="", compare=False)
+    """The line of `message` that says what went wrong, without the runtime's wrappers. Bundles do not store it."""
+
+    def __post_init__(self) -> None:
+        self.headline = self.headline or self.message.strip().partition("\n")[0]
 
     @property
     def has_digests(self) -> bool:

@@ -1,12 +1,9 @@
 """Runtimes under test. Their results are compared within a tolerance."""
 
 import copy
-import os
-import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +12,7 @@ from reprokit.errors import InputError, ReprokitError, SetupError, missing_extra
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import plain_array
 from reprokit.plan.feeds import bind_inputs
+from reprokit.runtimes.user_modules import import_user_module, import_user_modules  # noqa: F401
 
 Feed = Mapping[str, Any]
 Session = Callable[[dict[str, Any]], Any]
@@ -36,26 +34,6 @@ class RuntimeFailure(ReprokitError):
 
 def is_outside(name: str) -> bool:
     return name in ("onnxruntime", "paddle") or ":" in name
-
-
-def import_user_module(name: str) -> Any:
-    """A module by name, looked for in the current folder too, or a `.py` file by path."""
-    is_path = name.endswith(".py")
-    folder, module = (str(Path(name).resolve().parent), Path(name).stem) if is_path else (os.getcwd(), name)
-    if folder not in sys.path:
-        sys.path.append(folder)
-    try:
-        return import_module(module)
-    except Exception as error:
-        raise SetupError(f"The module {name!r} cannot be imported: {type(error).__name__}: {error}") from error
-
-
-def import_user_modules(names: Iterable[str]) -> list[str]:
-    """Returns the names, for the workers that must import them too."""
-    listed = list(names)
-    for name in listed:
-        import_user_module(name)
-    return listed
 
 
 def _onnxruntime_module() -> Any:

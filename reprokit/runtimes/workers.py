@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, Self
 
 from reprokit.errors import ReprokitError, SetupError
 from reprokit.progress import progress_listener, report_progress
-from reprokit.runtimes.outside import import_user_modules
+from reprokit.runtimes.user_modules import import_user_modules
 
 _PENDING = object()
 _BATCH_SECONDS, _LARGEST_BATCH = 0.02, 16
