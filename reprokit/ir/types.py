@@ -16,6 +16,14 @@ Dimension = int | str | None
 """A fixed extent, the name of a dynamic one, or None for a dynamic one without a name."""
 
 
+class ShapeError(ProgramError):
+    """The shapes of an op's operands do not fit each other or its attributes.
+
+    While a program is built, this makes it malformed. While it runs, it is a failure on the given inputs, which an
+    `Executable` reports as an `ExecutionError`.
+    """
+
+
 class Type(Interned):
     """Base of all types. Subclass it with `key="dialect.Name"` and annotate the parameters, if any."""
 

@@ -13,7 +13,7 @@ import numpy as np
 from reprokit.errors import ProgramError, UnsupportedError
 from reprokit.ir.nodes import Node, field
 from reprokit.ir.tensors import plain_array
-from reprokit.ir.types import DType, as_dtype, format_shape
+from reprokit.ir.types import DType, ShapeError, as_dtype, format_shape
 from reprokit.loops.expressions import (
     Cast,
     Expr,
@@ -202,7 +202,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     for extents in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         fixed = {extent for extent in extents if isinstance(extent, int)} - {1}
         if len(fixed) > 1:
-            raise ProgramError(f"The shapes {' and '.join(map(format_shape, shapes))} do not broadcast.")
+            raise ShapeError(f"The shapes {' and '.join(map(format_shape, shapes))} do not broadcast.")
         result.append(fixed.pop() if fixed else _first_other_than_one(extents))
     return tuple(reversed(result))
 

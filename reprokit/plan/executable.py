@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from reprokit.errors import InputError, ProgramError, SetupError
+from reprokit.errors import ExecutionError, InputError, ProgramError, SetupError
 from reprokit.float_mode import ieee_mode
 from reprokit.ir.program import Program
-from reprokit.ir.types import as_dtype
+from reprokit.ir.types import ShapeError, as_dtype
 from reprokit.plan.feeds import bind_inputs
 from reprokit.plan.functions import Functions
 from reprokit.plan.static_plan import Runner, StaticPlan
@@ -109,6 +109,8 @@ class Executable:
                 return run(inputs)
             with ieee_mode():
                 return self._check_and_run(inputs, kinds)
+        except ShapeError as error:
+            raise ExecutionError(str(error)) from None
         except RecursionError:
             raise ProgramError("The program's regions or calls are nested too deeply to run.") from None
         except MemoryError as error:

@@ -2,18 +2,19 @@
 
 import ctypes
 import inspect
+from types import SimpleNamespace
 
+import cuda.bindings
 import numpy as np
 import pytest
 from cuda.bindings import driver as real_driver
 
 import reprokit as rk
 from reprokit.backends.cuda import backend as cuda_backend
-from reprokit.backends.cuda import compiler, gpu
+from reprokit.backends.cuda import compiler, gpu, presence
 from reprokit.backends.cuda.emulator.device import EmulatedDevice
 from reprokit.backends.cuda.emulator.parser import EmulationError
 from reprokit.backends.cuda.kernels import CudaRenderer, Grid
-from reprokit.plan.executable import Executable
 from tests.support import FIXTURES, assert_same_bits, call, feeds_in, normal
 
 
@@ -108,13 +109,14 @@ class FakeDriver:
 
     def __init__(self, sources):
         self.sources, self.device, self.memories, self.downloads = sources, EmulatedDevice(), {}, 0
+        self.failures = {}
 
     def __getattr__(self, name):
         def answer(*arguments):
             real = getattr(real_driver, name)
             assert len(arguments) == real.__code__.co_argcount == len(inspect.signature(real).parameters)
             result = getattr(self, f"_{name}")(*arguments) if hasattr(type(self), f"_{name}") else None
-            return (self.CUresult.CUDA_SUCCESS,) + (result,) * (result is not None)
+            return (self.failures.get(name, self.CUresult.CUDA_SUCCESS),) + (result,) * (result is not None)
 
         return answer
 
@@ -152,20 +154,69 @@ class FakeDriver:
         self.device.bind(ptx, Grid(blocks, threads), [(pointer[0], 1 << 30, True) for pointer in pointers])()
 
 
-def test_a_model_runs_through_the_driver_interface_with_its_data_on_the_device(monkeypatch):
-    sources = {}
+@pytest.fixture
+def driver(monkeypatch):
+    """The stand-in, in the place of both the driver's library and NVIDIA's bindings."""
+    fake = FakeDriver({})
 
     def assemble(ptx, capability):
-        sources[binary := compiler.assemble(ptx, capability)] = ptx
+        fake.sources[binary := compiler.assemble(ptx, capability)] = ptx
         return binary
 
     monkeypatch.setattr(gpu, "assemble", assemble)
+    monkeypatch.setattr(cuda.bindings, "driver", fake)
+    monkeypatch.setattr(presence, "_load_driver", lambda: SimpleNamespace(cuInit=lambda _: int(fake.cuInit(0)[0])))
+    gpu.find_gpu.cache_clear()
+    yield fake
+    gpu.find_gpu.cache_clear()
+
+
+def test_a_model_runs_through_the_driver_interface_with_its_data_on_the_device(driver):
     program, (inputs, _) = (
         rk.load(FIXTURES / "onnx" / "resnet" / "model.onnx"),
         feeds_in(FIXTURES / "onnx" / "resnet")[0],
     )
-    device = gpu.Gpu(driver := FakeDriver(sources))
-    assert_same_bits(
-        Executable(program, cuda_backend.CudaBackend("cuda", device=device))(inputs), rk.run(program, inputs)
-    )
-    assert driver.downloads == 1 and device.description == "Fake, sm_90, driver for CUDA 13.0"
+    assert_same_bits(rk.run(program, inputs, backend="cuda"), rk.run(program, inputs))
+    assert driver.downloads == 1 and gpu.find_gpu().description == "Fake, sm_90, driver for CUDA 13.0"
+
+
+def error_on_cuda():
+    with pytest.raises(rk.SetupError) as caught:
+        call(np.sqrt, normal(7), backend="cuda")
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("function", "status", "is_absent"),
+    [
+        ("cuInit", "NO_DEVICE", True),
+        ("cuInit", "STUB_LIBRARY", True),
+        ("cuInit", "SYSTEM_DRIVER_MISMATCH", False),
+        ("cuInit", "NOT_INITIALIZED", False),
+        ("cuDevicePrimaryCtxRetain", "DEVICE_UNAVAILABLE", False),
+        ("cuMemAlloc", "OUT_OF_MEMORY", False),
+        ("cuModuleLoadData", "NO_BINARY_FOR_GPU", False),
+        ("cuLaunchKernel", "LAUNCH_FAILED", False),
+        ("cuMemcpyDtoH", "ILLEGAL_ADDRESS", False),
+    ],
+)
+def test_a_failing_gpu_is_not_an_absent_one(driver, function, status, is_absent):
+    driver.failures[function] = getattr(driver.CUresult, f"CUDA_ERROR_{status}")
+    error = error_on_cuda()
+    assert isinstance(error, presence.NoGpuError) == is_absent
+    assert ("has no GPU" if is_absent else status) in str(error)
+
+
+def test_a_failing_assembler_is_not_an_absent_gpu(driver, plant):
+    plant(lambda ptx, _: ptx.replace("sqrt.rn", "nonsense"))
+    error = error_on_cuda()
+    assert "nvJitLink" in str(error) and not isinstance(error, presence.NoGpuError)
+
+
+@pytest.mark.parametrize("is_there", [False, True])
+def test_a_driver_that_does_not_load_is_not_an_absent_gpu(tmp_path, monkeypatch, is_there):
+    if is_there:
+        (tmp_path / "driver.so").write_bytes(b"damaged")
+    monkeypatch.setattr(presence, "_LIBRARY", str(tmp_path / "driver.so"))
+    monkeypatch.setattr(cuda_backend, "find_gpu", gpu.find_gpu.__wrapped__)
+    assert isinstance(error_on_cuda(), presence.NoGpuError) != is_there

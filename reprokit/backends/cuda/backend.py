@@ -11,7 +11,7 @@ import numpy as np
 from reprokit.backends.cuda.compiler import ptx_for, toolchain
 from reprokit.backends.cuda.gpu import find_gpu
 from reprokit.backends.cuda.kernels import Grid, grid_of
-from reprokit.errors import SetupError
+from reprokit.backends.cuda.presence import NoGpuError
 from reprokit.float_mode import ieee_mode
 from reprokit.loops import Buffer, Placeholder, Tensor
 from reprokit.plan.kernels import Action, Kernel, Options, Plan, Repeat, byte_size
@@ -42,7 +42,7 @@ def _device(name: str) -> Device:
         return EmulatedDevice()
     gpu = find_gpu()
     if isinstance(gpu, str):
-        raise SetupError(
+        raise NoGpuError(
             f"The cuda backend has no GPU: {gpu} The cuda-emulated backend runs the same kernels on the CPU."
         )
     return gpu

@@ -33,11 +33,14 @@ def contract_violations(ptx: str) -> list[str]:
 
 
 def compile_source(source: str) -> str:
-    from numba.cuda.cudadrv import nvvm
-
-    unit = nvvm.CompilationUnit({"arch": ARCHITECTURE, **COMPILER_OPTIONS})
-    unit.add_module(source.encode())
     try:
+        from numba.cuda.cudadrv import nvvm
+
+        unit = nvvm.CompilationUnit({"arch": ARCHITECTURE, **COMPILER_OPTIONS})
+    except Exception as error:
+        raise SetupError(f"libNVVM does not load: {error}") from error
+    try:
+        unit.add_module(source.encode())
         ptx = unit.compile().decode().rstrip("\0")
     except Exception as error:
         raise SetupError(f"libNVVM could not compile a kernel: {error} {unit.get_log()}") from error
@@ -58,21 +61,28 @@ def ptx_for(kernel: Kernel) -> str:
     return ptx
 
 
+def _link(ptx: str, capability: tuple[int, int]) -> bytes:
+    from cuda.bindings import nvjitlink
+
+    options = ["-arch=sm_{}{}".format(*capability), "-fma=0", "-ftz=0"]
+    linker = nvjitlink.create(len(options), options)
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx.encode(), len(ptx), "kernel")
+        nvjitlink.complete(linker)
+        binary = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, binary)
+        return bytes(binary)
+    finally:
+        nvjitlink.destroy(linker)
+
+
 def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
     """Machine code for one GPU. A driver older than libNVVM would refuse the PTX itself, but runs this."""
 
     def build() -> bytes:
-        from cuda.bindings import nvjitlink
-
-        options = ["-arch=sm_{}{}".format(*capability), "-fma=0", "-ftz=0"]
-        linker = nvjitlink.create(len(options), options)
         try:
-            nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx.encode(), len(ptx), "kernel")
-            nvjitlink.complete(linker)
-            binary = bytearray(nvjitlink.get_linked_cubin_size(linker))
-            nvjitlink.get_linked_cubin(linker, binary)
-            return bytes(binary)
-        finally:
-            nvjitlink.destroy(linker)
+            return _link(ptx, capability)
+        except Exception as error:
+            raise SetupError(f"nvJitLink could not assemble a kernel: {error}") from error
 
     return cached(cache_key(ptx, toolchain(), str(capability)), build)

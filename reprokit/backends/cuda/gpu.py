@@ -11,7 +11,7 @@ import numpy as np
 
 from reprokit.backends.cuda.compiler import assemble, toolchain
 from reprokit.backends.cuda.kernels import SYMBOL, Grid
-from reprokit.backends.cuda.presence import missing_driver
+from reprokit.backends.cuda.presence import missing_gpu
 from reprokit.errors import SetupError
 
 _LEAST_CAPABILITY, _LEAST_DRIVER = (7, 5), 13000
@@ -46,9 +46,13 @@ class Gpu:
         self._functions: dict[str, Any] = {}
 
     def _call(self, name: str, *arguments: Any) -> Any:
-        status, *results = getattr(self._driver, name)(*arguments)
+        try:
+            status, *results = getattr(self._driver, name)(*arguments)
+        except RuntimeError as error:
+            # The bindings raise this for a function that the installed driver lacks.
+            raise SetupError(f"The CUDA driver cannot be asked for {name}: {error}") from error
         if status != self._driver.CUresult.CUDA_SUCCESS:
-            raise SetupError(f"the CUDA driver answers {name} with {status.name}.")
+            raise SetupError(f"The CUDA driver answers {name} with {status.name}.")
         return results[0] if results else None
 
     def activate(self) -> None:
@@ -72,7 +76,8 @@ class Gpu:
             module = self._call("cuModuleLoadData", assemble(ptx, self.capability))
             self._functions[ptx] = self._call("cuModuleGetFunction", module, SYMBOL.encode())
         function = self._functions[ptx]
-        # The driver takes an array of pointers to the arguments. Both halves are in one array, to live as long.
+        # The driver takes an array of pointers to the arguments. One array holds the pointers and the arguments,
+        # so that they have the same lifetime.
         words = np.array([address for address, _, _ in buffers] * 2, np.uint64)
         words[: len(buffers)] = [words.ctypes.data + 8 * (len(buffers) + position) for position in range(len(buffers))]
         return lambda: self._call(
@@ -82,13 +87,12 @@ class Gpu:
 
 @cache
 def find_gpu() -> Gpu | str:
-    """The GPU, or the reason why there is none."""
-    if reason := missing_driver():
+    """The GPU, or the reason why there is none. A GPU that is there but cannot be used raises `SetupError`."""
+    if reason := missing_gpu():
         return reason
+    toolchain()
     try:
-        toolchain()
         from cuda.bindings import driver
-
-        return Gpu(driver)
-    except (SetupError, RuntimeError) as error:
-        return str(error)
+    except ImportError as error:
+        raise SetupError(f"NVIDIA's bindings to the CUDA driver do not load: {error}") from error
+    return Gpu(driver)
