@@ -50,6 +50,10 @@ class ReadingWarning(UserWarning):
     """A file does not say all that its program was, so what was read may differ from that."""
 
 
+class PrivacyWarning(UserWarning):
+    """A bundle holds a path or a user's name that cannot be removed from it."""
+
+
 @contextmanager
 def refusing_deep_nesting(purpose: str) -> Iterator[None]:
     """For work that recurses on types and attributes, which a file may nest deeper than Python allows."""

@@ -1,16 +1,59 @@
 """Reading and writing files so that a failure has one clear message and loses nothing."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path, PureWindowsPath
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from reprokit.errors import FormatError, SetupError
+from reprokit.errors import FormatError, InputError, SetupError
 from reprokit.limits import FILE_LIMIT, Limit
 
 PathLike = str | os.PathLike[str]
 _LFS_POINTER = b"version https://git-lfs"
+
+
+class _Guard(NamedTuple):
+    inputs: list[PathLike]
+    outputs: list[PathLike]
+
+
+_guard: ContextVar[_Guard | None] = ContextVar("guard", default=None)
+
+
+def is_same_file(left: PathLike, right: PathLike) -> bool:
+    """Whether both exist and are one file, under any spelling and through any link."""
+    try:
+        return os.path.samefile(left, right)
+    except (OSError, ValueError):
+        return False
+
+
+def _require_distinct(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
+    for output in filter(os.path.exists, outputs):
+        for path in inputs:
+            if is_same_file(output, path):
+                alias = "" if os.fspath(output) == os.fspath(path) else f" ({path})"
+                raise InputError(
+                    f"{output}: it is an input of this command{alias}, and would be lost. Name another file."
+                )
+
+
+@contextmanager
+def protecting_inputs(outputs: Iterable[PathLike], inputs: Iterable[PathLike] = ()) -> Iterator[None]:
+    """Refuse to write over `inputs`, or over any file that is read inside this block.
+
+    The files that are read include those that nobody named, such as a model's external weights. Reading one of
+    `outputs` fails at once, so that the mistake shows before a long run and not after it.
+    """
+    guard = _Guard(list(inputs), list(outputs))
+    _require_distinct(guard.outputs, guard.inputs)
+    token = _guard.set(guard)
+    try:
+        yield
+    finally:
+        _guard.reset(token)
 
 
 def require_size(size: int, verb: str, limit: Limit = FILE_LIMIT) -> None:
@@ -19,7 +62,7 @@ def require_size(size: int, verb: str, limit: Limit = FILE_LIMIT) -> None:
 
 
 def is_inside(path: PathLike, folder: PathLike) -> bool:
-    """Wherever links lead. The path need not exist."""
+    """Whether `path` lies in `folder` once links are followed. It need not exist."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
@@ -34,7 +77,7 @@ def file_beside(owner: Path, location: str) -> Path:
 
 
 def _is_near(path: Path, owner: Path) -> bool:
-    """A Hugging Face cache links both a model and its data into one folder of blobs, which is why that one counts."""
+    """The folder that `owner` links to also counts: a Hugging Face cache links a model and its data into one."""
     return is_inside(path, owner.parent) or Path(os.path.realpath(path)).parent == Path(os.path.realpath(owner)).parent
 
 
@@ -57,6 +100,9 @@ def naming(path: PathLike) -> Iterator[None]:
 
 @contextmanager
 def reading(path: PathLike) -> Iterator[BinaryIO]:
+    if guard := _guard.get():
+        _require_distinct(guard.outputs, [path])
+        guard.inputs.append(path)
     with naming(path):
         if not os.path.isfile(path) and os.path.exists(path) and not os.path.isdir(path):
             raise FormatError("it is not a regular file.")
@@ -69,8 +115,13 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """Write a file that appears under its name whole, or not at all."""
+def replacing(path: PathLike, *, sync: bool = True) -> Iterator[BinaryIO]:
+    """Write a file that appears under its name whole, or not at all.
+
+    Without `sync` a power failure may leave it empty, which suits only files that can be made again.
+    """
+    if guard := _guard.get():
+        _require_distinct([path], guard.inputs)
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
@@ -78,6 +129,9 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             raise SetupError(f"{path}: cannot be written: it exists and is not a regular file.")
         with open(temporary, "xb") as stream:
             yield stream
+            if sync:
+                stream.flush()
+                os.fsync(stream.fileno())
         with suppress(FileNotFoundError):
             os.chmod(temporary, target.stat().st_mode)
         os.replace(temporary, target)

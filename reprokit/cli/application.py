@@ -7,9 +7,9 @@ import click
 from reprokit.version import VERSION
 
 _MODULES = {
-    "record": "running",
+    "record": "recording",
     "replay": "replaying",
-    "run": "running",
+    "run": "recording",
     **dict.fromkeys(("convert", "diff", "show", "doctor"), "inspection"),
     **dict.fromkeys(("locate", "reduce", "fuzz"), "debugging"),
     "archive": "archive",
