@@ -1,6 +1,6 @@
 """Record tensor programs, and replay them bit for bit on CPU and CUDA.
 
-Every name here is imported on first use, so that `import reprokit` costs next to nothing.
+The names are listed in `reprokit.public`. That is imported on first use, as pytest imports this one in every suite.
 """
 
 from importlib import import_module
@@ -15,20 +15,22 @@ if TYPE_CHECKING:
 __version__ = VERSION
 
 
+def _public_names() -> dict[str, Any]:
+    return {name: value for name, value in vars(import_module("reprokit.public")).items() if not name.startswith("_")}
+
+
 def __getattr__(name: str) -> Any:
     if name == "__all__":
-        return import_module("reprokit.public").__all__
-    if name.startswith("__"):
-        raise AttributeError(name)
-    # `from reprokit import loops` comes here too, also from the layers that `public` imports.
-    if name.isidentifier() and find_spec(f"reprokit.{name}"):
-        return import_module(f"reprokit.{name}")
-    public = import_module("reprokit.public")
-    globals().update({key: getattr(public, key) for key in public.__all__})
-    if name not in public.__all__:
+        return sorted(_public_names())
+    if not name.startswith("__"):
+        # `from reprokit import loops` comes here too, even while `reprokit.public` is being imported.
+        if name.isidentifier() and find_spec(f"reprokit.{name}"):
+            return import_module(f"reprokit.{name}")
+        globals().update(_public_names())
+    if name not in globals():
         raise AttributeError(f"module 'reprokit' has no attribute {name!r}")
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return ["__version__", *import_module("reprokit.public").__all__]
+    return ["__version__", *_public_names()]

@@ -1,127 +1,83 @@
-"""The names that `import reprokit as rk` offers."""
+"""The names that `import reprokit as rk` offers. `x as x` is how type checkers are told that an import is public."""
 
-from reprokit import loops
-from reprokit.api.debugging import fuzz, locate, reduce
-from reprokit.api.execution import run
-from reprokit.api.loading import load
-from reprokit.api.recording import record, record_on_failure
-from reprokit.api.replaying import replay
-from reprokit.api.saving import save
-from reprokit.backends import compile_program as compile
-from reprokit.bundles.archive import Archive
-from reprokit.bundles.bundle import Bundle
-from reprokit.bundles.policy import Policy, Tolerance
-from reprokit.bundles.storage import read_bundle, write_bundle
-from reprokit.dialects.paddle.saved_model import save_paddle_model
-from reprokit.dialects.python.base import ProgramCode
-from reprokit.errors import (
-    ExecutionError,
-    FingerprintWarning,
-    FormatError,
-    InputError,
-    ProgramError,
-    ReadingWarning,
-    RegistryError,
-    ReprokitError,
-    SetupError,
-    StructuralMismatchError,
-    UnsupportedError,
-)
-from reprokit.formats.json_format import load_json, save_json
-from reprokit.formats.msgpack_format import load_msgpack, save_msgpack
-from reprokit.formats.text import to_text
-from reprokit.ir import types
-from reprokit.ir.attributes import Attribute, Attrs, DictAttrs, check_attribute, make_attribute
-from reprokit.ir.builder import Builder, verify
-from reprokit.ir.context import Context, Opaque
-from reprokit.ir.equality import Mismatch, assert_structural_equal, first_mismatch, structural_equal, structural_hash
-from reprokit.ir.functions import EnvFunc, get_global_func, register_func
-from reprokit.ir.graph import Op, Region, Value
-from reprokit.ir.nodes import field, make_node
-from reprokit.ir.program import Program
-from reprokit.ir.registry import register_op
-from reprokit.ir.types import DType, OptionalType, SequenceType, TensorType, TupleType, Type, UnknownType, tensor_type
-from reprokit.ops.rules import register_lowering
-from reprokit.tracing import cond, loop_op, trace, while_loop
-from reprokit.tracing.numpy_functions import arange, erf, log_softmax, sigmoid, softmax
+from reprokit import loops as loops
+from reprokit.api.debugging import fuzz as fuzz
+from reprokit.api.debugging import locate as locate
+from reprokit.api.debugging import reduce as reduce
+from reprokit.api.execution import run as run
+from reprokit.api.loading import load as load
+from reprokit.api.recording import record as record
+from reprokit.api.recording import record_on_failure as record_on_failure
+from reprokit.api.replaying import replay as replay
+from reprokit.api.saving import save as save
+from reprokit.bundles.archive import Archive as Archive
+from reprokit.bundles.bundle import Bundle as Bundle
+from reprokit.bundles.policy import Policy as Policy
+from reprokit.bundles.policy import Tolerance as Tolerance
+from reprokit.bundles.storage import read_bundle as read_bundle
+from reprokit.bundles.storage import write_bundle as write_bundle
+from reprokit.dialects.paddle.saved_model import save_paddle_model as save_paddle_model
+from reprokit.dialects.python.base import ProgramCode as ProgramCode
+from reprokit.errors import ExecutionError as ExecutionError
+from reprokit.errors import FingerprintWarning as FingerprintWarning
+from reprokit.errors import FormatError as FormatError
+from reprokit.errors import InputError as InputError
+from reprokit.errors import PrivacyWarning as PrivacyWarning
+from reprokit.errors import ProgramError as ProgramError
+from reprokit.errors import ReadingWarning as ReadingWarning
+from reprokit.errors import RegistryError as RegistryError
+from reprokit.errors import ReprokitError as ReprokitError
+from reprokit.errors import SetupError as SetupError
+from reprokit.errors import StructuralMismatchError as StructuralMismatchError
+from reprokit.errors import UnsupportedError as UnsupportedError
+from reprokit.formats.json_format import load_json as load_json
+from reprokit.formats.json_format import save_json as save_json
+from reprokit.formats.msgpack_format import load_msgpack as load_msgpack
+from reprokit.formats.msgpack_format import save_msgpack as save_msgpack
+from reprokit.formats.text import to_text as to_text
+from reprokit.ir import types as types
+from reprokit.ir.attributes import Attribute as Attribute
+from reprokit.ir.attributes import Attrs as Attrs
+from reprokit.ir.attributes import DictAttrs as DictAttrs
+from reprokit.ir.attributes import check_attribute as check_attribute
+from reprokit.ir.attributes import make_attribute as make_attribute
+from reprokit.ir.builder import Builder as Builder
+from reprokit.ir.builder import verify as verify
+from reprokit.ir.context import Context as Context
+from reprokit.ir.context import Opaque as Opaque
+from reprokit.ir.equality import Mismatch as Mismatch
+from reprokit.ir.equality import assert_structural_equal as assert_structural_equal
+from reprokit.ir.equality import first_mismatch as first_mismatch
+from reprokit.ir.equality import structural_equal as structural_equal
+from reprokit.ir.equality import structural_hash as structural_hash
+from reprokit.ir.functions import EnvFunc as EnvFunc
+from reprokit.ir.functions import get_global_func as get_global_func
+from reprokit.ir.functions import register_func as register_func
+from reprokit.ir.graph import Op as Op
+from reprokit.ir.graph import Region as Region
+from reprokit.ir.graph import Value as Value
+from reprokit.ir.nodes import field as field
+from reprokit.ir.nodes import make_node as make_node
+from reprokit.ir.program import Program as Program
+from reprokit.ir.registry import register_op as register_op
+from reprokit.ir.types import DType as DType
+from reprokit.ir.types import OptionalType as OptionalType
+from reprokit.ir.types import SequenceType as SequenceType
+from reprokit.ir.types import TensorType as TensorType
+from reprokit.ir.types import TupleType as TupleType
+from reprokit.ir.types import Type as Type
+from reprokit.ir.types import UnknownType as UnknownType
+from reprokit.ir.types import tensor_type as tensor_type
+from reprokit.ops.rules import register_lowering as register_lowering
+from reprokit.runtimes.compiling import compile_program as _compile_program
+from reprokit.tracing import cond as cond
+from reprokit.tracing import loop_op as loop_op
+from reprokit.tracing import trace as trace
+from reprokit.tracing import while_loop as while_loop
+from reprokit.tracing.numpy_functions import arange as arange
+from reprokit.tracing.numpy_functions import erf as erf
+from reprokit.tracing.numpy_functions import log_softmax as log_softmax
+from reprokit.tracing.numpy_functions import sigmoid as sigmoid
+from reprokit.tracing.numpy_functions import softmax as softmax
 
-__all__ = [
-    "Archive",
-    "Attribute",
-    "Attrs",
-    "Builder",
-    "Bundle",
-    "Context",
-    "DType",
-    "DictAttrs",
-    "EnvFunc",
-    "ExecutionError",
-    "FingerprintWarning",
-    "FormatError",
-    "InputError",
-    "Mismatch",
-    "Op",
-    "Opaque",
-    "OptionalType",
-    "Policy",
-    "Program",
-    "ProgramCode",
-    "ProgramError",
-    "ReadingWarning",
-    "Region",
-    "RegistryError",
-    "ReprokitError",
-    "SequenceType",
-    "SetupError",
-    "StructuralMismatchError",
-    "TensorType",
-    "Tolerance",
-    "TupleType",
-    "Type",
-    "UnknownType",
-    "UnsupportedError",
-    "Value",
-    "arange",
-    "assert_structural_equal",
-    "check_attribute",
-    "compile",
-    "cond",
-    "erf",
-    "field",
-    "first_mismatch",
-    "fuzz",
-    "get_global_func",
-    "load",
-    "load_json",
-    "load_msgpack",
-    "locate",
-    "log_softmax",
-    "loop_op",
-    "loops",
-    "make_attribute",
-    "make_node",
-    "read_bundle",
-    "record",
-    "record_on_failure",
-    "reduce",
-    "register_func",
-    "register_lowering",
-    "register_op",
-    "replay",
-    "run",
-    "save",
-    "save_json",
-    "save_msgpack",
-    "save_paddle_model",
-    "sigmoid",
-    "softmax",
-    "structural_equal",
-    "structural_hash",
-    "tensor_type",
-    "to_text",
-    "trace",
-    "types",
-    "verify",
-    "while_loop",
-    "write_bundle",
-]
+compile = _compile_program
