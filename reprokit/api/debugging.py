@@ -11,6 +11,7 @@ from reprokit.debug.fuzzing import FuzzReport, find_failures
 from reprokit.debug.locating import Diagnosis, locate_in_bundle
 from reprokit.debug.oracle import Oracle
 from reprokit.debug.reduction import Reduction, reduce_bundle
+from reprokit.dialects.filters import Filters, NameFilter
 from reprokit.errors import InputError
 from reprokit.files import PathLike
 from reprokit.runtimes.compiling import require_installed
@@ -93,6 +94,10 @@ def fuzz(
     seed: int = 0,
     count: int | None = 100,
     budget: float | None = None,
+    ops: Sequence[str] = (),
+    exclude_ops: Sequence[str] = (),
+    dtypes: Sequence[str] = (),
+    exclude_dtypes: Sequence[str] = (),
     jobs: int = 1,
     threads: int | None = None,
     options: Mapping[str, Any] | None = None,
@@ -102,6 +107,7 @@ def fuzz(
 ) -> FuzzReport:
     """Compare backends with our own on generated programs, and write one reduced bundle for each distinct failure."""
     import_user_modules(imports)
+    filters = Filters(NameFilter.parse(ops, exclude_ops), NameFilter.parse(dtypes, exclude_dtypes))
     runtimes = [_runtime(name, threads, options) for name in ([backend] if isinstance(backend, str) else backend)]
     with Workers(jobs, timeout, imports) as workers:
-        return find_failures(runtimes, workers, Path(folder), seed, count, budget, on_finding)
+        return find_failures(runtimes, workers, Path(folder), seed, count, budget, on_finding, filters)

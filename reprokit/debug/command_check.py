@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from reprokit.debug.examples import typed_outputs
+from reprokit.debug.failures import invalid_example
 from reprokit.debug.oracle import Oracle, Trial, is_ok, is_valid
 from reprokit.errors import InputError, ReprokitError
 from reprokit.files import replacing
@@ -154,6 +155,22 @@ class CommandCheck:
             finally:
                 for process in list(self._running):
                     self._stop(process)
+
+    def first_failure(self, examples: Sequence[Example]) -> Trial | None:
+        """None only if the command passes every example."""
+        untried = None
+        for example in examples:
+            (trial,) = self.trials([example])
+            if trial is None:
+                untried = untried or example
+            elif trial.finding is not None:
+                return trial
+        if untried is None:
+            return None
+        (ours,) = self.oracle.ours([untried])
+        if not is_valid(ours):
+            raise invalid_example(ours)
+        raise InputError("The check cannot tell whether the original fails, or the original cannot be written for it.")
 
     def keep_as_valid_as(self, first: Trial) -> None:
         """From now on the command sees only models that pass the standard's checker, if this one does."""

@@ -19,6 +19,7 @@ from reprokit.debug.locating import Diagnosis, locate_failure
 from reprokit.debug.oracle import Oracle, Trial, failure_kind
 from reprokit.debug.reduction import bundle_of
 from reprokit.debug.shrinking import Shrinker
+from reprokit.dialects.filters import Filters
 from reprokit.dialects.onnx.generator import generate
 from reprokit.errors import SetupError
 from reprokit.ir.equality import structural_digest
@@ -36,6 +37,8 @@ _NO_KERNEL = "NOT_IMPLEMENTED"
 @dataclass
 class FuzzReport:
     programs: int = 0
+    compared: int = 0
+    occurrences: Counter[str] = field(default_factory=Counter)
     findings: dict[str, Path] = field(default_factory=dict)
     """For each distinct failure, its description and its bundle."""
     dismissed: Counter[str] = field(default_factory=Counter)
@@ -99,6 +102,7 @@ def find_failures(
     count: int | None,
     budget: float | None,
     announce: Callable[[str, Path], None],
+    filters: Filters,
 ) -> FuzzReport:
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -108,7 +112,10 @@ def find_failures(
     oracles = [Oracle(runtime, workers) for runtime in runtimes]
     seeds = itertools.islice(itertools.count(first_seed), count)
     while time.monotonic() < deadline and (batch := list(itertools.islice(seeds, workers.count))):
-        generated = [generate(seed, portable=any(is_outside(runtime.name) for runtime in runtimes)) for seed in batch]
+        generated = [
+            generate(seed, portable=any(is_outside(runtime.name) for runtime in runtimes), filters=filters)
+            for seed in batch
+        ]
         examples = [Example(with_positions(program), inputs) for program, inputs in generated]
         for oracle in oracles:
             for seed, example, trial in zip(batch, examples, oracle.trials(examples), strict=True):

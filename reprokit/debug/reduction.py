@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from reprokit.bundles.bundle import Bundle, Feed
 from reprokit.debug.command_check import CommandCheck
 from reprokit.debug.examples import examples_of, typed_outputs, without_positions
-from reprokit.debug.oracle import Oracle, Trial, failure_kind, is_valid
+from reprokit.debug.failures import first_failure
+from reprokit.debug.oracle import Oracle, Trial, failure_kind
 from reprokit.debug.shrinking import Shrinker
 from reprokit.debug.sizes import Size
-from reprokit.errors import InputError, ReprokitError
-from reprokit.rewriting.surgery import Example
+from reprokit.errors import InputError
 from reprokit.runtimes.environment import describe_environment
 from reprokit.runtimes.outside import DEFAULT_OPTIONS
 from reprokit.version import NUMERICS
@@ -29,33 +29,7 @@ class Reduction:
     """In inputs and constants, before and after."""
     checks: int
     is_out_of_time: bool
-
-
-def _reason_untried(example: Example, oracle: Oracle, check: CommandCheck | None) -> ReprokitError:
-    (ours,) = oracle.ours([example])
-    if not is_valid(ours):
-        is_error = isinstance(ours, ReprokitError)
-        return ours if is_error else InputError(f"The program itself fails on its inputs: {ours.message}")
-    if check is not None:
-        return InputError("The check cannot tell whether the original fails, or the original cannot be written for it.")
-    (theirs,) = oracle.theirs([example])
-    return theirs if isinstance(theirs, ReprokitError) else InputError("The program could not be tried.")
-
-
-def first_failure(examples: Sequence[Example], oracle: Oracle, check: CommandCheck | None = None) -> Trial | None:
-    """The first that fails against today's outputs of ours. None only if every one was tried and holds."""
-    untried = None
-    for example in examples:
-        (trial,) = (check or oracle).trials([example])
-        if trial is None:
-            untried = untried or _reason_untried(example, oracle, check)
-        elif trial.finding is not None:
-            return trial
-        elif trial.expected is None and check is None:
-            untried = untried or InputError("The program runs, but there are no outputs of ours to compare with.")
-    if untried is not None:
-        raise untried
-    return None
+    notes: list[str] = field(default_factory=list)
 
 
 def bundle_of(trial: Trial, original: Bundle, oracle: Oracle, is_known: bool, is_checked: bool = False) -> Bundle:
@@ -88,7 +62,8 @@ def reduce_bundle(
     check = None if command is None else CommandCheck(command, oracle, bundle.program)
     if check is not None:
         check.require_working()
-    first = first_failure(examples_of(bundle), oracle, check)
+    examples = examples_of(bundle)
+    first = first_failure(examples, oracle) if check is None else check.first_failure(examples)
     if first is None:
         agreement = f"{oracle.runtime.name} agrees with our own outputs on every feed"
         raise InputError(f"There is nothing to reduce: {'the check does not fail on it' if check else agreement}.")

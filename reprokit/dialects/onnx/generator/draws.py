@@ -6,36 +6,51 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from reprokit.dialects.filters import Filters
+from reprokit.errors import InputError
 from reprokit.ir.types import DTYPES, DType
+from reprokit.loops.expressions import is_computable, is_narrow
 
 MOST_ELEMENTS = 40_000
 SMALL_EXTENTS = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 12, 16, 17)
-# Where the order of a reduction or a contraction changes.
+# Around the tile and vector sizes at which a backend changes the order of a sum.
 _EDGE_EXTENTS = (31, 32, 33, 63, 64, 65, 255, 256, 257, 513, 1023, 1024, 1025, 2049)
 _RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 4, 4)
 _COMMON = ["float32"] * 8 + ["float64", "int32", "int64"]
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _RARE = ["float16", "bfloat16", "float64", "bool", *_INTEGERS]
 _RARE_AND_PORTABLE = ["bool", "uint8", "int8", "float16"]
+NARROWEST = [dtype for dtype in DTYPES.values() if is_computable(dtype) and is_narrow(dtype) and dtype.bits <= 8]
+"""Only a cast takes or gives these."""
+DTYPE_NAMES = sorted({*_COMMON, *_RARE, *(dtype.name for dtype in NARROWEST)})
 _TINY_AND_HUGE = {"float64": (5e-324, 1.7e308), "float16": (6e-8, 65504)}
 
 
 class Draws(random.Random):
-    def __init__(self, seed: int, is_portable: bool) -> None:
+    def __init__(self, seed: int, is_portable: bool, filters: Filters, scale: float) -> None:
         super().__init__(seed)
         self.numbers, self.is_portable = np.random.default_rng(seed), is_portable
+        self.filters, self._scale = filters, scale
         self._special_share = self.choice([0, 0, 0, 0.2] if is_portable else [0, 0, 0.01, 0.2])
 
     def flip(self, chance: float = 0.5) -> bool:
         return self.random() < chance
 
     def flag(self, chance: float = 0.5) -> int:
-        """For an attribute."""
+        """0 or 1, which is how ONNX attributes spell a bool."""
         return int(self.flip(chance))
 
     def dtype(self) -> DType:
         rare, chance = (_RARE_AND_PORTABLE, 0.1) if self.is_portable else (_RARE, 0.3)
-        return DTYPES[self.choice(rare if self.flip(chance) else _COMMON)]
+        names = rare if self.flip(chance) else _COMMON
+        if self.filters.dtypes:
+            admits = self.filters.dtypes.admits
+            every = list(filter(admits, dict.fromkeys([*_COMMON, *_RARE])))
+            if not every:
+                raise InputError("The dtype filters leave only types that no op but a cast takes. Add a wider one.")
+            # A dtype that is asked for by name is drawn even if few runtimes have kernels for it.
+            names = every if self.filters.dtypes.only else list(filter(admits, names)) or every
+        return DTYPES[self.choice(names)]
 
     def extent(self) -> int:
         return 0 if self.flip(0.015) else self.choice(_EDGE_EXTENTS if self.flip(0.25) else SMALL_EXTENTS)
@@ -50,7 +65,7 @@ class Draws(random.Random):
         """Small numbers, among which a share is replaced by special ones."""
         usual: np.ndarray
         if dtype.is_float:
-            usual = self.numbers.standard_normal(shape) * self.choice([1, 1, 1, 0.1, 4])
+            usual = self.numbers.standard_normal(shape) * (self.choice([1, 1, 1, 0.1, 4]) * self._scale)
             tiny, huge = _TINY_AND_HUGE.get(dtype.name, (1e-40, 3e38))
             special = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, tiny, -tiny, huge, -huge, 1.0, 0.5, 2.5])
         else:

@@ -1,7 +1,8 @@
 """The program as it grows. Each op is lowered before it is added, which checks it and gives its types."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,8 @@ class Graph:
         self._builder, self._inputs = Builder(), dict[str, np.ndarray]()
         self._used: set[Value | None] = set()
         self._names = 0
+        self._is_scaffolding = False
+        self._wanted: set[Value] = set()
         self._lowering = Lowering(_ATTRIBUTES, Functions(), State(Constant(Checks.PASSING), Placeholder("uint64", ())))
 
     def finish(self) -> Example:
@@ -63,7 +66,25 @@ class Graph:
         return Example(self._builder.finish({x.value.name: x.value for x in outputs}, _ATTRIBUTES), self._inputs)
 
     def pick(self) -> Item:
-        return self.pool[-1] if self.draw.flip(0.6) else self.draw.choice(self.pool)
+        admitted = [item for item in self.pool if self.draw.filters.dtypes.admits(item.dtype.name)]
+        return admitted[-1] if self.draw.flip(0.6) else self.draw.choice(admitted)
+
+    def has_wanted_op(self) -> bool:
+        """Whether an op that the filters admit has been added at the top level."""
+        return any(item.value in self._wanted for item in self.pool)
+
+    def require_admitted(self, name: str) -> None:
+        ops = self.draw.filters.ops
+        require(name not in ops.excluded if self._is_scaffolding else ops.admits(name))
+
+    @contextmanager
+    def scaffolding(self) -> Iterator[None]:
+        """For the ops without which a loop or branch cannot be built. Only an exclusion by name keeps them out."""
+        was_scaffolding, self._is_scaffolding = self._is_scaffolding, True
+        try:
+            yield
+        finally:
+            self._is_scaffolding = was_scaffolding
 
     def axis_of(self, x: Item) -> int:
         require(x.shape)
@@ -89,12 +110,13 @@ class Graph:
         """A new input or a constant."""
         require(math.prod(shape) <= 4 * MOST_ELEMENTS)
         array = self.draw.array(dtype, shape) if array is None else array
-        if self.pool and self.draw.flip(0.4):
+        # Indices and masks of a dtype that is filtered out are still needed, so they become constants.
+        if (self.pool and self.draw.flip(0.4)) or not self.draw.filters.dtypes.admits(dtype.name):
             return self._operand(array)
         value = self._builder.input(self._name(), tensor_type(dtype, shape))
         self._inputs[value.name] = array
         item = self._declare(value, dtype, shape)
-        # An operand that was made to fit is no better a start for the next op than any other.
+        # `pick` favours the latest item, which should be a result and not this operand.
         self.pool.insert(0, self.pool.pop())
         return item
 
@@ -110,6 +132,7 @@ class Graph:
         self, name: str, *operands: Any, results: int = 1, regions: Sequence[Region] = (), **attributes: Any
     ) -> Item:
         """Adds a node and returns its last result. An operand that is no item or value becomes a constant."""
+        self.require_admitted(name)
         values, untyped = tuple(map(self._operand, operands)), tuple(Value(UnknownType()) for _ in range(results))
         draft = Op(f"onnx.{name}", values, untyped, freeze(attributes), tuple(regions))
         try:
@@ -118,10 +141,13 @@ class Graph:
             raise Rejected from None
         tensors = [self._lowering.values[result] for result in untyped]
         require(all(tensor.size <= MOST_ELEMENTS for tensor in tensors))
+        require(not any(tensor.dtype.name in self.draw.filters.dtypes.excluded for tensor in tensors))
         types, names = [tensor_type(tensor.dtype, tensor.shape) for tensor in tensors], [self._name() for _ in tensors]
         label = f"{name}_{self._names}"
         op = self._builder.op(draft.kind, values, attributes, types, regions=regions, label=label, result_names=names)
         self._used.update(values)
+        if not self._is_scaffolding:
+            self._wanted.update(op.results)
         for value, tensor in zip(op.results, tensors, strict=True):
             self._declare(value, tensor.dtype, tensor.shape)
         return self.pool[-1]

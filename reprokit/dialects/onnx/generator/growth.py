@@ -14,6 +14,7 @@ _PLAIN_MOVES: list[Callable[[Graph, Item], None]] = [
     *[moves.binary, moves.matmul, moves.normalize] * 2,
     *[moves.cast, moves.window, moves.index, moves.order, moves.select],
 ]
+CONTROL_OPS = ["If", "Loop", "Identity"]
 _DEEPEST, _MOST_INNER_MOVES, _TRIES_FOR_A_MOVE = 2, 3, 10
 
 
@@ -32,14 +33,21 @@ def grow(graph: Graph, count: int) -> None:
 def _like(graph: Graph, x: Item) -> Item:
     """A new value of the type of `x` that depends on the latest one."""
     latest = graph.pool[-1]
-    if latest.shape != x.shape:
-        latest = graph.op("ReduceMax", graph.cast(latest, float32), keepdims=0)
-    return graph.op("Xor" if x.dtype is boolean else "Sub", graph.cast(latest, x.dtype), x)
+    with graph.scaffolding():
+        if latest.shape != x.shape:
+            latest = graph.op("ReduceMax", graph.cast(latest, float32), keepdims=0)
+        return graph.op("Xor" if x.dtype is boolean else "Sub", graph.cast(latest, x.dtype), x)
 
 
 def _condition(graph: Graph, x: Item) -> Item:
-    total = graph.op("ReduceSum", graph.cast(x, float32), keepdims=0)
-    return graph.op("Greater", total, np.float32(graph.draw.choice([0, -5])))
+    with graph.scaffolding():
+        total = graph.op("ReduceSum", graph.cast(x, float32), keepdims=0)
+        return graph.op("Greater", total, np.float32(graph.draw.choice([0, -5])))
+
+
+def _copy(graph: Graph, x: Item) -> Item:
+    with graph.scaffolding():
+        return graph.op("Identity", x)
 
 
 def _branch(graph: Graph, x: Item) -> None:
@@ -47,12 +55,14 @@ def _branch(graph: Graph, x: Item) -> None:
         grow(graph, graph.draw.randint(1, _MOST_INNER_MOVES))
         return [_like(graph, x)]
 
+    graph.require_admitted("If")
     condition = _condition(graph, graph.pick())
     regions = [graph.region([], fill) for _ in range(2)]
     graph.op("If", condition, regions=regions, else_branch=Subgraph(0), then_branch=Subgraph(1))
 
 
 def _loop(graph: Graph, x: Item) -> None:
+    graph.require_admitted("Loop")
     draw = graph.draw
     carried, is_stacked = [x, graph.pick()][: 1 + draw.flag()], draw.flip(0.3)
 
@@ -62,9 +72,9 @@ def _loop(graph: Graph, x: Item) -> None:
         updated = [_like(graph, item) for item in current]
         can_swap = len(updated) == 2 and (updated[0].dtype, updated[0].shape) == (updated[1].dtype, updated[1].shape)
         if can_swap and draw.flip():
-            updated = [updated[1], graph.op("Identity", current[0])]
-        again = graph.op("Identity", going) if is_stacked or draw.flip() else _condition(graph, updated[0])
-        return [again, *updated, *([graph.op("Identity", updated[0])] if is_stacked else [])]
+            updated = [updated[1], _copy(graph, current[0])]
+        again = _copy(graph, going) if is_stacked or draw.flip() else _condition(graph, updated[0])
+        return [again, *updated, *([_copy(graph, updated[0])] if is_stacked else [])]
 
     body = graph.region([(int64, ()), (boolean, ()), *((item.dtype, item.shape) for item in carried)], fill)
     rounds, results = np.int64(draw.randint(is_stacked, 3)), len(carried) + is_stacked

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.dialects.onnx.generator.draws import SMALL_EXTENTS
+from reprokit.dialects.onnx.generator.draws import NARROWEST, SMALL_EXTENTS
 from reprokit.dialects.onnx.generator.graph import Graph, Item, require
-from reprokit.ir.types import DTYPES, boolean, int64
-from reprokit.loops.expressions import is_computable, is_narrow, kind_letter
+from reprokit.ir.types import boolean, int64
+from reprokit.loops.expressions import kind_letter
 from reprokit.ops.rules import replaced
 
 _MOST_PRODUCTS = 3_000_000
-_NARROWEST = [dtype for dtype in DTYPES.values() if is_computable(dtype) and is_narrow(dtype) and dtype.bits <= 8]
 # For floats, integers and bools. An op that is listed twice is drawn twice as often.
 _UNARY = {
     "f": "Exp Log Sqrt Tanh Sigmoid Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Floor Ceil Round "
@@ -27,10 +26,20 @@ _BINARY = {
     "b": "And Or Xor Equal",
 }
 _REDUCTIONS = {"f": "Sum Sum Mean Max Min Prod L1 L2 SumSquare LogSumExp", "i": "Sum Max Min Prod", "b": "Max Min"}
+_OTHERS = (
+    "Clip Where Cast ArgMax ArgMin Softmax LogSoftmax LayerNormalization Gemm MatMul MaxPool AveragePool Conv "
+    "ConvTranspose Expand Transpose Reshape Slice Concat Pad Split Gather GatherElements ScatterElements TopK CumSum"
+)
+PLAIN_OPS = {
+    *" ".join([*_UNARY.values(), *_BINARY.values(), _OTHERS]).split(),
+    *(f"Reduce{name}" for name in _REDUCTIONS["f"].split()),
+}
 
 
-def _name_for(graph: Graph, table: dict[str, str], x: Item) -> str:
-    return graph.draw.choice(table[kind_letter(x.dtype)].split())
+def _name_for(graph: Graph, table: dict[str, str], x: Item, prefix: str = "") -> str:
+    names = [name for name in table[kind_letter(x.dtype)].split() if graph.draw.filters.ops.admits(prefix + name)]
+    require(names)
+    return graph.draw.choice(names)
 
 
 def _can_be_summed(x: Item) -> bool:
@@ -68,7 +77,9 @@ def select(graph: Graph, x: Item) -> None:
 def cast(graph: Graph, x: Item) -> None:
     draw = graph.draw
     if not draw.is_portable and draw.flip(0.3):
-        x = graph.cast(x, draw.choice(_NARROWEST), saturate=draw.flag())
+        narrow = draw.choice(NARROWEST)
+        require(draw.filters.dtypes.admits(narrow.name))
+        x = graph.cast(x, narrow, saturate=draw.flag())
         # No op but a cast takes such a type.
         graph.pool.pop()
     graph.cast(x, draw.dtype())
@@ -83,7 +94,7 @@ def reduce(graph: Graph, x: Item) -> None:
     operands: list[Any] = [x]
     if not draw.flip(0.2) and x.shape:
         operands.append(np.unique([graph.axis_of(x) % len(x.shape) for _ in range(draw.randint(1, 2))]))
-    name = _name_for(graph, _REDUCTIONS, x)
+    name = _name_for(graph, _REDUCTIONS, x, "Reduce")
     require(not draw.is_portable or name in ("Max", "Min") or _can_be_summed(x))
     graph.op(f"Reduce{name}", *operands, keepdims=draw.flag(0.7))
 
