@@ -23,7 +23,8 @@ from reprokit.runtimes.workers import Lost, Workers
 DEFAULT_TIMEOUT = 600.0
 DEBUG_TIMEOUT = 60.0
 """Shorter, since a search may meet the same hang many times."""
-_LONGEST_MESSAGE = 2000
+LONGEST_MESSAGE = 2000
+"""The characters of a runtime's message that an outcome keeps."""
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ class BackendSpec:
             try:
                 return Outcome(source, outputs=run(inputs), is_exact=not self.is_outside)
             except RuntimeFailure as error:
-                message = without_paths(str(error))[:_LONGEST_MESSAGE]
+                message = without_paths(str(error))[:LONGEST_MESSAGE]
                 return Outcome(source, "error", message=message, is_unsupported="NOT_IMPLEMENTED" in message)
             except ExecutionError as error:
                 return Outcome(source, "error", message=without_paths(str(error)), is_exact=True)

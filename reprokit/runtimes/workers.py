@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import math
 import multiprocessing
-import os
 import signal
-import sys
 import threading
 import time
-import traceback
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from multiprocessing.connection import wait
-from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, Self
 
-from reprokit.errors import ReprokitError, SetupError
-from reprokit.progress import progress_listener, report_progress
-from reprokit.runtimes.user_modules import import_user_modules
+from reprokit.errors import SetupError
+from reprokit.progress import report_progress
+from reprokit.runtimes.forking import can_fork
+from reprokit.runtimes.in_worker import Checkpoint, Progress, Raised, Ready, scratch_folder, serve
+from reprokit.runtimes.watchdog import Watchdog, kill_tree
 
 _PENDING = object()
 _BATCH_SECONDS, _LARGEST_BATCH = 0.02, 16
-_LEAST_SECONDS_TO_START = 60
+_LEAST_SECONDS_TO_START, _LEAST_SECONDS_FOR_OWN_WORK = 60, 600
+_POLL_SECONDS = 0.5
+"""How soon a death is noticed when a child of the dead worker keeps its pipe open."""
 _starting = threading.Lock()
 
 
@@ -35,112 +35,80 @@ class Lost(NamedTuple):
     status: str
     """`crash` or `timeout`."""
     message: str
+    checkpoint: Any = None
+    """The last state that the task gave to `in_worker.checkpoint`."""
 
 
-class _Ready:
-    """A worker's first message. Its death before that says nothing about any task."""
+def cause_of_death(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"the process exited with status {exit_code}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"the process was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
 
 
-class _Raised(NamedTuple):
-    error: Exception
-
-
-class _Progress(NamedTuple):
-    what: str
-    done: int
-    total: int
-
-
-def _end_with(parent: BaseProcess) -> None:
-    parent.join()
-    os._exit(1)
-
-
-def _serve(connection: Any, imports: Sequence[str]) -> None:
+def _start_serving(connection: Any, imports: Sequence[str], folder: str) -> None:
     global _starting
     # A forked worker has a copy of the lock that its parent held.
     _starting = threading.Lock()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # What a runtime prints must not end up in a report on standard output.
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    if "faulthandler" in sys.modules:
-        sys.modules["faulthandler"].disable()
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    progress_listener.set(lambda *progress: connection.send(_Progress(*progress)))
-    import_user_modules(imports)
-    connection.send(_Ready())
-    while True:
-        try:
-            function, tasks = connection.recv()
-        except EOFError:
-            os._exit(0)
-        for task in tasks:
-            try:
-                connection.send(function(task))
-            except ReprokitError as error:
-                connection.send(_Raised(error))
-            except Exception:
-                connection.send(_Raised(RuntimeError(f"A worker failed:\n{traceback.format_exc()}")))
-
-
-def _context(may_fork: bool) -> Any:
-    """A forked worker starts at once and knows what the user registered. But CUDA does not survive a fork."""
-    gpu = sys.modules.get("reprokit.backends.cuda.gpu")
-    has_cuda = gpu is not None and gpu.find_gpu.cache_info().currsize and not isinstance(gpu.find_gpu(), str)
-    return multiprocessing.get_context("fork" if may_fork and sys.platform == "linux" and not has_cuda else "spawn")
+    serve(connection, imports, folder)
 
 
 class _Worker:
     def __init__(self, imports: Sequence[str], may_fork: bool) -> None:
-        context = _context(may_fork)
-        self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, imports))
+        context: Any = multiprocessing.get_context("fork" if may_fork and can_fork() else "spawn")
+        self._folder = scratch_folder()
         # A scheduler's own workers are daemons, which multiprocessing forbids to have children for fear of orphans.
         own = multiprocessing.current_process()
         with _starting, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            self.connection, theirs = context.Pipe()
+            self.process = context.Process(target=_start_serving, args=(theirs, imports, self._folder.name))
             is_daemon, own.daemon = own.daemon, False
             self.process.start()
             own.daemon = is_daemon
-        theirs.close()
+            theirs.close()
+            self._watchdog = Watchdog(self.process.pid, self._folder.name)
         self.tasks: deque[Any] = deque()
         """Those that it has been sent and has not answered. It is at work on the first."""
         self.started, self.is_ready = 0.0, False
+        """When it began its task, or reached its last checkpoint."""
+        self.checkpoint: Checkpoint | None = None
         self.pace = math.inf
         """The seconds that its last tasks took, each."""
+        self._task_started = 0.0
 
     def send(self, function: Callable[[Any], Any], tasks: list[Any]) -> None:
         if not self.tasks:
-            self.started = time.monotonic()
+            self.started = self._task_started = time.monotonic()
         self.tasks += tasks
         # If it has just died, waiting for its answer finds that out.
         with suppress(ConnectionError):
             self.connection.send((function, tasks))
 
+    def time_limit(self, timeout: float) -> float:
+        if not self.is_ready:
+            return max(timeout, _LEAST_SECONDS_TO_START)
+        return max(timeout, _LEAST_SECONDS_FOR_OWN_WORK) if self.checkpoint and self.checkpoint.is_own_work else timeout
+
     def deadline(self, timeout: float) -> float:
-        return self.started + (timeout if self.is_ready else max(timeout, _LEAST_SECONDS_TO_START))
+        return self.started + self.time_limit(timeout)
 
     def finish(self) -> Any:
         now = time.monotonic()
-        seconds, self.started = now - self.started, now
+        seconds = now - self._task_started
+        self.started, self._task_started, self.checkpoint = now, now, None
         self.pace = seconds if self.pace == math.inf else (3 * self.pace + seconds) / 4
         return self.tasks.popleft()
 
     def stop(self) -> None:
-        self.process.kill()
+        kill_tree(self.process.pid)
+        self._watchdog.dismiss()
         self.process.join()
         self.connection.close()
+        self._folder.cleanup()
 
     def cause_of_death(self) -> str:
         self.process.join(5)
-        code = self.process.exitcode or 0
-        return (
-            f"the process was killed by {signal.Signals(-code).name}"
-            if code < 0
-            else f"the process exited with status {code}"
-        )
+        return cause_of_death(self.process.exitcode or 0)
 
 
 class Workers:
@@ -191,8 +159,7 @@ class Workers:
             if not self._busy:
                 return
             soonest = min(worker.deadline(timeout) for worker in self._busy) - time.monotonic()
-            handles = [handle for worker in self._busy for handle in (worker.connection, worker.process.sentinel)]
-            ready = wait(handles, max(soonest, 0) if timeout < math.inf else None)
+            ready = wait([worker.connection for worker in self._busy], min(max(soonest, 0), _POLL_SECONDS))
             for worker in list(self._busy):
                 result = self._collect(worker, ready, timeout)
                 if result is _PENDING:
@@ -205,7 +172,7 @@ class Workers:
                 elif not worker.tasks:
                     self._busy.remove(worker)
                     self._idle.append(worker)
-                if isinstance(result, _Raised):
+                if isinstance(result, Raised):
                     raise result.error
                 yield task, result
 
@@ -217,27 +184,30 @@ class Workers:
 
     def _collect(self, worker: _Worker, ready: Sequence[Any], timeout: float) -> Any:
         """The result of the worker's first task, if that has ended."""
-        has_died = worker.process.sentinel in ready
+        has_died = not worker.process.is_alive()
         is_late = time.monotonic() >= worker.deadline(timeout)
         try:
-            # Whatever it has said comes first, even if it said so after the wait.
+            # A result that is already in the pipe counts, even if the worker has died or run out of time since.
             has_message = worker.connection in ready
             while has_message or ((has_died or is_late) and worker.connection.poll()):
                 message = worker.connection.recv()
-                if isinstance(message, _Ready):
+                if isinstance(message, Ready):
                     worker.started, worker.is_ready, is_late = time.monotonic(), True, False
-                elif isinstance(message, _Progress):
+                elif isinstance(message, Checkpoint):
+                    worker.started, worker.checkpoint, is_late = time.monotonic(), message, False
+                elif isinstance(message, Progress):
                     report_progress(*message)
                 else:
                     return message
                 has_message = False
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             has_died = True
         if not worker.is_ready and (has_died or is_late):
             raise SetupError(
                 f"A worker process did not start: {worker.cause_of_death() if has_died else 'it took too long'}. "
                 'A script that calls reprokit must do so under `if __name__ == "__main__":`.'
             )
+        state = worker.checkpoint.state if worker.checkpoint else None
         if has_died:
-            return Lost("crash", worker.cause_of_death())
-        return Lost("timeout", f"it did not finish in {timeout:g} s") if is_late else _PENDING
+            return Lost("crash", worker.cause_of_death(), state)
+        return Lost("timeout", f"it did not finish in {worker.time_limit(timeout):g} s", state) if is_late else _PENDING

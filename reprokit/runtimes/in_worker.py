@@ -1,0 +1,83 @@
+"""The worker's side: the loop that runs tasks, the messages that it sends, and what a task may ask of it."""
+
+import gc
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from reprokit.errors import ReprokitError
+from reprokit.progress import progress_listener
+from reprokit.runtimes.user_modules import import_user_modules
+
+
+class Ready:
+    """A worker's first message. Its death before that says nothing about any task."""
+
+
+class Raised(NamedTuple):
+    error: Exception
+
+
+class Progress(NamedTuple):
+    what: str
+    done: int
+    total: int
+
+
+class Checkpoint(NamedTuple):
+    state: Any
+    is_own_work: bool
+
+
+_connection: Any = None
+_folder: str | None = None
+
+
+def checkpoint(state: Any, is_own_work: bool = False) -> None:
+    """Tell the parent how far the task has come, which it gives as `Lost.checkpoint` if this worker dies.
+
+    The time-out starts anew. `is_own_work` says that reprokit works next, and not the runtime, so that a short time-out
+    does not apply. Outside a worker this does nothing.
+    """
+    if _connection is not None:
+        _connection.send(Checkpoint(state, is_own_work))
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """In a worker it lies in a folder that the parent removes, so that a crash leaves no model behind."""
+    return tempfile.TemporaryDirectory(prefix="reprokit-", dir=_folder, ignore_cleanup_errors=True)
+
+
+def serve(connection: Any, imports: Sequence[str], folder: str) -> None:
+    global _connection, _folder
+    _connection, _folder = connection, folder
+    # Collecting a forked copy of the parent's garbage could wait for threads that only the parent has.
+    gc.freeze()
+    if hasattr(os, "setsid"):
+        # Whatever the runtime starts joins this new process group, and is killed with it.
+        os.setsid()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # What a runtime prints must not end up in a report on standard output.
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    if "faulthandler" in sys.modules:
+        sys.modules["faulthandler"].disable()
+    progress_listener.set(lambda *progress: connection.send(Progress(*progress)))
+    import_user_modules(imports)
+    connection.send(Ready())
+    while True:
+        try:
+            function, tasks = connection.recv()
+        except EOFError:
+            os._exit(0)
+        for task in tasks:
+            try:
+                connection.send(function(task))
+            except ReprokitError as error:
+                connection.send(Raised(error))
+            except Exception:
+                connection.send(Raised(RuntimeError(f"A worker failed:\n{traceback.format_exc()}")))

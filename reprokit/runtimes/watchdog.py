@@ -1,0 +1,74 @@
+"""Ending a process together with everything that it started.
+
+Run as a script, this does so when its standard input closes, which the system sees to however reprokit ends. It has to
+be a process of its own, because no thread can run in a worker whose runtime is stuck while holding the GIL.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+_pipes: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
+
+
+def _descendants(pid: int) -> Iterator[int]:
+    """Linux lists them, also those that have left the process group."""
+    children: list[str] = []
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                children += (thread / "children").read_text().split()
+    for child in map(int, children):
+        yield child
+        yield from _descendants(child)
+
+
+def kill_tree(pid: int) -> None:
+    """The process, its descendants, and the process group that it leads."""
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
+        return
+    for member in [pid, *_descendants(pid)]:
+        for kill in (os.killpg, os.kill):
+            with suppress(ProcessLookupError, PermissionError):
+                kill(member, signal.SIGKILL)
+
+
+class Watchdog:
+    """Kills the tree of `pid` and removes `folder` if this process ends before it has called `dismiss`."""
+
+    def __init__(self, pid: int, folder: str) -> None:
+        command = [sys.executable, "-I", "-S", __file__, str(pid), folder]
+        # In a session of its own, so that a signal to our process group does not end it too.
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, start_new_session=True
+        )
+        assert self._process.stdin is not None
+        self._pipe = self._process.stdin
+        _pipes.add(self._pipe)
+
+    def dismiss(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._pipe.close()
+
+
+def _close_inherited_pipes() -> None:
+    """A forked child's copies would keep them open after its parent has died."""
+    for pipe in list(_pipes):
+        pipe.close()
+
+
+if __name__ == "__main__":
+    sys.stdin.buffer.read()
+    kill_tree(int(sys.argv[1]))
+    shutil.rmtree(sys.argv[2], ignore_errors=True)
+elif hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited_pipes)
