@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,13 @@ from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.names import MANIFEST, PROGRAM, has_our_manifest, innermost, is_bundle_folder
 from reprokit.bundles.storage import read_bundle, read_program
 from reprokit.errors import FormatError, InputError
-from reprokit.files import PathLike, file_beside, naming, reading
+from reprokit.files import PathLike, reading
+from reprokit.formats import tvm
+from reprokit.formats.document import FORMAT
 from reprokit.formats.json_format import from_json, parse_any_json
 from reprokit.formats.msgpack_format import read_msgpack
+from reprokit.ir.dialect import Dialect, all_dialects, dialect_of
 from reprokit.ir.program import Program
-
-_READABLE = ".json, .msgpack, .onnx, .repro.zip, .py, and Paddle's printed text"
 
 
 def is_bundle(path: PathLike) -> bool:
@@ -28,26 +28,22 @@ def is_bundle(path: PathLike) -> bool:
 def load(path: PathLike, weights: PathLike | None = None) -> Any:
     """The object or program in a file of any readable format. A bundle loads as its program.
 
-    `weights` is a file of the parameters of a Paddle program.
+    `weights` is a file of the program's parameters, for a source that keeps them apart, as Paddle does.
     """
-    name, _, class_name = str(as_path(path)).partition("::")
-    location = Path(name if class_name and not os.path.exists(path) else path)
-    value = _load(location, class_name)
-    if weights and not isinstance(value, Program):
+    name, _, part = str(as_path(path)).partition("::")
+    location, part = (Path(name), part) if part and not os.path.exists(path) else (Path(path), "")
+    value = _load(location, part)
+    if isinstance(value, Program):
+        return _with_weights(value, weights or dialect_of(value).weights_beside(value, location))
+    if weights:
         raise InputError(f"{path}: it holds no program, so it takes no weights.")
-    return _with_weights(value, weights or _weights_beside(location, value))
+    return value
 
 
 def load_with_bundle(source: Program | PathLike, weights: PathLike | None = None) -> tuple[Program, Bundle | None]:
-    """A program, and the bundle that it is in, if it is in one."""
-    if isinstance(source, Program):
-        return _with_weights(source, weights), None
-    if type(source).__name__ == "ModelProto":
-        from reprokit.dialects.onnx.reader import from_model
-
-        return _with_weights(from_model(source), weights), None
+    """A program, and the bundle that it is in, if it is in one. `source` may also be a model object of a dialect."""
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f"A {type(source).__name__} is not a program. Give a file's path, or use reprokit.trace.")
+        return _with_weights(_as_program(source), weights), None
     if is_bundle(source):
         bundle = read_bundle(source)
         return _with_weights(bundle.program, weights), bundle
@@ -57,26 +53,20 @@ def load_with_bundle(source: Program | PathLike, weights: PathLike | None = None
     return value, None
 
 
+def _as_program(model: Any) -> Program:
+    if isinstance(model, Program):
+        return model
+    for dialect in all_dialects():
+        if (program := dialect.from_model(model)) is not None:
+            return program
+    raise InputError(f"A {type(model).__name__} is not a program. Give a file's path, or use reprokit.trace.")
+
+
 def _with_weights(program: Program, weights: PathLike | None) -> Program:
-    if not weights:
-        return program
-    from reprokit.dialects.paddle.weights import attach_weights
-
-    return attach_weights(program, weights)
+    return dialect_of(program).attach_weights(program, Path(weights)) if weights else program
 
 
-def _weights_beside(path: Path, value: Any) -> Path | None:
-    """Paddle saves a model as NAME.json and NAME.pdiparams."""
-    if path.suffix.lower() != ".json" or not isinstance(value, Program):
-        return None
-    beside = next(filter(Path.exists, map(path.with_suffix, (".pdiparams", ".PDIPARAMS"))), None)
-    if beside and any(op.kind == "builtin.parameter" and "value" not in op.attributes for op in value.walk()):
-        with naming(path):
-            return file_beside(path, beside.name)
-    return None
-
-
-def _load(path: Path, class_name: str) -> Any:
+def _load(path: Path, part: str) -> Any:
     suffix = path.suffix.lower()
     if is_bundle(path):
         return read_program(path)
@@ -84,30 +74,22 @@ def _load(path: Path, class_name: str) -> Any:
         # Its tensors are in the bundle's other files.
         return read_program(path.parent)
     with reading(path) as stream:
-        if suffix == ".onnx":
-            from reprokit.dialects.onnx.reader import read_model
-
-            return read_model(stream, path)
         if suffix == ".msgpack":
             return read_msgpack(stream)
+        document = parse_any_json(stream.read()) if suffix == ".json" else None
+        is_ours = isinstance(document, dict) and (document.get("format") == FORMAT or tvm.is_graph(document))
+        if not is_ours and (dialect := _dialect_of_file(path)):
+            return dialect.read_part(path, part) if part else dialect.read(path)
         if suffix == ".json":
-            document = parse_any_json(stream.read())
-            if not (isinstance(document, dict) and "base_code" in document):
-                return from_json(document)
-            from reprokit.dialects.paddle.saved_model import from_saved_model
-
-            return from_saved_model(document)
-        return _load_text(stream.read(), path, class_name)
+            return from_json(document)
+        readable = filter(None, (".json", ".msgpack", ".repro.zip", *(x.describe_files() for x in all_dialects())))
+        raise FormatError(f"its format is not known. These can be read: {', '.join(dict.fromkeys(readable))}.")
 
 
-def _load_text(data: bytes, path: Path, class_name: str) -> Program:
-    from reprokit.dialects.paddle.text import OP_START, parse_text
-    from reprokit.dialects.python.reader import parse_code
-
-    # A log may hold any bytes outside the program.
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    if path.suffix.lower() == ".py" or ("self.Op(" in text and "def __call__" in text):
-        return parse_code(text, path, class_name)
-    if OP_START.search(text) or path.suffix.lower() == ".pir":
-        return parse_text(text)
-    raise FormatError(f"its format is not known. These can be read: {_READABLE}.")
+def _dialect_of_file(path: Path) -> Dialect | None:
+    """Some dialects recognise a file of any name by its content. One that has the file's suffix is asked first."""
+    for has_suffix in (True, False):
+        for dialect in all_dialects():
+            if (dialect.suffix == path.suffix.lower()) is has_suffix and dialect.recognises(path):
+                return dialect
+    return None

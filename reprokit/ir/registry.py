@@ -8,7 +8,7 @@ from typing import Any
 
 from reprokit.errors import RegistryError
 from reprokit.ir.nodes import Field, bind_fields
-from reprokit.ir.plugins import load_plugins
+from reprokit.ir.plugins import load_plugins, prefix_of
 from reprokit.ir.types import AnyType
 
 
@@ -21,6 +21,8 @@ class OpDefinition:
     """`infer(op)` gives the result types of an op that has none yet."""
     lower: Callable[..., Sequence[Any]] | None = None
     """`lower(op, operands)` gives the results in terms of core ops."""
+    traits: Any = None
+    """A `Traits` of `ops/traits.py`, or None for the defaults."""
 
     def bind_attributes(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """`given`, checked and with defaults filled in."""
@@ -28,11 +30,8 @@ class OpDefinition:
 
 
 _definitions: dict[str, OpDefinition] = {}
-_users_lowerings: set[str] = set()
-
-
-def has_users_lowering(kind: str) -> bool:
-    return kind in _users_lowerings
+_users_kinds: set[str] = set()
+_replacements = 0
 
 
 def register_op(
@@ -41,23 +40,44 @@ def register_op(
     *,
     infer: Callable[..., Sequence[AnyType]] | None = None,
     lower: Callable[..., Sequence[Any]] | None = None,
+    traits: Any = None,
     override: bool = False,
 ) -> OpDefinition:
-    """Declare an op kind. Each attribute is a Python type (then it is required) or `field(default, kind=...)`."""
-    if kind in _definitions and not override:
-        raise RegistryError(f"The op {kind!r} is already registered. Pass override=True to replace it.")
+    """Declare an op kind. Each attribute is a Python type (then it is required) or `field(default, kind=...)`.
+
+    An override keeps the traits of the op that it replaces, unless it gives its own.
+    """
+    global _replacements
+    # This loads the kind's dialect first, so that the outcome does not depend on what has been imported so far.
+    if (replaced := find_op(kind)) is not None:
+        if not override:
+            raise RegistryError(f"The op {kind!r} is already registered. Pass override=True to replace it.")
+        traits = traits or replaced.traits
     if isinstance(attributes, dict):
         attributes = {name: spec if isinstance(spec, Field) else Field(kind=spec) for name, spec in attributes.items()}
-    if lower is not None:
-        _users_lowerings.add(kind)
-    _definitions[kind] = OpDefinition(kind, attributes, infer, lower)
+    _users_kinds.add(kind)
+    _definitions[kind] = OpDefinition(kind, attributes, infer, lower, traits)
+    _replacements += replaced is not None
     return _definitions[kind]
 
 
-def register_built_in(definition: OpDefinition) -> None:
-    """Declare an op that we ship. A plan can be cached only if all its ops are such: its key covers our source."""
-    assert definition.kind not in _definitions, definition.kind
-    _definitions[definition.kind] = definition
+def mark_as_built_in(*prefixes: str) -> None:
+    """Called at the end of each package of rules that we ship, before any user's registration can follow."""
+    _users_kinds.difference_update([kind for kind in _users_kinds if prefix_of(kind) in prefixes])
+
+
+def is_built_in(kind: str) -> bool:
+    """False once a user or a plugin has registered `kind`: no cache key covers their code. It loads no dialect."""
+    return kind not in _users_kinds
+
+
+def registry_version() -> int:
+    """Changes whenever a registered op is replaced. Whatever was lowered under another version is out of date."""
+    return _replacements
+
+
+def has_users_lowering(kind: str) -> bool:
+    return not is_built_in(kind)
 
 
 def find_op(kind: str) -> OpDefinition | None:

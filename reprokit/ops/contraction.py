@@ -16,9 +16,10 @@ from reprokit.ops.pooling import Window
 from reprokit.ops.reduction import sum_
 from reprokit.ops.rules import Ints, core_op
 from reprokit.ops.shapes import broadcast_to, flip, is_inside, pad, reshape, transpose
+from reprokit.ops.undefined import ARITHMETIC
 
 
-@core_op
+@core_op(traits=ARITHMETIC)
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     if not a.ndim or not b.ndim or not may_equal(a.shape[-1], b.shape[-2:][0]):
         raise ProgramError(f"{a!r} cannot be contracted with {b!r}. Transpose or reshape an operand.")
@@ -38,7 +39,7 @@ def swap_last_axes(x: Tensor) -> Tensor:
     return transpose(x, axes=(*range(x.ndim - 2), -1, -2))
 
 
-@core_op
+@core_op(traits=ARITHMETIC)
 def conv(
     x: Tensor,
     weights: Tensor,
@@ -188,7 +189,7 @@ def _combine(terms: Sequence[_Term], kept: list[str], summed: list[str], extents
     return _Term(compute([extents[letter] for letter in kept], element), kept)
 
 
-@core_op
+@core_op(traits=ARITHMETIC)
 def einsum(*operands: Tensor, equation: str) -> Tensor:
     """Contracts left to right. An axis is summed as soon as no later operand and no output has it."""
     terms, wanted = _parse_einsum(equation, operands)

@@ -7,11 +7,12 @@ from reprokit.ir.builder import compatible
 from reprokit.ir.functions import EnvFunc
 from reprokit.ir.graph import EMPTY, Op
 from reprokit.ir.nodes import Field
-from reprokit.ir.registry import OpDefinition, register_built_in
+from reprokit.ir.registry import register_op
 from reprokit.ir.types import AnyType, TensorType, tensor_type
 from reprokit.loops import Tensor, clip, compute
 from reprokit.ops.lowering import Lowered, current, require_tensors
 from reprokit.ops.rules import type_of
+from reprokit.ops.traits import BRANCH
 
 
 def _require_regions(op: Op, count: int) -> None:
@@ -85,7 +86,7 @@ def _lower_call(op: Op, operands: list[Lowered]) -> list[Lowered]:
     return lowering.call_host(function, operands, keywords) if body is None else lowering.call_program(body, operands)
 
 
-register_built_in(OpDefinition("core.while", {}, _infer_while, lower_while))
-register_built_in(OpDefinition("core.if", {}, _infer_if, lower_if))
+register_op("core.while", {}, infer=_infer_while, lower=lower_while)
+register_op("core.if", {}, infer=_infer_if, lower=lower_if, traits=BRANCH)
 _CALL_ATTRIBUTES = {"function": Field(kind=EnvFunc), "keywords": Field(None, kind=dict)}
-register_built_in(OpDefinition("core.call", _CALL_ATTRIBUTES, lower=_lower_call))
+register_op("core.call", _CALL_ATTRIBUTES, lower=_lower_call)

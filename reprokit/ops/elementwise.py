@@ -13,14 +13,24 @@ from reprokit.loops.expressions import SIGNATURES, apply
 from reprokit.ops.lowering import current
 from reprokit.ops.rules import core_op, of_operands
 from reprokit.ops.shapes import arange, reshape
+from reprokit.ops.traits import STORED_CONSTANT
+from reprokit.ops.undefined import ARITHMETIC, CAST, DIVISION, SELECTION, SHIFT
 
 # SplitMix64 adds this for each number that it gives.
 _STEP = 0x9E3779B97F4A7C15
 # A random number has no more binary digits than its dtype, or it could round up to 1.
 _DIGITS = {"float64": 53, "float16": 11, "bfloat16": 8}
 
+SCALAR_TRAITS = {
+    **dict.fromkeys(("add", "subtract", "multiply", "power", "negative", "absolute"), ARITHMETIC),
+    **dict.fromkeys(("truncate_divide", "floor_divide", "fmod", "remainder"), DIVISION),
+    **dict.fromkeys(("left_shift", "right_shift"), SHIFT),
+    **dict.fromkeys(("maximum", "minimum", "sign"), SELECTION),
+}
+"""For the op of any dialect that applies one of these scalar functions."""
+
 for _name in SIGNATURES:
-    core_op(of_operands(partial(apply, _name)), _name)
+    core_op(_name, traits=SCALAR_TRAITS.get(_name))(of_operands(partial(apply, _name)))
 
 
 def add_or_either(x: Any, y: Any) -> Any:
@@ -33,26 +43,24 @@ def multiply_or_both(x: Any, y: Any) -> Any:
     return x & y if x.dtype is boolean else x * y
 
 
-@core_op
+@core_op(traits=STORED_CONSTANT)
 def constant(*, value: np.ndarray) -> Tensor:
     return loops.Constant(value)
 
 
-@core_op
+@core_op()
 def where(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
     return loops.Select(condition, if_true, if_false)
 
 
+@core_op(rounds=False, traits=CAST)
 def cast(x: Tensor, *, dtype: DType, saturate: bool = True) -> Tensor:
     return loops.Cast(dtype, x, saturate)
 
 
+@core_op(rounds=False)
 def bitcast(x: Tensor, *, dtype: DType) -> Tensor:
     return loops.bitcast(dtype, x)
-
-
-core_op(cast, rounds=False)
-core_op(bitcast, rounds=False)
 
 
 def _mix(state: Expr) -> Expr:

@@ -48,7 +48,7 @@ def checked_indices(indices: Tensor, extents: Sequence[Any], negative: bool = Tr
     return compute(indices.shape, safe)
 
 
-@core_op
+@core_op()
 def take(x: Tensor, indices: Tensor, *, axis: int = 0, negative: bool = True) -> Tensor:
     """With `negative`, a negative index counts from the end."""
     axis = normalize_axis(axis, x.ndim)
@@ -70,7 +70,7 @@ def reorder(x: Tensor, order: Tensor, axis: int) -> Tensor:
     return compute(order.shape, lambda *index: x[replaced(index, axis, order[index])])
 
 
-@core_op
+@core_op()
 def take_along_axis(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     axis = normalize_axis(axis, x.ndim)
     _require_within(indices, x.shape, axis)

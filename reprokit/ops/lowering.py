@@ -29,6 +29,7 @@ LoopBody = Callable[[Tensor, list[Lowered]], tuple[Tensor | None, Sequence[Lower
 """From the round's number and the carried values: whether to go on (None: yes), the new ones, and values to stack."""
 DEFINITION = "@definition"
 """The attribute in which an op may carry its own meaning: a loop form, or a function body."""
+NO_RULE = "it has no lowering rule. One can be added with register_lowering."
 _POSITION_BITS = 44
 _NO_FAILURE = int64.limits[1]
 # Past this many elements, a tensor that follows from an input is left to the backend.
@@ -303,7 +304,7 @@ def rule_for(op: Op) -> Callable[[Op, list[Lowered]], Sequence[Lowered]]:
     if isinstance(carried, Node) and hasattr(type(carried), "lower"):
         return carried.lower  # type: ignore[attr-defined]
     if definition is None or definition.lower is None:
-        raise UnsupportedError("it has no lowering rule. One can be added with register_lowering.")
+        raise UnsupportedError(NO_RULE)
     return definition.lower
 
 

@@ -15,6 +15,7 @@ from reprokit.ops.lowering import current, integers, is_lowering
 from reprokit.ops.reduction import sum_
 from reprokit.ops.rules import core_op, normalize_axis, replaced, wide
 from reprokit.ops.shapes import flip, move_axis, pad, reshape, stack, strided
+from reprokit.ops.undefined import ACCUMULATION, axis_attribute, nan_along, undefined_if
 
 
 def _by_rows(x: Tensor, axis: int, dtype: Any, change: Callable[[Tensor], Tensor]) -> Tensor:
@@ -65,12 +66,12 @@ def scan(x: Tensor, axis: int, combine: Combine, first: Any = None, reverse: boo
     return flip(result if first is None else _shifted_in(result, axis, first), flipped_axes)
 
 
-@core_op
+@core_op(traits=ACCUMULATION)
 def cumsum(x: Tensor, *, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
     return scan(x, axis, operator.add, 0 if exclusive else None, reverse)
 
 
-@core_op
+@core_op(traits=ACCUMULATION)
 def cumprod(x: Tensor, *, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
     return scan(x, axis, operator.mul, 1 if exclusive else None, reverse)
 
@@ -111,7 +112,7 @@ def _merge_sort(keys: Tensor) -> Tensor:
     return order
 
 
-@core_op
+@core_op(traits=undefined_if(nan_along(axis_attribute(-1))))
 def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> Tensor:
     """Stable, with NaN highest and the two zeros equal."""
     keys = loops.elementwise(order_key, x)

@@ -13,6 +13,8 @@ from reprokit.loops.reductions import product_of, reduce_by_name, widened
 from reprokit.loops.tensors import same_extent
 from reprokit.ops.rules import Ints, core_op, normalize_axes, normalize_axis
 from reprokit.ops.shapes import reshape, squeeze
+from reprokit.ops.traits import Traits
+from reprokit.ops.undefined import ACCUMULATION, MEAN, SELECTION, nan_along, undefined_if
 
 
 def reduce(x: Tensor, reducer: Callable[[Expr, Any], Expr], axes: Sequence[int] | None, keepdims: bool) -> Tensor:
@@ -28,15 +30,15 @@ def reduce(x: Tensor, reducer: Callable[[Expr, Any], Expr], axes: Sequence[int] 
     return compute([extent for axis, extent in enumerate(with_ones) if keepdims or axis not in reduced], element)
 
 
-def _reduction(name: str, reducer: Callable[[Expr, Any], Expr]) -> Callable[..., Tensor]:
+def _reduction(name: str, reducer: Callable[[Expr, Any], Expr], traits: Traits | None = None) -> Callable[..., Tensor]:
     def rule(x: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
         return reduce(x, reducer, axes, keepdims)
 
-    return core_op(rule, name)
+    return core_op(name, traits=traits)(rule)
 
 
-sum_, prod = _reduction("sum", loops.sum), _reduction("prod", loops.product)
-max_, min_ = _reduction("max", loops.max), _reduction("min", loops.min)
+sum_, prod = _reduction("sum", loops.sum, ACCUMULATION), _reduction("prod", loops.product, ACCUMULATION)
+max_, min_ = _reduction("max", loops.max, SELECTION), _reduction("min", loops.min, SELECTION)
 all_, any_ = _reduction("all", loops.all), _reduction("any", loops.any)
 
 
@@ -46,13 +48,13 @@ def _position(name: str, reducer: Callable[[Expr, Any], Expr]) -> Callable[..., 
             raise ProgramError(f"{x!r} has no elements along the reduced axis.")
         return reduce(x, reducer, axes, keepdims)
 
-    return core_op(rule, name)
+    return core_op(name, traits=undefined_if(nan_along(lambda op, _: op.attributes.get("axes"))))(rule)
 
 
 argmax, argmin = _position("argmax", loops.argmax), _position("argmin", loops.argmin)
 
 
-@core_op
+@core_op(traits=MEAN)
 def mean(x: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
     """The sum divided by the count. For integers the division truncates."""
     total = sum_(x, axes=axes, keepdims=keepdims)
@@ -60,7 +62,7 @@ def mean(x: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> Tens
     return total / count if total.dtype.is_float else loops.truncate_divide(total, count)
 
 
-@core_op
+@core_op()
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     # One instruction for each element. The sign of a zero is lost in exp, and a NaN reaches all results by the sum.
     highest = reduce(x, lambda value, axes: reduce_by_name("loose_max", widened(value), axes), (axis,), True)
@@ -76,7 +78,7 @@ def _log_of_total(shifted: Tensor, axes: Ints | None) -> Tensor:
     return loops.log1p(others + ties)
 
 
-@core_op
+@core_op()
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     shifted = x - max_(x, axes=(axis,), keepdims=True)
     return shifted - _log_of_total(shifted, (axis,))

@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from reprokit.errors import ProgramError, ReprokitError, UnsupportedError
+from reprokit.errors import ProgramError, RegistryError, ReprokitError, UnsupportedError
 from reprokit.ir.graph import Op
 from reprokit.ir.nodes import Field, bind_fields
-from reprokit.ir.registry import OpDefinition, register_built_in, register_op
+from reprokit.ir.registry import register_op
 from reprokit.ir.types import AnyType, Dimension, TensorType, tensor_type
 from reprokit.loops import Cast, Placeholder, Tensor, Var
 from reprokit.loops.expressions import Extent, arithmetic_type
 from reprokit.ops.lowering import Lowered, activated
+from reprokit.ops.traits import Traits
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Ints = tuple[int, ...]
@@ -110,34 +111,40 @@ def type_of(tensor: Tensor) -> TensorType:
 
 
 def register_lowering(
-    kind: str, *, rounds: bool = True, ignored: Sequence[str] = (), override: bool = False
+    kind: str,
+    *,
+    rounds: bool = True,
+    ignored: Sequence[str] = (),
+    traits: Traits | None = None,
+    override: bool = False,
 ) -> Callable[[Function], Function]:
     """Make a function on loop-language tensors the meaning of the op `kind`.
 
     With `rounds`, float32 results are rounded to the type of the first operand if that is narrower.
     `ignored` names attributes that have no effect. Any other unknown attribute stops the op from running.
+    `traits` say whether the op is constant or random, and on which operands its source leaves it undefined.
     """
+    if not isinstance(traits, Traits | None):
+        raise RegistryError(f"The traits of {kind!r} must be a Traits, not a {type(traits).__name__}.")
 
     def register(function: Function) -> Function:
         rule = Rule(function, rounds, ignored)
-        register_op(kind, rule, lower=rule.lower, override=override)
+        register_op(kind, rule, lower=rule.lower, traits=traits, override=override)
         return function
 
     return register
 
 
-def built_in_lowering(kind: str, function: Callable[..., Any], rounds: bool, ignored: Sequence[str]) -> None:
-    """`register_lowering` for the dialects that we ship, whose plans can be cached."""
-    rule = Rule(function, rounds, ignored)
-    register_built_in(OpDefinition(kind, rule, lower=rule.lower))
+def core_op(name: str = "", *, rounds: bool = True, traits: Traits | None = None) -> Callable[[Function], Function]:
+    """Register a function as `core.NAME`, with the type rule that follows from it. Other rules call it directly."""
 
+    def register(function: Function) -> Function:
+        rule = Rule(function, rounds)
+        kind = f"core.{name or function.__name__.removesuffix('_')}"
+        register_op(kind, rule, infer=rule.infer, lower=rule.lower, traits=traits)
+        return function
 
-def core_op(function: Function, name: str = "", rounds: bool = True) -> Function:
-    """Register `function` as `core.NAME`. Rules of other dialects call it directly."""
-    rule = Rule(function, rounds)
-    kind = f"core.{name or function.__name__.removesuffix('_')}"
-    register_built_in(OpDefinition(kind, rule, rule.infer, rule.lower))
-    return function
+    return register
 
 
 def normalize_axis(axis: int, rank: int) -> int:

@@ -92,17 +92,17 @@ def _arange(*extents: Tensor, shape: PartialShape) -> Tensor:
     return arange(max(count, 0) if isinstance(count, int) else count)
 
 
-core_op(_reshape, "reshape")
-core_op(_broadcast_to, "broadcast_to")
-core_op(_arange, "arange")
+core_op("reshape")(_reshape)
+core_op("broadcast_to")(_broadcast_to)
+core_op("arange")(_arange)
 
 
-@core_op
+@core_op()
 def dimension(x: Tensor, *, axis: int) -> Tensor:
     return compute((), lambda: as_expression(x.shape[normalize_axis(axis, x.ndim)], int64))
 
 
-@core_op
+@core_op()
 def transpose(x: Tensor, *, axes: Ints) -> Tensor:
     order = [normalize_axis(axis, x.ndim) for axis in axes]
     if sorted(order) != list(range(x.ndim)):
@@ -119,7 +119,7 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
     return transpose(x, axes=tuple(order))
 
 
-@core_op
+@core_op()
 def expand_dims(x: Tensor, *, axes: Ints) -> Tensor:
     rank = x.ndim + len(axes)
     new, extents = normalize_axes(axes, rank), iter(x.shape)
@@ -127,7 +127,7 @@ def expand_dims(x: Tensor, *, axes: Ints) -> Tensor:
     return compute(shape, lambda *index: x[[i for axis, i in enumerate(index) if axis not in new]])
 
 
-@core_op
+@core_op()
 def squeeze(x: Tensor, *, axes: Ints | None = None) -> Tensor:
     ones = [axis for axis, extent in enumerate(x.shape) if is_one(extent)]
     dropped = ones if axes is None else normalize_axes(axes, x.ndim)
@@ -146,7 +146,7 @@ def strided(x: Tensor, axis: int, start: Any, count: Extent, step: int = 1) -> T
     return compute(replaced(x.shape, axis, count), lambda *index: x[replaced(index, axis, index[axis] * step + start)])
 
 
-@core_op
+@core_op()
 def slice_(x: Tensor, *, axis: int, start: int | None = None, stop: int | None = None, step: int = 1) -> Tensor:
     """As a Python slice."""
     extent = x.shape[normalize_axis(axis, x.ndim)]
@@ -180,7 +180,7 @@ def split(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
     return [strided(x, axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)]
 
 
-@core_op
+@core_op()
 def concatenate(*parts: Tensor, axis: int = 0) -> Tensor:
     first = parts[0]
     axis = normalize_axis(axis, first.ndim)
@@ -236,7 +236,7 @@ def is_inside(index: Sequence[Any], shape: Shape) -> Expr:
 PadMode = Literal["constant", "edge", "reflect", "wrap"]
 
 
-@core_op
+@core_op()
 def pad(x: Tensor, value: Tensor | None = None, *, before: Ints, after: Ints, mode: PadMode = "constant") -> Tensor:
     """Negative amounts crop, before the other sides are padded."""
     if not len(before) == len(after) == x.ndim:

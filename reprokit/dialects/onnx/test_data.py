@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from reprokit.dialects.onnx.nodes import ELEMENT_TYPES
 from reprokit.dialects.onnx.protos import onnx, parse, read_tensor, read_text
 from reprokit.errors import FormatError, counted
 from reprokit.files import is_inside, reading
@@ -31,17 +33,42 @@ def _value(message: Any, path: Path) -> Any:
     return _value(getattr(message, present[0]), path) if present else None
 
 
+def _message_class(declared: AnyType | None) -> Any:
+    return _MESSAGES.get(type(declared), onnx.TensorProto)
+
+
+def _read_file(path: Path, declared: AnyType | None) -> tuple[str, Any]:
+    """The name that the file holds, and its value."""
+    with reading(path) as stream:
+        message = parse(_message_class(declared)(), stream)
+        if isinstance(message, onnx.TensorProto) and message.data_type not in ELEMENT_TYPES:
+            raise FormatError("it is not an ONNX tensor: it has no known element type.")
+        return read_text(message.name), _value(message, path)
+
+
 def _read_set(folder: Path, role: str, declared: Mapping[str, AnyType]) -> dict[str, Any]:
     files, values = _numbered(folder, f"{role}_", ".pb"), {}
     if len(files) > len(declared) or (declared and not files):
         found, wanted = counted(len(files), "file"), counted(len(declared), role)
         raise FormatError(f"{folder}: it has {found} named {role}_N.pb, and the program has {wanted}.")
     for path, (name, kind) in zip(files, declared.items(), strict=False):
-        message = _MESSAGES.get(type(kind), onnx.TensorProto)()
-        with reading(path) as stream:
-            parse(message, stream)
-            values[read_text(message.name) if read_text(message.name) in declared else name] = _value(message, path)
+        own_name, value = _read_file(path, kind)
+        values[own_name if own_name in declared else name] = value
     return values
+
+
+def read_value_file(path: Path, role: str, declared: Mapping[str, AnyType]) -> dict[str, Any]:
+    """One `.pb` file. Its value goes to the name that it holds, or else to the position in the file's name."""
+    numbered = re.fullmatch(rf"{role}_(\d{{1,9}})", path.stem, re.I)
+    position = int(numbered[1]) if numbered else 0
+    name = list(declared)[position] if position < len(declared) else f"arr_{position}"
+    # The three kinds of message cannot be told apart by their bytes, so each reading is tried for the name it gives.
+    for message_class in dict.fromkeys(map(_message_class, declared.values())):
+        with suppress(FormatError), reading(path) as stream:
+            own_name = read_text(parse(message_class(), stream).name)
+            if own_name in declared and _message_class(declared[own_name]) is message_class:
+                name = own_name
+    return {name: _read_file(path, declared.get(name))[1]}
 
 
 def read_test_data(folder: Path, role: str, declared: Mapping[str, AnyType]) -> list[dict[str, Any]]:

@@ -10,7 +10,6 @@ from typing import BinaryIO
 
 import numpy as np
 
-from reprokit.dialects.paddle.module import DIALECTS
 from reprokit.errors import FormatError, InputError, ProgramError, UnsupportedError, counted
 from reprokit.files import PathLike, reading, replacing
 from reprokit.formats.arrays import read_arrays
@@ -99,12 +98,15 @@ def _fitted(array: np.ndarray, declared: AnyType) -> np.ndarray | None:
     return array if declared.dtype is as_dtype(array.dtype) and declared.admits(array.shape) else None
 
 
+def missing_weights(program: Program) -> list[str]:
+    """The names of the parameters that have no value."""
+    return [op.label for op in program.walk() if op.kind == PARAMETER and "value" not in op.attributes]
+
+
 def attach_weights(program: Program, weights: PathLike) -> Program:
     """The program with a `value` on each parameter."""
     names = list(dict.fromkeys(_parameter_name(op) for op in program.walk() if op.kind == PARAMETER))
     arrays = _read(Path(weights), names)
-    if not names and not all(kind.startswith(DIALECTS) for kind in program.op_counts()):
-        raise InputError("Weights are given, but they are for Paddle programs, and this is not one.")
     if missing := [name for name in names if name not in arrays]:
         raise InputError(f"{weights}: it lacks these parameters: {', '.join(missing)}.")
 

@@ -14,6 +14,9 @@ from reprokit.dialects.onnx.rules import (
     training,
     vision,
 )
+from reprokit.ir.registry import mark_as_built_in
+
+mark_as_built_in("onnx")
 
 __all__ = [
     "control",

@@ -5,17 +5,20 @@ from collections.abc import Callable, Sequence
 from reprokit.dialects.onnx.nodes import opset_of
 from reprokit.loops import Tensor
 from reprokit.ops.lowering import current, integers
-from reprokit.ops.rules import Function, built_in_lowering
+from reprokit.ops.rules import Function, register_lowering
+from reprokit.ops.traits import Traits
 
 
 def opset() -> int:
     return opset_of(current().attributes)
 
 
-def onnx_op(*names: str, rounds: bool = True, ignored: Sequence[str] = ()) -> Callable[[Function], Function]:
+def onnx_op(
+    *names: str, rounds: bool = True, ignored: Sequence[str] = (), traits: Traits | None = None
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for name in names:
-            built_in_lowering(f"onnx.{name}", function, rounds, ignored)
+            register_lowering(f"onnx.{name}", rounds=rounds, ignored=ignored, traits=traits)(function)
         return function
 
     return register

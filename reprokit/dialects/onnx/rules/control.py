@@ -13,13 +13,14 @@ from reprokit.ops import shapes
 from reprokit.ops.control import row_at
 from reprokit.ops.lowering import Lowered, as_flag, current, integers, scalar, value_of
 from reprokit.ops.rules import Ints, normalize_axis, only
+from reprokit.ops.traits import BRANCH, Traits
 
 
 def _region(subgraph: Subgraph) -> Region:
     return current().op.regions[subgraph.region]
 
 
-@onnx_op("If", rounds=False)
+@onnx_op("If", rounds=False, traits=BRANCH)
 def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Lowered, ...]:
     lowering, then, otherwise = current(), _region(then_branch), _region(else_branch)
     return tuple(
@@ -135,7 +136,7 @@ def _position(position: Tensor, count: int, past_end: bool = False) -> int:
     return place + count if place < 0 else place
 
 
-@onnx_op("SequenceEmpty", ignored=["dtype"])
+@onnx_op("SequenceEmpty", ignored=["dtype"], traits=Traits(is_constant=True))
 def sequence_empty() -> list[Tensor]:
     return []
 
@@ -192,7 +193,7 @@ def sequence_map(sequence: list[Tensor], *others: Lowered, body: Subgraph) -> tu
     return tuple([row[position] for row in results] for position in range(len(region.results)))
 
 
-@onnx_op("Optional", ignored=["type"])
+@onnx_op("Optional", ignored=["type"], traits=Traits(makes_optional=True))
 def optional(value: Lowered = None) -> tuple[Lowered]:
     return (value,)
 

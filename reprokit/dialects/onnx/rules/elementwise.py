@@ -11,18 +11,21 @@ import numpy as np
 from reprokit import loops
 from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
+from reprokit.ir.graph import Op
 from reprokit.ir.types import DType, boolean, float32, float64, int64, uint64
 from reprokit.loops import Cast, Select, Tensor
 from reprokit.loops.arithmetic import integer_power
 from reprokit.loops.conversions import EXPONENT_ONLY
 from reprokit.loops.expressions import apply, arithmetic_type
 from reprokit.ops import activations
-from reprokit.ops.elementwise import random_uniform
+from reprokit.ops.elementwise import SCALAR_TRAITS, random_uniform
 from reprokit.ops.lowering import value_of
 from reprokit.ops.ordering import count_leading, cumsum
 from reprokit.ops.reduction import softmax
 from reprokit.ops.rules import Ints, of_operands, only, wide
 from reprokit.ops.shapes import full
+from reprokit.ops.traits import RANDOM, Traits, Undefined, Values
+from reprokit.ops.undefined import ARITHMETIC, CAST, DIVISION, SELECTION, shift_out_of_range
 
 _SCALAR_FUNCTIONS = {
     "Add": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative", "Abs": "absolute", "Round": "rint",
@@ -54,11 +57,18 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "Mish": lambda x: activations.mish(wide(x)),
     "HardSwish": activations.hard_swish,
 }
+_TRAITS = {
+    **{name: SCALAR_TRAITS.get(function) for name, function in _SCALAR_FUNCTIONS.items()},
+    "Div": DIVISION,
+    "Max": SELECTION,
+    "Min": SELECTION,
+    "Sum": ARITHMETIC,
+}
 for _name, _function in _PLAIN.items():
-    onnx_op(_name)(of_operands(_function))
+    onnx_op(_name, traits=_TRAITS.get(_name))(of_operands(_function))
 
 
-@onnx_op("Pow")
+@onnx_op("Pow", traits=ARITHMETIC)
 def power(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.is_integer and y.dtype.is_integer:
         return loops.elementwise(integer_power, x, y)
@@ -66,12 +76,17 @@ def power(x: Tensor, y: Tensor) -> Tensor:
     return Cast(x.dtype, Cast(common, x) ** Cast(common, y), saturate=False)
 
 
-@onnx_op("Mod")
+@onnx_op("Mod", traits=DIVISION)
 def mod(a: Tensor, b: Tensor, *, fmod: Literal[0, 1] = 0) -> Tensor:
     return loops.fmod(a, b) if fmod else a % b
 
 
-@onnx_op("BitShift")
+def _undefined_shift(op: Op, operands: Values, results: Values) -> Undefined | None:
+    """Since opset 28 the standard defines every shift count."""
+    return shift_out_of_range(op, operands, results) if opset() < 28 else None
+
+
+@onnx_op("BitShift", traits=Traits(undefined=_undefined_shift))
 def bit_shift(x: Tensor, y: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
     return x << y if direction == "LEFT" else x >> y
 
@@ -81,7 +96,7 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
     return loops.isinf(x) & Select(x < 0, bool(detect_negative), bool(detect_positive))
 
 
-@onnx_op("Clip")
+@onnx_op("Clip", traits=SELECTION)
 def clip(
     x: Tensor,
     low: Tensor | None = None,
@@ -168,12 +183,12 @@ def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") 
     return Cast(dtype, x, bool(saturate))
 
 
-@onnx_op("Cast", rounds=False)
+@onnx_op("Cast", rounds=False, traits=CAST)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: RoundMode = "up") -> Tensor:
     return convert(x, element_type(to), saturate, round_mode)
 
 
-@onnx_op("CastLike", rounds=False)
+@onnx_op("CastLike", rounds=False, traits=CAST)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: RoundMode = "up") -> Tensor:
     return convert(x, like.dtype, saturate, round_mode)
 
@@ -195,7 +210,7 @@ def _uniform(shape: Ints, dtype: DType, seed: float | None) -> Tensor:
     return random_uniform(shape, dtype, stream)
 
 
-@onnx_op("RandomUniform", "RandomUniformLike", rounds=False)
+@onnx_op("RandomUniform", "RandomUniformLike", rounds=False, traits=RANDOM)
 def uniform(
     like: Tensor | None = None,
     *,
@@ -209,7 +224,7 @@ def uniform(
     return Cast(result, low + _uniform(shape if like is None else like.shape, result, seed) * (high - low))
 
 
-@onnx_op("RandomNormal", "RandomNormalLike", rounds=False)
+@onnx_op("RandomNormal", "RandomNormalLike", rounds=False, traits=RANDOM)
 def normal(
     like: Tensor | None = None,
     *,
@@ -225,12 +240,12 @@ def normal(
     return Cast(_random_type(dtype, like), mean + scale * standard)
 
 
-@onnx_op("Bernoulli", rounds=False)
+@onnx_op("Bernoulli", rounds=False, traits=RANDOM)
 def bernoulli(chance: Tensor, *, dtype: int = 0, seed: float | None = None) -> Tensor:
     return Cast(_random_type(dtype, chance), _uniform(chance.shape, float64, seed) < Cast(float64, chance))
 
 
-@onnx_op("Multinomial", rounds=False)
+@onnx_op("Multinomial", rounds=False, traits=RANDOM)
 def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Tensor:
     batch, classes = logits.shape
     running, draws = cumsum(softmax(Cast(float64, logits)), axis=1), _uniform((batch, sample_size), float64, seed)
@@ -240,7 +255,16 @@ def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: f
     return Cast(element_type(dtype), Cast(int64, chosen))
 
 
-@onnx_op("Dropout")
+def _is_training(op: Op, operands: Values | None) -> bool:
+    if len(op.operands) < 3 or op.operands[2] is None:
+        return False
+    if operands is None:
+        return True
+    rate, training = operands[1:3]
+    return (training is None or bool(training.any())) and (rate is None or bool(rate.any()))
+
+
+@onnx_op("Dropout", traits=Traits(is_random=_is_training))
 def dropout(
     x: Tensor,
     rate: Tensor | None = None,

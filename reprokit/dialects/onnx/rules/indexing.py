@@ -5,6 +5,7 @@ from typing import Any, Literal
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op
 from reprokit.errors import ProgramError
+from reprokit.ir.graph import Op
 from reprokit.ir.types import int64
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.loops.reducers import order_key
@@ -12,6 +13,8 @@ from reprokit.loops.reductions import coordinates
 from reprokit.ops import indexing, ordering, shapes
 from reprokit.ops.lowering import check, integers
 from reprokit.ops.rules import normalize_axis, replaced
+from reprokit.ops.traits import Traits, Undefined, Values
+from reprokit.ops.undefined import NAN_ORDER, axis_attribute, is_nan, nan_along, undefined_scatter
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -38,14 +41,25 @@ def array_feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
     )
 
 
-@onnx_op("Scatter", "ScatterElements")
+def _undefined_elements(op: Op, operands: Values, results: Values) -> Undefined | None:
+    def scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
+        return indexing.scatter_along_axis(x, indices, updates, op.attributes.get("axis", 0), reduction)
+
+    return undefined_scatter(operands, results, op.attributes.get("reduction", "none"), scatter)
+
+
+def _undefined_slices(op: Op, operands: Values, results: Values) -> Undefined | None:
+    return undefined_scatter(operands, results, op.attributes.get("reduction", "none"), indexing.scatter_nd)
+
+
+@onnx_op("Scatter", "ScatterElements", traits=Traits(undefined=_undefined_elements))
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Tensor:
     return indexing.scatter_along_axis(x, indices, updates, axis, reduction)
 
 
-@onnx_op("ScatterND")
+@onnx_op("ScatterND", traits=Traits(undefined=_undefined_slices))
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
     return indexing.scatter_nd(x, indices, updates, reduction)
 
@@ -78,7 +92,14 @@ def tensor_scatter(
     return compute(cache.shape, element)
 
 
-@onnx_op("TopK", ignored=["sorted"])
+# The standard puts equal values in the order of their indices, so ties are not undefined.
+_TOP_K = Traits(
+    undefined=nan_along(axis_attribute(-1)),
+    unordered_axis=lambda op: None if op.attributes.get("sorted", 1) else op.attributes.get("axis", -1),
+)
+
+
+@onnx_op("TopK", ignored=["sorted"], traits=_TOP_K)
 def top_k(
     x: Tensor, count: Tensor | None = None, *, k: int = 0, axis: int = -1, largest: int = 1
 ) -> tuple[Tensor, Tensor]:
@@ -101,7 +122,7 @@ def _at(x: Tensor, positions: Tensor) -> Tensor:
     return compute((*positions.shape, *x.shape[1:]), lambda i, *rest: x[[positions[i], *rest]])
 
 
-@onnx_op("Unique")
+@onnx_op("Unique", traits=Traits(undefined=lambda op, operands, _: NAN_ORDER if is_nan(operands[0]).any() else None))
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     items = shapes.reshape(x, (x.size,)) if axis is None else shapes.move_axis(x, axis, 0)
     count, rest = items.shape[0], items.shape[1:]

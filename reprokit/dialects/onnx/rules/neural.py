@@ -8,6 +8,7 @@ from reprokit import loops
 from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import listed, onnx_op, opset
 from reprokit.errors import ProgramError
+from reprokit.ir.graph import Op
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.loops.reductions import coordinates
 from reprokit.ops import contraction, indexing, pooling, reduction, shapes
@@ -15,6 +16,8 @@ from reprokit.ops.lowering import current
 from reprokit.ops.pooling import Window
 from reprokit.ops.reduction import along_axis
 from reprokit.ops.rules import Ints, normalize_axis, wide
+from reprokit.ops.traits import Traits, Values
+from reprokit.ops.undefined import SELECTION
 
 AutoPad = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 EPSILON = 9.999999747378752e-06
@@ -41,7 +44,21 @@ def _kernel_of(weights: Tensor, declared: Ints) -> Ints:
     return weights.shape[2:]
 
 
-@onnx_op("Conv")
+def convolution_traits(weights_position: int) -> Traits:
+    def fitted(op: Op, operands: Values) -> Op:
+        if (weights := operands[weights_position]) is None:
+            return op
+        attributes = dict(op.attributes)
+        if "kernel_shape" in attributes:
+            attributes["kernel_shape"] = weights.shape[2:]
+        if attributes.get("group", 1) > 1:
+            attributes["group"] = math.gcd(attributes["group"], len(weights))
+        return op._replace(attributes=attributes)
+
+    return Traits(fitted_to_operands=fitted)
+
+
+@onnx_op("Conv", traits=convolution_traits(1))
 def conv(
     x: Tensor,
     weights: Tensor,
@@ -61,7 +78,7 @@ def conv(
     )
 
 
-@onnx_op("ConvTranspose")
+@onnx_op("ConvTranspose", traits=convolution_traits(1))
 def conv_transpose(
     x: Tensor,
     weights: Tensor,
@@ -95,7 +112,7 @@ def conv_transpose(
     )
 
 
-@onnx_op("MaxPool")
+@onnx_op("MaxPool", traits=SELECTION)
 def max_pool(
     x: Tensor,
     *,
@@ -165,7 +182,7 @@ def global_average_pool(x: Tensor) -> Tensor:
     return reduction.mean(x, axes=_space(x), keepdims=True)
 
 
-@onnx_op("GlobalMaxPool")
+@onnx_op("GlobalMaxPool", traits=SELECTION)
 def global_max_pool(x: Tensor) -> Tensor:
     return reduction.max_(x, axes=_space(x), keepdims=True)
 

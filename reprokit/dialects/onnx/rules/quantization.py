@@ -6,13 +6,16 @@ from reprokit import loops
 from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import onnx_op
 from reprokit.dialects.onnx.rules.elementwise import convert
-from reprokit.dialects.onnx.rules.neural import AutoPad, conv
+from reprokit.dialects.onnx.rules.neural import AutoPad, conv, convolution_traits
 from reprokit.errors import ProgramError
-from reprokit.ir.types import DType, float32, int32, uint8
+from reprokit.ir.graph import Op
+from reprokit.ir.types import DType, as_dtype, float32, int32, uint8
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.loops.expressions import arithmetic_type
 from reprokit.ops import contraction, reduction, shapes
 from reprokit.ops.rules import Ints, normalize_axis, replaced, wide
+from reprokit.ops.traits import Traits, Undefined, Values
+from reprokit.ops.undefined import is_nan
 
 
 def _spread(parameter: Tensor, like: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -35,7 +38,13 @@ def _quantized(scaled: Tensor, zero: Any, dtype: DType, saturate: int = 1) -> Te
     return convert(rounded, dtype, saturate)
 
 
-@onnx_op("QuantizeLinear", rounds=False)
+def _nan_to_integer(op: Op, operands: Values, results: Values) -> Undefined | None:
+    """The standard saturates every other float."""
+    is_integer = as_dtype(results[0].dtype).is_integer
+    return Undefined("a NaN that the integer type cannot hold", [is_nan(operands[0])]) if is_integer else None
+
+
+@onnx_op("QuantizeLinear", rounds=False, traits=Traits(undefined=_nan_to_integer))
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -101,7 +110,7 @@ def qlinear_matmul(
     return _quantized(Cast(float32, matmul_integer(a, b, a_zero, b_zero)) * factor, _by_row(zero), zero.dtype)
 
 
-@onnx_op("ConvInteger", rounds=False)
+@onnx_op("ConvInteger", rounds=False, traits=convolution_traits(1))
 def conv_integer(
     x: Tensor,
     weights: Tensor,
@@ -128,7 +137,7 @@ def conv_integer(
     )
 
 
-@onnx_op("QLinearConv", rounds=False)
+@onnx_op("QLinearConv", rounds=False, traits=convolution_traits(3))
 def qlinear_conv(
     x: Tensor,
     x_scale: Tensor,

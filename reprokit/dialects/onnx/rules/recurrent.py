@@ -9,6 +9,7 @@ from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op
 from reprokit.dialects.onnx.rules.shapes import reverse_within
 from reprokit.errors import ProgramError
+from reprokit.ir.graph import Op
 from reprokit.ir.types import int64
 from reprokit.loops import Cast, Select, Tensor
 from reprokit.ops import activations as functions
@@ -17,6 +18,7 @@ from reprokit.ops.contraction import matmul, swap_last_axes
 from reprokit.ops.control import row_at
 from reprokit.ops.lowering import check, current, scalar
 from reprokit.ops.rules import Floats, wide
+from reprokit.ops.traits import Traits, Values
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Names = tuple[str, ...]
@@ -152,7 +154,15 @@ def _run(
     return shapes.transpose(y, axes=(2, 0, 1, 3)) if options.layout else y, *last
 
 
-@onnx_op("RNN")
+def _with_hidden_size(op: Op, operands: Values) -> Op:
+    recurrence = operands[2]
+    return op if recurrence is None else op._replace(attributes={**op.attributes, "hidden_size": recurrence.shape[-1]})
+
+
+_RECURRENT = Traits(fitted_to_operands=_with_hidden_size)
+
+
+@onnx_op("RNN", traits=_RECURRENT)
 def rnn(
     x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None,
     initial: Tensor | None = None, *,
@@ -166,7 +176,7 @@ def rnn(
     return _run(step, 1, (x, weights, recurrence, bias, lengths), [initial], ("Tanh",), options)
 
 
-@onnx_op("GRU")
+@onnx_op("GRU", traits=_RECURRENT)
 def gru(
     x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None,
     initial: Tensor | None = None, *,
@@ -190,7 +200,7 @@ def gru(
     return _run(step, 3, (x, weights, recurrence, bias, lengths), [initial], ("Sigmoid", "Tanh"), options)
 
 
-@onnx_op("LSTM")
+@onnx_op("LSTM", traits=_RECURRENT)
 def lstm(
     x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None,
     initial_hidden: Tensor | None = None, initial_memory: Tensor | None = None, peepholes: Tensor | None = None, *,

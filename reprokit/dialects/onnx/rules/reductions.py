@@ -7,11 +7,23 @@ from typing import Any
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import listed, onnx_op, opset
 from reprokit.errors import ProgramError
+from reprokit.ir.graph import Op
 from reprokit.ir.types import float64, int64
 from reprokit.loops import Block, Buffer, Cast, For, If, Local, Select, Store, Tensor, compute
 from reprokit.ops import contraction, ordering, reduction, shapes
 from reprokit.ops.lowering import integers
 from reprokit.ops.rules import Ints, normalize_axis, wide
+from reprokit.ops.traits import Traits, Undefined, Values
+from reprokit.ops.undefined import (
+    ACCUMULATION,
+    ARITHMETIC,
+    MEAN,
+    NAN_ORDER,
+    SELECTION,
+    axis_attribute,
+    is_nan,
+    nan_along,
+)
 
 
 def _through_floats(function: Callable[[Any], Any], x: Tensor) -> Tensor:
@@ -78,23 +90,38 @@ def _hardmax(x: Tensor, *, axis: int) -> Tensor:
     return Cast(x.dtype, loops.equal(positions, reduction.argmax(x, axes=(axis,), keepdims=True))) if x.size else x
 
 
+def _nan_in_hardmax(op: Op, operands: Values, results: Values) -> Undefined:
+    (x,), axis = operands, op.attributes.get("axis")
+    if opset() >= 13:
+        axes: tuple[int, ...] = (-1 if axis is None else axis,)
+    else:
+        axes = tuple(range(normalize_axis(1 if axis is None else axis, x.ndim), x.ndim))
+    return Undefined(NAN_ORDER, [is_nan(x).any(axis=axes, keepdims=True)])
+
+
+_REDUCTION_TRAITS = {
+    **dict.fromkeys(("Sum", "Prod", "L1", "SumSquare"), ACCUMULATION),
+    **dict.fromkeys(("Max", "Min"), SELECTION),
+    "Mean": MEAN,
+}
+_POSITION = Traits(undefined=nan_along(axis_attribute(0)))
 for _name, _function in _REDUCTIONS.items():
-    onnx_op(f"Reduce{_name}")(_reduce_rule(_function))
-onnx_op("ArgMax")(_position_rule(reduction.argmax))
-onnx_op("ArgMin")(_position_rule(reduction.argmin))
-onnx_op("CumSum")(_scan_rule(ordering.cumsum))
-onnx_op("CumProd")(_scan_rule(ordering.cumprod))
+    onnx_op(f"Reduce{_name}", traits=_REDUCTION_TRAITS.get(_name))(_reduce_rule(_function))
+onnx_op("ArgMax", traits=_POSITION)(_position_rule(reduction.argmax))
+onnx_op("ArgMin", traits=_POSITION)(_position_rule(reduction.argmin))
+onnx_op("CumSum", traits=ACCUMULATION)(_scan_rule(ordering.cumsum))
+onnx_op("CumProd", traits=ACCUMULATION)(_scan_rule(ordering.cumprod))
 onnx_op("Softmax")(_softmax_rule(reduction.softmax))
 onnx_op("LogSoftmax")(_softmax_rule(reduction.log_softmax))
-onnx_op("Hardmax")(_softmax_rule(_hardmax))
+onnx_op("Hardmax", traits=Traits(undefined=_nan_in_hardmax))(_softmax_rule(_hardmax))
 
 
-@onnx_op("MatMul")
+@onnx_op("MatMul", traits=ARITHMETIC)
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     return contraction.matmul(wide(a), wide(b))
 
 
-@onnx_op("Gemm")
+@onnx_op("Gemm", traits=ARITHMETIC)
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -115,7 +142,7 @@ def gemm(
     return product if c is None or beta == 0 else product + shapes.broadcast_to(scaled(c, beta), product.shape)
 
 
-@onnx_op("Einsum")
+@onnx_op("Einsum", traits=ARITHMETIC)
 def einsum(*operands: Tensor, equation: str) -> Tensor:
     return contraction.einsum(*map(wide, operands), equation=equation)
 

@@ -15,6 +15,7 @@ from reprokit.loops.tensors import broadcast_shapes
 from reprokit.ops import shapes
 from reprokit.ops.lowering import Lowered, check, current, integers, value_of
 from reprokit.ops.rules import Floats, Ints, normalize_axis, only, replaced, wide
+from reprokit.ops.traits import STORED_CONSTANT
 
 
 @onnx_op("Identity")
@@ -22,7 +23,7 @@ def identity(x: Lowered) -> tuple[Lowered]:
     return (x,)
 
 
-@onnx_op("Constant")
+@onnx_op("Constant", traits=STORED_CONSTANT)
 def constant(
     *,
     value: np.ndarray | None = None,

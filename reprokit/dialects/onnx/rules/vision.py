@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
-from reprokit.dialects.onnx.rules.neural import window_of
+from reprokit.dialects.onnx.rules.neural import convolution_traits, window_of
 from reprokit.errors import ProgramError
 from reprokit.ir.types import boolean, int64
 from reprokit.loops import Buffer, Cast, For, If, Local, Select, Store, Tensor, compute
@@ -36,7 +36,7 @@ def col2im(
     return compute((*columns.shape[:2], *space), element)
 
 
-@onnx_op("DeformConv")
+@onnx_op("DeformConv", traits=convolution_traits(1))
 def deform_conv(
     x: Tensor,
     weights: Tensor,

@@ -9,20 +9,23 @@ from reprokit.ir.types import DType, TensorType, float64, int64
 from reprokit.loops import Cast, Tensor, compute, constant
 from reprokit.ops import shapes
 from reprokit.ops.lowering import current, integers
-from reprokit.ops.rules import Function, built_in_lowering
+from reprokit.ops.rules import Function, register_lowering
+from reprokit.ops.traits import Traits
 
 DataType = DType | str
 """An attribute that names a dtype, or is `Undefined`."""
 Integers = Tensor | list[Tensor] | None
 
 
-def paddle_op(*names: str, rounds: bool = True, ignored: Sequence[str] = ()) -> Callable[[Function], Function]:
+def paddle_op(
+    *names: str, rounds: bool = True, ignored: Sequence[str] = (), traits: Traits | None = None
+) -> Callable[[Function], Function]:
     """A name without a dialect is a `pd_op`, which also stands for its in-place form."""
 
     def register(function: Function) -> Function:
         for name in names:
             for kind in [name] if "." in name else [f"pd_op.{name}", f"pd_op.{name}_"]:
-                built_in_lowering(kind, function, rounds, (*ignored, *HINTS))
+                register_lowering(kind, rounds=rounds, ignored=(*ignored, *HINTS), traits=traits)(function)
         return function
 
     return register

@@ -14,10 +14,11 @@ from reprokit.loops import Cast, Select, Tensor
 from reprokit.loops.arithmetic import integer_power
 from reprokit.loops.expressions import apply, arithmetic_type, unsigned_type
 from reprokit.ops import activations, shapes
-from reprokit.ops.elementwise import add_or_either, multiply_or_both
+from reprokit.ops.elementwise import SCALAR_TRAITS, add_or_either, multiply_or_both
 from reprokit.ops.lowering import Lowered
 from reprokit.ops.reduction import along_axis
 from reprokit.ops.rules import of_operands, only, wide
+from reprokit.ops.undefined import ARITHMETIC, CAST, DIVISION, SELECTION, SHIFT
 
 
 def _compared_in(x: Tensor, y: Tensor) -> DType:
@@ -117,9 +118,14 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "add_n": lambda parts: sum(parts[1:], parts[0]),
     "assign_out": lambda x, _: x,
 }
+_TRAITS = {
+    **SCALAR_TRAITS,
+    **dict.fromkeys(("abs", "square", "elementwise_pow", "add_n"), ARITHMETIC),
+    "divide": DIVISION,
+}
 for _table, _wrap in ((_BINARY, _promoted), (_ON_FLOATS, _on_floats), (_PLAIN, of_operands)):
     for _name, _function in _table.items():
-        paddle_op(_name)(_wrap(_function))
+        paddle_op(_name, traits=_TRAITS.get(_name))(_wrap(_function))
 for _name in ("and", "or", "xor", "not"):
     paddle_op(f"logical_{_name}")(_logical("invert" if _name == "not" else f"bitwise_{_name}"))
 
@@ -138,7 +144,7 @@ def identity(x: Lowered) -> tuple[Lowered]:
     return (x,)
 
 
-@paddle_op("cast", rounds=False)
+@paddle_op("cast", rounds=False, traits=CAST)
 def cast(x: Tensor, *, dtype: DataType) -> Tensor:
     return Cast(dtype, x)
 
@@ -158,22 +164,22 @@ def scale(
     return x * times + plus if bias_after_scale else (x + plus) * times
 
 
-@paddle_op("increment")
+@paddle_op("increment", traits=ARITHMETIC)
 def increment(x: Tensor, *, value: float = 1) -> Tensor:
     return x + number(value, arithmetic_type(x.dtype))
 
 
-@paddle_op("pow")
+@paddle_op("pow", traits=ARITHMETIC)
 def power(x: Tensor, *, y: float) -> Tensor:
     return _power(wide(x), number(y, arithmetic_type(x.dtype)))
 
 
-@paddle_op("bitwise_left_shift", ignored=["is_arithmetic"])
+@paddle_op("bitwise_left_shift", ignored=["is_arithmetic"], traits=SHIFT)
 def left_shift(x: Tensor, y: Tensor) -> Tensor:
     return x << y
 
 
-@paddle_op("bitwise_right_shift")
+@paddle_op("bitwise_right_shift", traits=SHIFT)
 def right_shift(x: Tensor, y: Tensor, *, is_arithmetic: bool = True) -> Tensor:
     if is_arithmetic:
         return x >> y
@@ -195,7 +201,7 @@ def swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
     return activations.swish(wide(gate)) * value
 
 
-@paddle_op("clip")
+@paddle_op("clip", traits=SELECTION)
 def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return loops.clip(x, *(Cast(arithmetic_type(x.dtype), only(bound)) for bound in (low, high)))
 

@@ -10,12 +10,15 @@ import numpy as np
 from reprokit import loops
 from reprokit.dialects.paddle.rules.common import Integers, integer_list, paddle_op
 from reprokit.errors import ProgramError
+from reprokit.ir.graph import Op
 from reprokit.loops import Cast, Expr, Select, Tensor, Var, compute
 from reprokit.ops import contraction, pooling, reduction, resampling, shapes
 from reprokit.ops.lowering import value_of
 from reprokit.ops.pooling import Window
 from reprokit.ops.reduction import along_axis
 from reprokit.ops.rules import Floats, Ints, wide
+from reprokit.ops.traits import Traits, Undefined, Values
+from reprokit.ops.undefined import SELECTION, nan_selected
 
 Algorithm = Literal["EXPLICIT", "SAME", "VALID"]
 
@@ -106,7 +109,11 @@ def _adaptive_pool(x: Tensor, output: Ints, is_max: bool) -> Tensor:
     return compute((*x.shape[:2], *output), element)
 
 
-@paddle_op("pool2d", "pool3d")
+def _nan_in_max_pool(op: Op, operands: Values, results: Values) -> Undefined | None:
+    return nan_selected(op, operands, results) if op.attributes.get("pooling_type") == "max" else None
+
+
+@paddle_op("pool2d", "pool3d", traits=Traits(undefined=_nan_in_max_pool))
 def pool(
     x: Tensor,
     size: Integers = None,
@@ -139,7 +146,7 @@ def pool(
     return shapes.move_axis(y, 1, _channel_axis(data_format))
 
 
-@paddle_op("max_pool2d_with_index", "max_pool3d_with_index")
+@paddle_op("max_pool2d_with_index", "max_pool3d_with_index", traits=SELECTION)
 def max_pool_with_index(
     x: Tensor,
     *,

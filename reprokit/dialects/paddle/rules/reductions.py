@@ -11,6 +11,8 @@ from reprokit.loops import Cast, Select, Tensor
 from reprokit.ops import contraction, indexing, ordering, reduction, shapes
 from reprokit.ops.lowering import integers
 from reprokit.ops.rules import Ints, wide
+from reprokit.ops.traits import Traits
+from reprokit.ops.undefined import ACCUMULATION, ARITHMETIC, MEAN, SELECTION, nan_along
 
 
 def _reduce_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -49,10 +51,16 @@ _REDUCTIONS: dict[tuple[str, ...], Callable[..., Tensor]] = {
     ("logsumexp",): reduction.log_sum_exp,
     ("frobenius_norm",): lambda x, **options: loops.sqrt(reduction.sum_(x * x, **options)),
 }
+_REDUCTION_TRAITS = {"sum": ACCUMULATION, "prod": ACCUMULATION, "max": SELECTION, "min": SELECTION, "mean": MEAN}
+_POSITION = Traits(
+    undefined=nan_along(lambda op, operands: None if op.attributes.get("flatten") else operands[1].reshape(-1).tolist())
+)
 for _names, _function in _REDUCTIONS.items():
-    paddle_op(*_names, rounds=False, ignored=["dtype"])(_reduce_rule(_function))
-paddle_op("argmax", rounds=False, ignored=["dtype"])(_position_rule(reduction.argmax))
-paddle_op("argmin", rounds=False, ignored=["dtype"])(_position_rule(reduction.argmin))
+    paddle_op(*_names, rounds=False, ignored=["dtype"], traits=_REDUCTION_TRAITS.get(_names[0]))(
+        _reduce_rule(_function)
+    )
+paddle_op("argmax", rounds=False, ignored=["dtype"], traits=_POSITION)(_position_rule(reduction.argmax))
+paddle_op("argmin", rounds=False, ignored=["dtype"], traits=_POSITION)(_position_rule(reduction.argmin))
 
 
 @paddle_op("softmax")
@@ -99,19 +107,19 @@ def p_norm(x: Tensor, *, porder: float = 2, axis: int = -1, keepdim: bool = Fals
     return reduction.sum_(size**porder, axes=axes, keepdims=keepdim) ** (1 / porder)
 
 
-@paddle_op("cumsum")
+@paddle_op("cumsum", traits=ACCUMULATION)
 def cumsum(x: Tensor, axis: Tensor, *, flatten: bool = False, exclusive: bool = False, reverse: bool = False) -> Tensor:
     source = Cast(declared_dtype(), shapes.reshape(x, (x.size,)) if flatten or not x.ndim else x)
     result = ordering.cumsum(source, axis=integers(axis)[0], exclusive=exclusive, reverse=reverse)
     return result if x.ndim or flatten else shapes.reshape(result, ())
 
 
-@paddle_op("cumprod")
+@paddle_op("cumprod", traits=ACCUMULATION)
 def cumprod(x: Tensor, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
     return shapes.reshape(ordering.cumprod(with_an_axis(x), axis=dim, exclusive=exclusive, reverse=reverse), x.shape)
 
 
-@paddle_op("matmul", "bmm", "mv")
+@paddle_op("matmul", "bmm", "mv", traits=ARITHMETIC)
 def matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     left = contraction.swap_last_axes(x) if transpose_x and x.ndim > 1 else x
     right = contraction.swap_last_axes(y) if transpose_y and y.ndim > 1 else y
@@ -129,11 +137,11 @@ def addmm(addend: Tensor, x: Tensor, y: Tensor, *, alpha: float = 1, beta: float
     return product if beta == 0 else product + addend * beta
 
 
-@paddle_op("dot")
+@paddle_op("dot", traits=ARITHMETIC)
 def dot(x: Tensor, y: Tensor) -> Tensor:
     return contraction.einsum(wide(x), wide(y), equation="...i,...i->...")
 
 
-@paddle_op("einsum")
+@paddle_op("einsum", traits=ARITHMETIC)
 def einsum(operands: list[Tensor], *, equation: str) -> Tensor:
     return Cast(declared_dtype(), contraction.einsum(*map(wide, operands), equation=equation))

@@ -16,28 +16,36 @@ from reprokit.dialects.paddle.rules.common import (
 from reprokit.dialects.paddle.weights import PARAMETER
 from reprokit.errors import ProgramError
 from reprokit.ir.nodes import Field
-from reprokit.ir.registry import OpDefinition, register_built_in
+from reprokit.ir.registry import register_op
 from reprokit.ir.types import float64, int64
 from reprokit.loops import Cast, Constant, Expr, Select, Tensor, Var, compute
 from reprokit.loops.tensors import broadcast_shapes
 from reprokit.ops import shapes
 from reprokit.ops.lowering import integers
 from reprokit.ops.rules import Floats, Ints, normalize_axis, only, replaced, wide
+from reprokit.ops.traits import STORED_CONSTANT, Traits
 
 _ATTRIBUTES = {
     "parameter_name": Field(kind=str),
     "value": Field(kind=np.ndarray, doc="Give the weights with --weights FILE (.npz or .pdiparams)."),
 }
 _PAD_MODES: dict[str, shapes.PadMode] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-register_built_in(OpDefinition(PARAMETER, _ATTRIBUTES, lower=lambda op, _: [Constant(op.attributes["value"])]))
+register_op(PARAMETER, _ATTRIBUTES, lower=lambda op, _: [Constant(op.attributes["value"])], traits=STORED_CONSTANT)
 
 
-@paddle_op("full", ignored=["dtype"])
+@paddle_op("full", ignored=["dtype"], traits=Traits(is_constant=True))
 def full(*, shape: Ints, value: float | bool) -> Tensor:
     return compute(shape, lambda *_: number(value, declared_dtype()))
 
 
-@paddle_op("full_int_array", ignored=["dtype"])
+_INTEGER_LIST = Traits(
+    is_constant=True,
+    constant_value=lambda op: np.array(op.attributes["value"], np.int64),
+    with_constant_value=lambda op, array: op._replace(attributes={**op.attributes, "value": tuple(array.tolist())}),
+)
+
+
+@paddle_op("full_int_array", ignored=["dtype"], traits=_INTEGER_LIST)
 def full_int_array(*, value: Ints) -> Tensor:
     return Cast(declared_dtype(), Constant(np.array(value, np.int64)))
 
