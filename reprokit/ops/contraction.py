@@ -8,6 +8,7 @@ import numpy as np
 
 from reprokit import loops
 from reprokit.errors import ProgramError
+from reprokit.ir.types import ShapeError
 from reprokit.loops import Expr, Select, Tensor, Var, compute
 from reprokit.loops.expressions import Extent
 from reprokit.loops.tensors import broadcast_index, broadcast_shapes, may_equal, same_extent
@@ -22,7 +23,7 @@ from reprokit.ops.undefined import ARITHMETIC
 @core_op(traits=ARITHMETIC)
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     if not a.ndim or not b.ndim or not may_equal(a.shape[-1], b.shape[-2:][0]):
-        raise ProgramError(f"{a!r} cannot be contracted with {b!r}. Transpose or reshape an operand.")
+        raise ShapeError(f"{a!r} cannot be contracted with {b!r}. Transpose or reshape an operand.")
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
 
@@ -67,7 +68,7 @@ def _convolve(
     """Where `is_real` is false for a position of `x`, a weight that is not finite is left out."""
     fits = x.ndim == weights.ndim > 2 and groups > 0 and may_equal(x.shape[1], weights.shape[1] * groups)
     if not fits or not may_equal(weights.shape[0] % groups, 0):
-        raise ProgramError(f"{x!r} cannot be convolved with {weights!r} in {groups} groups.")
+        raise ShapeError(f"{x!r} cannot be convolved with {weights!r} in {groups} groups.")
     window = Window.of(x.shape[2:], weights.shape[2:], *geometry)
     padded = pad(x, before=(0, 0, *window.before), after=(0, 0, *window.after))
     filters, channels = weights.shape[0] // groups, weights.shape[1]
@@ -149,7 +150,7 @@ def _letters(subscripts: str, rank: int) -> list[str]:
     head, ellipsis, tail = subscripts.partition("...")
     count = rank - len(head) - len(tail)
     if count < 0 or (count and not ellipsis) or not all(map(str.isalpha, head + tail)):
-        raise ProgramError(f"The einsum term {subscripts!r} does not fit a tensor of rank {rank}.")
+        raise ShapeError(f"The einsum term {subscripts!r} does not fit a tensor of rank {rank}.")
     return [*head, *(f".{number}" for number in reversed(range(count))), *tail]
 
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from reprokit import loops
-from reprokit.errors import ProgramError
-from reprokit.ir.types import int64
+from reprokit.ir.types import ShapeError, int64
 from reprokit.loops import Buffer, Expr, For, Select, Store, Tensor, Var, compute
 from reprokit.loops.expressions import as_index
 from reprokit.loops.tensors import Shape, may_equal
@@ -61,7 +60,7 @@ def _require_within(indices: Tensor, shape: Shape, axis: int) -> None:
     pairs = zip(replaced(indices.shape, axis), replaced(shape, axis), strict=False)
     is_larger = any(own > limit for own, limit in pairs if isinstance(own, int) and isinstance(limit, int))
     if indices.ndim != len(shape) or is_larger:
-        raise ProgramError(f"The indices {indices!r} do not fit the shape {list(shape)} along axis {axis}.")
+        raise ShapeError(f"The indices {indices!r} do not fit the shape {list(shape)} along axis {axis}.")
 
 
 def reorder(x: Tensor, order: Tensor, axis: int) -> Tensor:
@@ -79,7 +78,7 @@ def take_along_axis(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
 
 def _checked_tuples(indices: Tensor, shape: Shape) -> Tensor:
     if not indices.ndim or indices.shape[-1] > len(shape):
-        raise ProgramError(f"The indices {indices!r} have more coordinates than the shape {list(shape)}.")
+        raise ShapeError(f"The indices {indices!r} have more coordinates than the shape {list(shape)}.")
     return checked_indices(indices, shape[: indices.shape[-1]] or [1])
 
 
@@ -87,7 +86,7 @@ def gather_nd(x: Tensor, indices: Tensor, batch: int = 0) -> Tensor:
     """The last axis of `indices` holds coordinates into the axes of `x` that follow the `batch` shared ones."""
     pairs = zip(x.shape[:batch], indices.shape, strict=False)
     if batch >= indices.ndim or any(extent not in (other, 1) for extent, other in pairs):
-        raise ProgramError(f"{x!r} and the indices {indices!r} do not share {batch} leading axes.")
+        raise ShapeError(f"{x!r} and the indices {indices!r} do not share {batch} leading axes.")
     safe, depth, outer = _checked_tuples(indices, x.shape[batch:]), indices.shape[-1], indices.ndim - 1
 
     def element(*index: Var) -> Expr:
@@ -100,7 +99,7 @@ def gather_nd(x: Tensor, indices: Tensor, batch: int = 0) -> Tensor:
 def scatter_rows(x: Tensor, rows: Tensor, updates: Tensor, width: int, reduction: str) -> Tensor:
     """`x` seen as rows of `width` elements, with the updates applied in order at `rows`, which must be in range."""
     if updates.dtype is not x.dtype:
-        raise ProgramError(f"{x!r} cannot be updated with {updates!r}.")
+        raise ShapeError(f"{x!r} cannot be updated with {updates!r}.")
     if x.size == 0:
         return x
     if reduction == "mean":
@@ -123,7 +122,7 @@ def scatter_along_axis(x: Tensor, indices: Tensor, updates: Tensor, axis: int, r
     axis = normalize_axis(axis, x.ndim)
     _require_within(indices, x.shape, axis)
     if indices.shape != updates.shape:
-        raise ProgramError(f"The indices {indices!r} and the updates {updates!r} differ in shape.")
+        raise ShapeError(f"The indices {indices!r} and the updates {updates!r} differ in shape.")
     safe = checked_indices(indices, [x.shape[axis]])
     positions = compute(indices.shape, lambda *index: linear_index(replaced(index, axis, safe[index]), x.shape))
     return scatter_rows(x, positions, updates, 1, reduction)
@@ -133,7 +132,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> T
     safe, depth = _checked_tuples(indices, x.shape), indices.shape[-1]
     expected = (*indices.shape[:-1], *x.shape[depth:])
     if updates.ndim != len(expected) or not all(map(may_equal, updates.shape, expected)):
-        raise ProgramError(f"The updates {updates!r} should have the shape {list(expected)}.")
+        raise ShapeError(f"The updates {updates!r} should have the shape {list(expected)}.")
 
     def row(*index: Var) -> Expr:
         return linear_index([safe[[*index, place]] for place in range(depth)], x.shape[:depth])

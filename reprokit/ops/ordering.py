@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from reprokit import loops
-from reprokit.errors import ProgramError
-from reprokit.ir.types import boolean, int64
+from reprokit.ir.types import ShapeError, boolean, int64
 from reprokit.loops import Buffer, Cast, Expr, Select, Store, Tensor, Var, compute
 from reprokit.loops.reducers import order_key
 from reprokit.loops.reductions import CHUNK, coordinates
@@ -121,7 +120,7 @@ def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> Tensor:
 
 def top_k(x: Tensor, k: int, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
     if not 0 <= k <= x.shape[normalize_axis(axis, x.ndim)]:
-        raise ProgramError(f"Axis {axis} of {x!r} does not have {k} elements.")
+        raise ShapeError(f"Axis {axis} of {x!r} does not have {k} elements.")
     order = strided(argsort(x, axis=axis, descending=largest), axis, 0, k)
     return reorder(x, order, axis), order
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reprokit import loops
-from reprokit.errors import ProgramError
-from reprokit.ir.types import format_shape, int64
+from reprokit.ir.types import ShapeError, format_shape, int64
 from reprokit.loops import Cast, Expr, Select, Tensor, Var, compute
 from reprokit.loops.tensors import Shape
 from reprokit.ops.rules import wide
@@ -44,13 +43,13 @@ class Window:
         before, after = before or (0,) * rank, after or (0,) * rank
         parts = (kernel, strides, before, after, dilations)
         if any(len(part) != rank for part in parts) or min((*strides, *dilations), default=1) < 1:
-            raise ProgramError(f"The kernel, strides, padding and dilations do not fit {rank} spatial axes.")
+            raise ShapeError(f"The kernel, strides, padding and dilations do not fit {rank} spatial axes.")
         output = []
         for extent, size, stride, low, high, dilation in zip(space, *parts, strict=True):
             count = (extent + low + high - (size - 1) * dilation - 1 + (stride - 1) * ceil) // stride + 1
             output.append(count - 1 if ceil and (count - 1) * stride >= extent + low else count)
         if any(isinstance(count, int) and count < 0 for count in output):
-            raise ProgramError(
+            raise ShapeError(
                 f"The kernel {format_shape(kernel)} is larger than the padded input {format_shape(space)}."
             )
         return cls(space, tuple(kernel), strides, before, after, dilations, tuple(output))

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from reprokit import loops
-from reprokit.errors import ProgramError
-from reprokit.ir.types import float64
+from reprokit.ir.types import ShapeError, float64
 from reprokit.loops import Cast, Expr, Select, Tensor, Var, compute
 from reprokit.loops.expressions import arithmetic_type, as_expression
 from reprokit.loops.reductions import product_of, reduce_by_name, widened
@@ -45,7 +44,7 @@ all_, any_ = _reduction("all", loops.all), _reduction("any", loops.any)
 def _position(name: str, reducer: Callable[[Expr, Any], Expr]) -> Callable[..., Tensor]:
     def rule(x: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> Tensor:
         if any(same_extent(x.shape[axis], 0) for axis in normalize_axes(axes, x.ndim)):
-            raise ProgramError(f"{x!r} has no elements along the reduced axis.")
+            raise ShapeError(f"{x!r} has no elements along the reduced axis.")
         return reduce(x, reducer, axes, keepdims)
 
     return core_op(name, traits=undefined_if(nan_along(lambda op, _: op.attributes.get("axes"))))(rule)
@@ -115,5 +114,5 @@ def along_axis(vector: Tensor, axis: int, like: Tensor) -> Tensor:
     """A vector shaped to broadcast along one axis of `like`."""
     axis = normalize_axis(axis, like.ndim)
     if vector.ndim != 1 or vector.shape[0] not in (1, like.shape[axis]):
-        raise ProgramError(f"{vector!r} does not match axis {axis} of {like!r}.")
+        raise ShapeError(f"{vector!r} does not match axis {axis} of {like!r}.")
     return compute([vector.shape[0], *[1] * (like.ndim - axis - 1)], lambda i, *_: vector[i])

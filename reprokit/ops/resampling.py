@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from reprokit import loops
-from reprokit.errors import ProgramError
-from reprokit.ir.types import float32, int64
+from reprokit.ir.types import ShapeError, float32, int64
 from reprokit.loops import Cast, Constant, Expr, Select, Tensor, Var, compute
 from reprokit.loops.expressions import arithmetic_type
 from reprokit.ops.rules import replaced
@@ -102,7 +101,7 @@ def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, align_corners:
     """`x` is [batch, channels, *space]. The last axis of `grid` holds coordinates from -1 to 1, the last axis first."""
     space = x.shape[2:]
     if grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1]) != (x.shape[0], len(space)):
-        raise ProgramError(f"The grid {grid!r} does not fit {x!r}.")
+        raise ShapeError(f"The grid {grid!r} does not fit {x!r}.")
 
     def position(batch: Var, *at: Var, axis: int) -> Expr:
         extent, relative = space[axis], grid[[batch, *at, len(space) - 1 - axis]] + 1

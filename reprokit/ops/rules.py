@@ -12,7 +12,7 @@ from reprokit.errors import ProgramError, RegistryError, ReprokitError, Unsuppor
 from reprokit.ir.graph import Op
 from reprokit.ir.nodes import Field, bind_fields
 from reprokit.ir.registry import register_op
-from reprokit.ir.types import AnyType, Dimension, TensorType, tensor_type
+from reprokit.ir.types import AnyType, Dimension, ShapeError, TensorType, tensor_type
 from reprokit.loops import Cast, Placeholder, Tensor, Var
 from reprokit.loops.expressions import Extent, arithmetic_type
 from reprokit.ops.lowering import Lowered, activated
@@ -149,7 +149,7 @@ def core_op(name: str = "", *, rounds: bool = True, traits: Traits | None = None
 
 def normalize_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
-        raise ProgramError(f"The axis {axis} is out of range for rank {rank}.")
+        raise ShapeError(f"The axis {axis} is out of range for rank {rank}.")
     return axis % rank
 
 
@@ -169,7 +169,7 @@ def wide(x: Tensor) -> Tensor:
 def only(x: Tensor) -> Any:
     """The expression for the element of a tensor that has one."""
     if x.size != 1:
-        raise ProgramError(f"{x!r} should have one element.")
+        raise ShapeError(f"{x!r} should have one element.")
     return x[[0] * x.ndim]
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from reprokit import loops
 from reprokit.errors import ProgramError, counted
-from reprokit.ir.types import DType, format_shape, int64
+from reprokit.ir.types import DType, ShapeError, format_shape, int64
 from reprokit.loops import Expr, Select, Tensor, Var, compute
 from reprokit.loops.expressions import Extent, as_expression
 from reprokit.loops.reductions import coordinates, product_of
@@ -49,7 +49,7 @@ def reshape(x: Tensor, shape: Sequence[Any], zero_copies: bool = False) -> Tenso
     if len(free) == 1 and not same_extent(known, 0):
         shape = replaced(shape, free[0], x.size // known)
     if any(isinstance(extent, int) and extent < 0 for extent in shape) or not may_equal(product_of(shape), x.size):
-        raise ProgramError(f"{x!r} cannot be reshaped to {format_shape(shape)}.")
+        raise ShapeError(f"{x!r} cannot be reshaped to {format_shape(shape)}.")
     if same_shape(x.shape, shape):
         return x
     if same_extent(x.size, 0):
@@ -60,7 +60,7 @@ def reshape(x: Tensor, shape: Sequence[Any], zero_copies: bool = False) -> Tenso
 def broadcast_to(x: Tensor, shape: Sequence[Any]) -> Tensor:
     joined = broadcast_shapes(x.shape, tuple(shape))
     if len(joined) != len(shape) or not all(map(may_equal, joined, shape)):
-        raise ProgramError(f"{x!r} cannot be broadcast to {format_shape(shape)}.")
+        raise ShapeError(f"{x!r} cannot be broadcast to {format_shape(shape)}.")
     return x if same_shape(x.shape, shape) else compute(shape, lambda *index: x[broadcast_index(x.shape, index)])
 
 
@@ -106,7 +106,7 @@ def dimension(x: Tensor, *, axis: int) -> Tensor:
 def transpose(x: Tensor, *, axes: Ints) -> Tensor:
     order = [normalize_axis(axis, x.ndim) for axis in axes]
     if sorted(order) != list(range(x.ndim)):
-        raise ProgramError(f"{list(axes)} is not an order of the {x.ndim} axes.")
+        raise ShapeError(f"{list(axes)} is not an order of the {x.ndim} axes.")
     if order == sorted(order):
         return x
     inverse = [order.index(axis) for axis in range(x.ndim)]
@@ -132,7 +132,7 @@ def squeeze(x: Tensor, *, axes: Ints | None = None) -> Tensor:
     ones = [axis for axis, extent in enumerate(x.shape) if is_one(extent)]
     dropped = ones if axes is None else normalize_axes(axes, x.ndim)
     if not all(may_equal(x.shape[axis], 1) for axis in dropped):
-        raise ProgramError(f"The axes {dropped} of {x!r} are not all of extent 1.")
+        raise ShapeError(f"The axes {dropped} of {x!r} are not all of extent 1.")
 
     def element(*index: Var) -> Expr:
         kept = iter(index)
@@ -151,7 +151,7 @@ def slice_(x: Tensor, *, axis: int, start: int | None = None, stop: int | None =
     """As a Python slice."""
     extent = x.shape[normalize_axis(axis, x.ndim)]
     if step == 0:
-        raise ProgramError("A slice's step cannot be 0.")
+        raise ShapeError("A slice's step cannot be 0.")
     if not isinstance(extent, int):
         # Only the type is asked for, so the start does not matter.
         return strided(x, axis, 0, extent if start is None and stop is None and abs(step) == 1 else Var(""))
@@ -176,7 +176,7 @@ def even_sizes(extent: int, count: int) -> list[int]:
 
 def split(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
     if min(sizes, default=0) < 0 or sum(sizes) != x.shape[normalize_axis(axis, x.ndim)]:
-        raise ProgramError(f"Axis {axis} of {x!r} cannot be split into {list(sizes)}.")
+        raise ShapeError(f"Axis {axis} of {x!r} cannot be split into {list(sizes)}.")
     return [strided(x, axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)]
 
 
@@ -187,7 +187,7 @@ def concatenate(*parts: Tensor, axis: int = 0) -> Tensor:
     for part in parts:
         fits = part.ndim == first.ndim and all(map(may_equal, replaced(part.shape, axis), replaced(first.shape, axis)))
         if part.dtype is not first.dtype or not fits:
-            raise ProgramError(f"{first!r} and {part!r} cannot be joined along axis {axis}.")
+            raise ShapeError(f"{first!r} and {part!r} cannot be joined along axis {axis}.")
     parts = tuple(part for part in parts if not same_extent(part.shape[axis], 0)) or parts[:1]
     if len(parts) == 1:
         return parts[0]
@@ -240,7 +240,7 @@ PadMode = Literal["constant", "edge", "reflect", "wrap"]
 def pad(x: Tensor, value: Tensor | None = None, *, before: Ints, after: Ints, mode: PadMode = "constant") -> Tensor:
     """Negative amounts crop, before the other sides are padded."""
     if not len(before) == len(after) == x.ndim:
-        raise ProgramError(f"{x!r} needs {counted(x.ndim, 'amount')} of padding on each side.")
+        raise ShapeError(f"{x!r} needs {counted(x.ndim, 'amount')} of padding on each side.")
     if mode != "constant":
         x = crop(x, before, after)
         before, after = without_cropping(before), without_cropping(after)
@@ -249,7 +249,7 @@ def pad(x: Tensor, value: Tensor | None = None, *, before: Ints, after: Ints, mo
     is_padded = [bool(low or high) for low, high in zip(before, after, strict=True)]
     shape = [extent + before[axis] + after[axis] if is_padded[axis] else extent for axis, extent in enumerate(x.shape)]
     if mode != "constant" and same_extent(x.size, 0) and not same_extent(product_of(shape), 0):
-        raise ProgramError(f"{x!r} has no elements to pad with.")
+        raise ShapeError(f"{x!r} has no elements to pad with.")
 
     def element(*index: Var) -> Expr:
         shifted = [i - low for i, low in zip(index, before, strict=True)]

@@ -5,9 +5,9 @@ from typing import Any
 
 from reprokit.dialects.onnx.nodes import Subgraph
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
-from reprokit.errors import ExecutionError, ProgramError, UnsupportedError
+from reprokit.errors import ExecutionError, UnsupportedError
 from reprokit.ir.graph import Region, Value
-from reprokit.ir.types import TensorType, boolean, int64
+from reprokit.ir.types import ShapeError, TensorType, boolean, int64
 from reprokit.loops import Tensor
 from reprokit.ops import shapes
 from reprokit.ops.control import row_at
@@ -75,7 +75,7 @@ def loop(
 def _scan(body: Region, state: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     lowering = current()
     if len({x.shape[0] for x in inputs}) != 1:
-        raise ProgramError(f"Its scan inputs {list(inputs)} differ in length.")
+        raise ShapeError(f"Its scan inputs {list(inputs)} differ in length.")
 
     def round_(number: Tensor, carried: list[Lowered]) -> tuple[None, Sequence[Lowered], Sequence[Tensor]]:
         results = lowering.call_region(body, [*carried, *(row_at(x, number) for x in inputs)])

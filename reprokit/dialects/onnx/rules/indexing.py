@@ -4,9 +4,8 @@ from typing import Any, Literal
 
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op
-from reprokit.errors import ProgramError
 from reprokit.ir.graph import Op
-from reprokit.ir.types import int64
+from reprokit.ir.types import ShapeError, int64
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.loops.reducers import order_key
 from reprokit.loops.reductions import coordinates
@@ -81,7 +80,7 @@ def tensor_scatter(
         or length > capacity
         or starts.shape != cache.shape[:1]
     ):
-        raise ProgramError(f"The update {update!r} at {starts!r} does not fit the cache {cache!r}.")
+        raise ShapeError(f"The update {update!r} at {starts!r} does not fit the cache {cache!r}.")
     if mode == "linear":
         check((starts < 0) | (starts > capacity - length), "the write index at position {position} is out of range.")
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from reprokit import loops
 from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import listed, onnx_op, opset
-from reprokit.errors import ProgramError
 from reprokit.ir.graph import Op
+from reprokit.ir.types import ShapeError
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.loops.reductions import coordinates
 from reprokit.ops import contraction, indexing, pooling, reduction, shapes
@@ -40,7 +40,7 @@ def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 
 def _kernel_of(weights: Tensor, declared: Ints) -> Ints:
     if declared and declared != weights.shape[2:]:
-        raise ProgramError(f"Its kernel_shape {list(declared)} is not that of its weights {weights!r}.")
+        raise ShapeError(f"Its kernel_shape {list(declared)} is not that of its weights {weights!r}.")
     return weights.shape[2:]
 
 

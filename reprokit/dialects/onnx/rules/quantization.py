@@ -7,9 +7,8 @@ from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import onnx_op
 from reprokit.dialects.onnx.rules.elementwise import convert
 from reprokit.dialects.onnx.rules.neural import AutoPad, conv, convolution_traits
-from reprokit.errors import ProgramError
 from reprokit.ir.graph import Op
-from reprokit.ir.types import DType, as_dtype, float32, int32, uint8
+from reprokit.ir.types import DType, ShapeError, as_dtype, float32, int32, uint8
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.loops.expressions import arithmetic_type
 from reprokit.ops import contraction, reduction, shapes
@@ -26,7 +25,7 @@ def _spread(parameter: Tensor, like: Tensor, axis: int, block_size: int = 0) -> 
         return reduction.along_axis(parameter, axis, like)
     axis = normalize_axis(axis, like.ndim)
     if list(parameter.shape) != replaced(like.shape, axis, -(-like.shape[axis] // block_size)):
-        raise ProgramError(f"{parameter!r} does not fit {like!r} in blocks of {block_size}.")
+        raise ShapeError(f"{parameter!r} does not fit {like!r} in blocks of {block_size}.")
     return compute(like.shape, lambda *index: parameter[replaced(index, axis, index[axis] // block_size)])
 
 

@@ -8,9 +8,8 @@ from typing import Any, Literal, NamedTuple
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op
 from reprokit.dialects.onnx.rules.shapes import reverse_within
-from reprokit.errors import ProgramError
 from reprokit.ir.graph import Op
-from reprokit.ir.types import int64
+from reprokit.ir.types import ShapeError, int64
 from reprokit.loops import Cast, Select, Tensor
 from reprokit.ops import activations as functions
 from reprokit.ops import shapes
@@ -126,7 +125,7 @@ def _run(
     (steps, batch, _), hidden = x.shape, recurrence.shape[2]
     directions = 2 if options.direction == "bidirectional" else 1
     if recurrence.shape != (directions, gates * hidden, hidden) or options.hidden_size not in (None, hidden):
-        raise ProgramError(f"Its recurrence weights {recurrence!r} do not fit its direction and hidden size.")
+        raise ShapeError(f"Its recurrence weights {recurrence!r} do not fit its direction and hidden size.")
     x = wide(x)
     bias = shapes.full((directions, 2 * gates * hidden), 0, x.dtype) if bias is None else wide(bias)
     if lengths is not None:

@@ -6,9 +6,8 @@ from typing import Any
 
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import listed, onnx_op, opset
-from reprokit.errors import ProgramError
 from reprokit.ir.graph import Op
-from reprokit.ir.types import float64, int64
+from reprokit.ir.types import ShapeError, float64, int64
 from reprokit.loops import Block, Buffer, Cast, For, If, Local, Select, Store, Tensor, compute
 from reprokit.ops import contraction, ordering, reduction, shapes
 from reprokit.ops.lowering import integers
@@ -152,7 +151,7 @@ def determinant(x: Tensor) -> Tensor:
     """Gaussian elimination with partial pivoting."""
     size = x.shape[-1]
     if x.ndim < 2 or x.shape[-2] != size:
-        raise ProgramError(f"{x!r} is not a batch of square matrices.")
+        raise ShapeError(f"{x!r} is not a batch of square matrices.")
     count, dtype = math.prod(x.shape[:-2]), wide(x).dtype
     matrix, result = Buffer(dtype, (count, size, size)), Buffer(dtype, (count,))
 

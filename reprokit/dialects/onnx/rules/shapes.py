@@ -9,7 +9,7 @@ from reprokit import loops
 from reprokit.dialects.onnx.nodes import SparseTensor, element_type
 from reprokit.dialects.onnx.rules.common import listed, onnx_op
 from reprokit.errors import ProgramError, UnsupportedError
-from reprokit.ir.types import as_dtype, int64
+from reprokit.ir.types import ShapeError, as_dtype, int64
 from reprokit.loops import Cast, Constant, Select, Tensor, compute
 from reprokit.loops.tensors import broadcast_shapes
 from reprokit.ops import shapes
@@ -67,7 +67,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
 @onnx_op("Flatten")
 def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     if not -x.ndim <= axis <= x.ndim:
-        raise ProgramError(f"The axis {axis} is out of range for rank {x.ndim}.")
+        raise ShapeError(f"The axis {axis} is out of range for rank {x.ndim}.")
     return shapes.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
@@ -199,13 +199,13 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -
         return Select(Select(chosen < 0, chosen + classes, chosen) == index[axis], values[1], values[0])
 
     if values.shape != (2,):
-        raise ProgramError(f"Its values must be two, not {values!r}.")
+        raise ShapeError(f"Its values must be two, not {values!r}.")
     return compute((*indices.shape[:axis], classes, *indices.shape[axis:]), element)
 
 
 def reverse_within(x: Tensor, lengths: Tensor, batch_axis: int, time_axis: int) -> Tensor:
     if lengths.shape != (x.shape[batch_axis],):
-        raise ProgramError(f"{x!r} needs one length for each of its {x.shape[batch_axis]} sequences, not {lengths!r}.")
+        raise ShapeError(f"{x!r} needs one length for each of its {x.shape[batch_axis]} sequences, not {lengths!r}.")
     check((lengths < 0) | (lengths > x.shape[time_axis]), "the sequence length at position {position} is out of range.")
 
     def element(*index: Any) -> Any:

@@ -6,8 +6,7 @@ from typing import Any
 from reprokit import loops
 from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
-from reprokit.errors import ProgramError
-from reprokit.ir.types import float64
+from reprokit.ir.types import ShapeError, float64
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.ops import shapes
 from reprokit.ops.contraction import matmul
@@ -19,7 +18,7 @@ def _transform(signal: Tensor, length: int, inverse: bool, onesided: bool) -> Te
     """Along the axis before the last, which holds one real part, or a real and an imaginary one."""
     given, parts = signal.shape[-2:]
     if parts not in (1, 2) or length < 1:
-        raise ProgramError(f"{signal!r} cannot be transformed with the length {length}.")
+        raise ShapeError(f"{signal!r} cannot be transformed with the length {length}.")
     half = length // 2 + 1
     used, count = min(given, half if inverse and onesided else length), half if onesided and not inverse else length
     turns = Cast(float64, shapes.arange(length)) * (2 * math.pi) / length

@@ -6,8 +6,7 @@ from typing import Any, Literal
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
 from reprokit.dialects.onnx.rules.neural import convolution_traits, window_of
-from reprokit.errors import ProgramError
-from reprokit.ir.types import boolean, int64
+from reprokit.ir.types import ShapeError, boolean, int64
 from reprokit.loops import Buffer, Cast, For, If, Local, Select, Store, Tensor, compute
 from reprokit.loops.reductions import coordinates
 from reprokit.ops import contraction, indexing, ordering, reduction, resampling, shapes
@@ -89,7 +88,7 @@ def roi_align(
 ) -> Tensor:
     data, space, bins = wide(x), x.shape[2:], (output_height, output_width)
     if regions.shape != (batches.size, 4):
-        raise ProgramError(f"Its regions {regions!r} do not fit its batch indices {batches!r}.")
+        raise ShapeError(f"Its regions {regions!r} do not fit its batch indices {batches!r}.")
     is_centred = coordinate_transformation_mode == "half_pixel" and opset() >= 16
     image = indexing.checked_indices(batches, x.shape[:1], negative=False)
     corners = regions * spatial_scale - 0.5 * is_centred
@@ -141,7 +140,7 @@ def non_max_suppression(
 ) -> Tensor:
     batches, classes, count = scores.shape
     if boxes.shape != (batches, count, 4):
-        raise ProgramError(f"Its boxes {boxes!r} do not fit its scores {scores!r}.")
+        raise ShapeError(f"Its boxes {boxes!r} do not fit its scores {scores!r}.")
     order, kept = ordering.argsort(scores, descending=True), Buffer(boolean, scores.shape)
 
     def edges(b: Any, box: Any, axis: int) -> tuple[Any, Any]:
