@@ -11,9 +11,21 @@ from reprokit.ir.tensors import plain_array
 from reprokit.ir.types import AnyType, DType, OptionalType, SequenceType, TensorType, TupleType, as_dtype, type_of_array
 
 
+def unread_inputs(program: Program) -> set[str]:
+    """The inputs that no op reads and that are not outputs."""
+    names, operands = program.input_names, program.columns.operands
+    # The inputs are the first values of a program.
+    read = set(operands[operands < len(names)].tolist())
+    return {name for number, name in enumerate(names) if number not in read}
+
+
 def bind_inputs(program: Program, inputs: Mapping[str, Any]) -> list[Any]:
-    """The program's arguments in order, as plain arrays, with defaults filled in."""
-    declared, defaults = program.inputs, program.defaults
+    """The program's arguments in order, as plain arrays, with defaults filled in.
+
+    The checks are those that other runtimes make, so that a feed from a bug report is not refused here. Two
+    dimensions of one name may differ, and an input that nothing reads may be absent, in which case it is None.
+    """
+    declared = program.inputs
     if not isinstance(inputs, Mapping):
         raise InputError(f"Inputs are a dictionary by name. The program takes: {_listing(declared)}.")
     for name in inputs:
@@ -21,45 +33,43 @@ def bind_inputs(program: Program, inputs: Mapping[str, Any]) -> list[Any]:
             raise InputError(
                 f"The program has no input {name!r}.{suggestion(str(name), declared)} It takes: {_listing(declared)}."
             )
-    optional = {name for name, kind in declared.items() if isinstance(kind, OptionalType)}
-    if missing := {name: kind for name, kind in declared.items() if name not in {*inputs, *defaults, *optional}}:
-        raise InputError(f"No value is given for: {_listing(missing)}.")
-    dimensions: dict[str, tuple[int, str]] = {}
-    return [_bind(name, inputs.get(name, defaults.get(name)), kind, dimensions) for name, kind in declared.items()]
+    values = {**program.defaults, **inputs}
+    absent = [name for name in declared if values.get(name) is None]
+    unread = unread_inputs(program) if absent else set()
+    needed = [name for name in absent if name not in unread and not isinstance(declared[name], OptionalType)]
+    if needed:
+        raise InputError(f"No value is given for: {_listing({name: declared[name] for name in needed})}.")
+    return [None if name in absent else _bind(name, values[name], kind) for name, kind in declared.items()]
 
 
 def _listing(inputs: Mapping[str, AnyType]) -> str:
     return ", ".join(f"{name!r} ({kind})" for name, kind in inputs.items()) or "nothing"
 
 
-def _bind(name: str, value: Any, declared: AnyType, dimensions: dict[str, tuple[int, str]]) -> Any:
+def _bind(name: str, value: Any, declared: AnyType, checks_shape: bool = True) -> Any:
     if isinstance(declared, OptionalType):
-        return None if value is None else _bind(name, value, declared.element, dimensions)
+        return None if value is None else _bind(name, value, declared.element, checks_shape)
     if isinstance(declared, SequenceType):
         if not isinstance(value, list | tuple):
             raise InputError(f"The input {name!r} must be a list of arrays.")
-        return [_bind(f"{name}[{position}]", item, declared.element, {}) for position, item in enumerate(value)]
+        # Exporters declare the shape of an example's first element, and runtimes do not hold the others to it.
+        return [_bind(f"{name}[{n}]", item, declared.element, checks_shape=False) for n, item in enumerate(value)]
     if isinstance(declared, TupleType):
         if not isinstance(value, list | tuple) or len(value) != len(declared.elements):
             raise InputError(f"The input {name!r} must be a list of {counted(len(declared.elements), 'array')}.")
-        return [_bind(f"{name}[{n}]", value[n], kind, dimensions) for n, kind in enumerate(declared.elements)]
+        return [_bind(f"{name}[{n}]", value[n], kind) for n, kind in enumerate(declared.elements)]
     try:
         array = plain_array(_from_python(value, declared))
     except (ProgramError, ValueError, OverflowError) as error:
         raise InputError(f"The input {name!r} is not a tensor: {error}") from None
     if not isinstance(declared, TensorType):
         return array
-    if as_dtype(array.dtype) is not declared.dtype or not declared.admits(array.shape):
-        hint = "" if as_dtype(array.dtype) is declared.dtype else f" Convert it with astype('{declared.dtype}')."
+    has_dtype = as_dtype(array.dtype) is declared.dtype
+    # A scalar may come with axes of extent 1. It keeps them, as it does in other runtimes.
+    has_shape = declared.admits(array.shape) or (declared.admits(()) and array.size == 1)
+    if not has_dtype or (checks_shape and not has_shape):
+        hint = "" if has_dtype else f" Convert it with astype('{declared.dtype}')."
         raise InputError(f"The input {name!r} is {type_of_array(array)}, but the program takes {declared}.{hint}")
-    for label, extent in zip(declared.shape or (), array.shape, strict=False):
-        # Exporters also write "?", "-1" and "None", for dimensions that have nothing to do with each other.
-        if isinstance(label, str) and label.isidentifier() and label != "None":
-            first, owner = dimensions.setdefault(label, (extent, name))
-            if first != extent:
-                raise InputError(
-                    f"The dimension {label!r} is {first} in the input {owner!r}, but {extent} in {name!r}."
-                )
     return array
 
 
