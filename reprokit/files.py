@@ -140,3 +140,8 @@ def replacing(path: PathLike, *, sync: bool = True) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def write_file(path: PathLike, content: bytes) -> None:
+    with replacing(path) as stream:
+        stream.write(content)

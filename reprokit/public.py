@@ -70,6 +70,7 @@ from reprokit.ir.types import UnknownType as UnknownType
 from reprokit.ir.types import tensor_type as tensor_type
 from reprokit.ops.rules import register_lowering as register_lowering
 from reprokit.runtimes.compiling import compile_program as _compile_program
+from reprokit.runtimes.interface import Runtime as Runtime
 from reprokit.tracing import cond as cond
 from reprokit.tracing import loop_op as loop_op
 from reprokit.tracing import trace as trace

@@ -76,7 +76,7 @@ def _check(config: pytest.Config, path: Path, backend: str, is_optional: bool) -
 def _conclude(result: Result) -> None:
     """A known failure is a strict xfail: it fails the test once it passes, or fails in another way."""
     from reprokit.formats.text import printable
-    from reprokit.reports.lines import result_details, status_word
+    from reprokit.reports.results import result_details, status_word
 
     details = "\n".join(result_details(result))
     if result.status == "known-failure":
@@ -132,7 +132,7 @@ def _snapshot_paths(request: pytest.FixtureRequest) -> Iterator[Path]:
 def _changes(stored: Bundle, today: Bundle) -> list[str]:
     from reprokit.ir.equality import first_mismatch
     from reprokit.judging.comparison import compare_outputs
-    from reprokit.reports.lines import finding_details
+    from reprokit.reports.results import finding_details
 
     (old,), (new,) = stored.feeds, today.feeds
     mismatch = first_mismatch(

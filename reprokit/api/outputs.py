@@ -49,13 +49,13 @@ def bundle_output(path: PathLike | None, *, may_replace: object = None) -> Abstr
     return protecting_inputs([path])
 
 
-def file_output(path: PathLike | None) -> AbstractContextManager[None]:
+def file_output(path: PathLike | None, inputs: Iterable[PathLike] = ()) -> AbstractContextManager[None]:
     """For a block that reads its inputs and then writes to `path` something that is not a bundle."""
     if path is None:
         return nullcontext()
     if _belongs_to_bundle(_require_place(path)) and os.path.exists(path):
         raise InputError(f"{path}: it is a bundle or a part of one, and would be lost. Name another file.")
-    return protecting_inputs([path])
+    return protecting_inputs([path], inputs)
 
 
 def report_outputs(paths: Iterable[PathLike | None], inputs: Iterable[PathLike]) -> AbstractContextManager[None]:

@@ -1,39 +1,39 @@
 """The table of commands."""
 
-from importlib import import_module
+from typing import Annotated
 
-import click
+import typer
 
+from reprokit.cli import archive, debugging, inspection, recording, replaying
 from reprokit.version import VERSION
 
-_MODULES = {
-    "record": "recording",
-    "replay": "replaying",
-    "run": "recording",
-    **dict.fromkeys(("convert", "diff", "show", "doctor"), "inspection"),
-    **dict.fromkeys(("locate", "reduce", "fuzz"), "debugging"),
-    "archive": "archive",
-}
+# Plain help keeps brackets, as in [OUTPUT=]X, which Rich would take for markup.
+application = typer.Typer(
+    rich_markup_mode=None, pretty_exceptions_enable=False, context_settings={"max_content_width": 120}
+)
+for commands in (recording, replaying, inspection, debugging):
+    application.add_typer(commands.application)
+application.add_typer(archive.application, name="archive")
 
 
-class _Commands(click.Group):
-    """Imports only the command that is asked for."""
-
-    def list_commands(self, context: click.Context) -> list[str]:
-        return list(_MODULES)
-
-    def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        # For a name that is wrong, click suggests one of those that it has seen.
-        for wanted in [name] if name in _MODULES else _MODULES:
-            self.add_command(getattr(import_module(f"reprokit.cli.{_MODULES[wanted]}"), wanted))
-        return super().get_command(context, name)
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        typer.echo(f"reprokit {VERSION}")
+        raise typer.Exit()
 
 
-@click.group(cls=_Commands, context_settings={"max_content_width": 120})
-@click.version_option(VERSION, message="reprokit %(version)s", help="Print the version.")
-def application() -> None:
+@application.callback(invoke_without_command=True)
+def reprokit(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """Record tensor programs, and replay them bit for bit on CPU and CUDA.
 
     Exit status: 0 it holds; 1 it differs or fails; 2 the input or the set-up is wrong,
     or something could not be checked.
     """
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help(), err=True)
+        raise typer.Exit(2)

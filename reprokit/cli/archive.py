@@ -1,23 +1,22 @@
 """The archive commands."""
 
-import sys
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated, Literal
 
-import click
+import typer
 
+from reprokit.api import archiving as api
 from reprokit.bundles.archive import Archive
-from reprokit.bundles.storage import read_bundle, require_bundle_name, write_bundle
 from reprokit.cli import options
 from reprokit.cli.terminal import say, say_json
-from reprokit.replaying.suite import find_bundles
+from reprokit.reports.archives import counted_entries, entry_groups
 
-_folder = options.path("folder", "ARCHIVE")
+application = typer.Typer()
+_Folder = Annotated[Path, options.path_argument("ARCHIVE")]
 
 
-@click.group()
+@application.callback()
 def archive() -> None:
     """Keep many bundles in a folder that suits git.
 
@@ -25,87 +24,67 @@ def archive() -> None:
     """
 
 
-def _count(entries: int) -> str:
-    return f"{entries} {'entry' if entries == 1 else 'entries'}"
-
-
-@archive.command()
-@_folder
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-def add(folder: Path, paths: Sequence[str]) -> None:
+@application.command()
+def add(folder: _Folder, paths: options.Bundles) -> None:
     """Add bundles, making the archive if need be. Duplicates are dropped, and shared tensors stored once.
 
     A PATH is a bundle, a folder or a glob.
 
     Example: reprokit archive add failures/ bug.repro.zip
     """
-    bundles = find_bundles(paths)
-    target = Archive(folder, create=True)
-    for path in bundles:
-        entry, is_new = target.add(read_bundle(path), Path(path).name)
+    for path, entry, is_new in api.add_bundles(folder, paths):
         say(f"{'Added' if is_new else 'Already there:'} {path} as {entry}")
 
 
-@archive.command("list")
-@_folder
-@click.option("--op", default="", metavar="KIND", help="Only entries with this op, such as onnx.Conv or Conv.")
-@click.option("--tag", default="", metavar="WORD", help="Only entries with this tag.")
-@click.option("--status", type=click.Choice(["passing", "failing", "known-failure"]), help="As recorded.")
-@click.option("--signature", default="", help="Only entries with this text in a failure's signature.")
-@options.as_json
-def list_entries(folder: Path, op: str, tag: str, status: str | None, signature: str, as_json: bool) -> None:
+@application.command("list")
+def list_entries(
+    folder: _Folder,
+    op: Annotated[str, typer.Option(metavar="KIND", help="Only entries with this op, with or without its prefix.")] = "",
+    tag: Annotated[str, typer.Option(metavar="WORD", help="Only entries with this tag.")] = "",
+    status: Annotated[Literal["passing", "failing", "known-failure"] | None, typer.Option(help="As recorded.")] = None,
+    signature: Annotated[
+        str, typer.Option(metavar="TEXT", help="Only entries with this text in a failure's signature.")
+    ] = "",
+    as_json: options.Json = False,
+) -> None:
     """List entries, grouped by the way in which they fail.
 
     Example: reprokit archive list failures/ --op Conv --status failing
     """
-    entries = [
-        entry
-        for entry in Archive(folder).entries()
-        if (not op or any(op in (kind, kind.rpartition(".")[2]) for kind in entry.ops))
-        and (not tag or tag in entry.tags)
-        and status in (None, entry.status)
-        and signature in "\n".join(entry.signatures)
-    ]
+    entries = api.find_entries(folder, op, tag, status, signature)
     if as_json:
-        return say_json(list(map(asdict, entries)))
-    groups = defaultdict(list)
-    for entry in entries:
-        groups["; ".join(entry.signatures) or "no failure recorded"].append(entry)
-    for heading, members in sorted(groups.items(), key=lambda group: -len(group[1])):
-        say(f"{heading} ({len(members)})", "cyan")
-        for entry in members:
-            tags = [f"#{name}" for name in entry.tags]
-            cells = [entry.identity[:12], Path(entry.path).name, entry.status, entry.title, *tags]
-            say("  " + "  ".join(filter(None, cells)))
-    return say(f"{_count(len(entries))}.")
+        say_json(list(map(asdict, entries)))
+        return
+    for heading, lines in entry_groups(entries):
+        say(heading, colour="cyan")
+        say(*lines)
+    say(f"{counted_entries(len(entries))}.")
 
 
-@archive.command()
-@_folder
-def verify(folder: Path) -> None:
+@application.command()
+def verify(folder: _Folder) -> None:
     """Check every digest of every entry.
 
     Example: reprokit archive verify failures/
     """
     checked = Archive(folder)
     faults = list(checked.faults())
-    for fault in faults:
-        say(fault, "red")
-    say(f"{_count(len(checked.paths()))}, {len(faults)} damaged.")
-    sys.exit(bool(faults))
+    say(*faults, colour="red")
+    say(f"{counted_entries(len(checked.paths()))}, {len(faults)} damaged.")
+    raise typer.Exit(int(bool(faults)))
 
 
-@archive.command()
-@_folder
-@click.argument("entry")
-@options.output("The bundle to write.")
-def extract(folder: Path, entry: str, output: Path) -> None:
+@application.command()
+def extract(
+    folder: _Folder,
+    entry: Annotated[str, typer.Argument(metavar="ENTRY")],
+    output: Annotated[Path, options.output_option("The bundle to write.")],
+) -> None:
     """Take an entry out as a bundle that stands alone.
 
     ENTRY is its name, or the start of its identity.
 
     Example: reprokit archive extract failures/ bug -o bug.repro.zip
     """
-    require_bundle_name(output)
-    write_bundle(read_bundle(Archive(folder).find(entry)), output)
+    api.extract_entry(folder, entry, output)
     say(f"Wrote {output}.")

@@ -1,57 +1,65 @@
-"""convert, diff, show and doctor."""
+"""The commands convert, diff, show and doctor."""
 
 import sys
 from pathlib import Path
+from typing import Annotated
 
-import click
+import typer
 
-from reprokit.api.loading import is_bundle, load
-from reprokit.api.saving import save
-from reprokit.backends import cache
-from reprokit.backends.cpu.threads import available_threads
+from reprokit.api.outputs import file_output
 from reprokit.bundles.storage import read_bundle
 from reprokit.cli import options
 from reprokit.cli.terminal import say
-from reprokit.errors import InputError, SetupError, counted
-from reprokit.formats.text import format_value, to_text
+from reprokit.errors import InputError
+from reprokit.formats.text import format_value
 from reprokit.ir.equality import first_mismatch
 from reprokit.ir.program import Program
-from reprokit.limits import CACHE_LIMIT
-from reprokit.reports.lines import bundle_facts, program_facts
-from reprokit.runtimes.environment import describe_environment
-from reprokit.version import NUMERICS
+from reprokit.reports import contents
+from reprokit.runtimes.user_modules import import_user_modules
 
+application = typer.Typer()
 _HIGHLIGHTS = {r"%[^\s,:)]+": "cyan", r"\b\w+(\.\w+)+(?=\()": "bold", r"\b[a-z]\w*\[[^]]*\]": "green", r"  # .*": "dim"}
+_DIFF_COLOURS = {"-": "red", "+": "green", ".": "cyan"}
 
 
-@click.command()
-@options.path("source")
-@options.path("target")
-@options.weights
-@options.imports_only
-def convert(source: Path, target: Path, weights: Path | None) -> None:
+@application.command()
+def convert(
+    source: Annotated[Path, options.path_argument("SOURCE")],
+    target: Annotated[Path, options.path_argument("TARGET")],
+    weights: options.Weights = None,
+    imports: options.Imports = None,
+) -> None:
     """Write a program in another format.
 
     The suffix of TARGET chooses it: .json, .msgpack, .onnx or .py.
 
     Example: reprokit convert model.onnx model.json
     """
-    save(load(source, weights), target)
+    from reprokit.api.loading import load
+    from reprokit.api.saving import save
+
+    import_user_modules(imports or ())
+    with file_output(target, options.module_files((), imports)):
+        save(load(source, weights), target)
     say(f"Wrote {target}.")
 
 
-@click.command()
-@options.path("left", "A")
-@options.path("right", "B")
-@click.option("--map-free-vars", is_flag=True, help="Pair inputs by position, whatever their names.")
-@options.imports_only
-def diff(left: Path, right: Path, map_free_vars: bool) -> None:
+@application.command(short_help="Compare two programs structurally.")
+def diff(
+    left: Annotated[Path, options.path_argument("A")],
+    right: Annotated[Path, options.path_argument("B")],
+    map_free_vars: Annotated[
+        bool, typer.Option("--map-free-vars", help="Pair inputs by position, whatever their names.")
+    ] = False,
+    imports: options.Imports = None,
+) -> None:
     """Compare two programs structurally, and show the first difference.
 
     Example: reprokit diff before.onnx after.json
     """
-    from reprokit.formats.alignment import aligned_lines
+    from reprokit.api.loading import load
 
+    import_user_modules(imports or ())
     first, second = load(left), load(right)
     mismatch = first_mismatch(first, second, map_free_vars)
     if mismatch is None:
@@ -59,81 +67,65 @@ def diff(left: Path, right: Path, map_free_vars: bool) -> None:
         return
     say(f"They differ at {mismatch}.")
     if isinstance(first, Program) and isinstance(second, Program):
-        for mark, line in [("-", f"-- {left}"), ("+", f"++ {right}"), *aligned_lines(first, second, mismatch)]:
-            say(line if mark == "@" else mark + line, {"-": "red", "+": "green", "@": "cyan"}.get(mark))
-    sys.exit(1)
+        for line in (f"--- {left}", f"+++ {right}", *contents.diff_lines(first, second, mismatch)):
+            say(line, colour=_DIFF_COLOURS.get(line[0]))
+    raise typer.Exit(1)
 
 
 def _print_program(program: Program) -> None:
+    lines = contents.listing(program)
     if not sys.stdout.isatty():
-        return say(to_text(program))
+        say(*lines)
+        return
     from rich.console import Console
     from rich.text import Text
 
-    text = Text(to_text(program))
+    text = Text("\n".join(lines))
     for pattern, style in _HIGHLIGHTS.items():
         text.highlight_regex(pattern, style)
-    return Console(soft_wrap=True).print(text)
+    Console(soft_wrap=True).print(text)
 
 
-@click.command()
-@options.path("path")
-@click.option("--program", "as_program", is_flag=True, help="For a bundle, also print its program.")
-@click.option("--markdown", is_flag=True, help="For a bundle, print the body of an issue.")
-@options.weights
-@options.imports_only
-def show(path: Path, as_program: bool, markdown: bool, weights: Path | None) -> None:
+@application.command(short_help="Print a program, or sum up a bundle.")
+def show(
+    path: Annotated[Path, options.path_argument("PATH")],
+    as_program: Annotated[bool, typer.Option("--program", help="For a bundle, also print its program.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="For a bundle, print the body of an issue.")] = False,
+    weights: options.Weights = None,
+    imports: options.Imports = None,
+) -> None:
     """Print a program or any saved object, or sum up a bundle.
 
     Example: reprokit show bug.repro.zip --markdown
     """
+    from reprokit.api.loading import is_bundle, load
+    from reprokit.reports.markdown import issue_body
+
+    import_user_modules(imports or ())
     bundle = read_bundle(path) if is_bundle(path) else None
     if markdown:
-        from reprokit.reports.markdown import issue_body
-
         if bundle is None:
             raise InputError(f"{path}: --markdown is for a bundle. Make one with record.")
-        return say(issue_body(bundle, path.name))
+        say(*issue_body(bundle, path.name).split("\n"))
+        return
     value = bundle.program if bundle else load(path, weights)
     if not isinstance(value, Program):
-        return say(format_value(value))
+        say(format_value(value))
+        return
     if as_program or bundle is None:
         _print_program(value)
         say("")
-    for name, text in bundle_facts(bundle) if bundle else program_facts(value):
-        say(f"{name}: {text}")
-    return None
+    say(*contents.fact_lines(contents.bundle_facts(bundle) if bundle else contents.program_facts(value)))
 
 
-@click.command()
-@click.option("--clear-cache", is_flag=True, help="Remove all compiled kernels and plans.")
-def doctor(clear_cache: bool) -> None:
+@application.command()
+def doctor(
+    clear_cache: Annotated[bool, typer.Option("--clear-cache", help="Remove all compiled kernels and plans.")] = False,
+) -> None:
     """Say what this machine can run.
 
     Example: reprokit doctor
     """
-    from importlib import metadata
+    from reprokit.api.machine import describe_machine
 
-    from reprokit.backends.cuda import compiler
-    from reprokit.backends.cuda.gpu import find_gpu
-
-    facts = describe_environment() | {"threads": str(available_threads()), "numerics": str(NUMERICS)}
-    for package in ("onnx", "onnxruntime", "paddlepaddle", "distributed"):
-        facts[package] = next((found.version for found in metadata.distributions(name=package)), "not installed")
-    try:
-        facts["cuda compiler"] = compiler.toolchain()
-    except SetupError as error:
-        facts["cuda compiler"] = str(error)
-    if clear_cache:
-        cache.prune(0)
-    gpu, entries = find_gpu(), cache.entries()
-    facts["gpu"] = f"none: {gpu}" if isinstance(gpu, str) else gpu.description
-    size = sum(status.st_size for _, status in entries) / 2**20
-    usage = (
-        f"{size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB, in {counted(len(entries), 'file')}"
-        if cache.is_usable(cache.cache_folder())
-        else "not used: it cannot be made, or others can write to it"
-    )
-    facts["cache"] = f"{cache.cache_folder()} ({usage})"
-    for name, text in facts.items():
-        say(f"{name:<14} {text}")
+    say(*(f"{name:<14} {text}" for name, text in describe_machine(clear_cache).items()))

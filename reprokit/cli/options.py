@@ -1,130 +1,120 @@
-"""Options that several commands have. A group of them reaches a command as the keywords that the API takes."""
+"""The options that several commands share, and their translation into the API's arguments."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-import click
+import typer
 
-from reprokit.bundles.policy import Policy, Tolerance
+from reprokit.bundles.policy import PRECISIONS, Policy, Tolerance
 from reprokit.errors import InputError
-from reprokit.runtimes.outside import import_user_modules
+from reprokit.runtimes.catalog import backend_names
 
-Command = Callable[..., None]
-Decorator = Callable[[Command], Command]
-BACKENDS = "cpu, cuda, cuda-emulated, reference, onnxruntime, paddle, or your own runtime as MODULE:FUNCTION."
-# The API's own errors say more about a path than click's.
-PATH = click.Path(readable=False, path_type=Path)
-SEED = click.IntRange(0, 2**63 - 1)
+Number = TypeVar("Number", int, float)
+_BACKEND_HELP = (
+    f"{', '.join(backend_names())}, with any options as NAME,KEY=VALUE; or your own runtime as MODULE:FUNCTION."
+)
 
 
-def _assignments(parse: Callable[[str], Any]) -> Callable[..., dict[str, Any]]:
+def path_argument(metavar: str) -> Any:
+    # The API says more about a file that cannot be read than Typer does.
+    return typer.Argument(metavar=metavar, readable=False, show_default=False)
+
+
+def path_option(*names: str, help: str, metavar: str = "FILE") -> Any:
+    return typer.Option(*names, metavar=metavar, readable=False, show_default=False, help=help)
+
+
+def output_option(help: str, metavar: str = "FILE") -> Any:
+    return path_option("--output", "-o", help=help, metavar=metavar)
+
+
+def _backend_option(help: str) -> Any:
+    return typer.Option("--backend", "-b", metavar="BACKEND", autocompletion=backend_names, help=help)
+
+
+Backend = Annotated[str, _backend_option(_BACKEND_HELP)]
+OptionalBackend = Annotated[str | None, _backend_option(_BACKEND_HELP)]
+Backends = Annotated[list[str] | None, _backend_option(f"{_BACKEND_HELP} May be repeated.")]
+Bundles = Annotated[list[str], typer.Argument(metavar="PATH...", show_default=False)]
+Weights = Annotated[Path | None, path_option("--weights", help="A program's parameters, if they are in a separate file.")]
+Html = Annotated[Path | None, path_option("--html", help="Write a self-contained page.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Jobs = Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Worker processes.")]
+Budget = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Stop after this long.")]
+Seed = Annotated[
+    int | None,
+    typer.Option(min=0, max=2**63 - 1, metavar="N", help="For random ops and drawn inputs. The bundle's, or 0."),
+]
+Dimensions = Annotated[
+    list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="A dynamic dimension of inputs that are drawn.")
+]
+Imports = Annotated[
+    list[str] | None,
+    typer.Option("--import", metavar="MODULE", help="Import a module that registers env functions or ops."),
+]
+
+Rtol = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[OUTPUT=]X", help="Relative tolerance for outside runtimes and --expect."),
+]
+Atol = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[OUTPUT=]X", help="Absolute tolerance, in place of the measured rounding noise."),
+]
+Ulps = Annotated[
+    list[str] | None, typer.Option(metavar="[OUTPUT=]N", help="Tolerance in units in the last place; 0 is exact.")
+]
+Precision = Annotated[
+    str | None,
+    typer.Option(
+        metavar="|".join(PRECISIONS),
+        autocompletion=lambda: list(PRECISIONS),
+        help="Allow a runtime the rounding of this lower precision.",
+    ),
+]
+
+Optimization = Annotated[
+    str | None, typer.Option(metavar="LEVEL", help="Sets optimization=LEVEL for each runtime that has that option.")
+]
+Provider = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Sets provider=NAME for each runtime that has that option.")
+]
+Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="For each run. No bit depends on it.")]
+Timeout = Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For each case in a worker process; 0 for none.")]
+
+
+def _assignments(option: str, texts: Sequence[str] | None, parse: Callable[[str], Number]) -> dict[str, Number]:
     """`NAME=VALUE` pairs. A value on its own goes under the empty name."""
-
-    def convert(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, Any]:
-        try:
-            return {text.rpartition("=")[0]: parse(text.rpartition("=")[2]) for text in texts}
-        except ValueError:
-            kind = "whole numbers" if parse is int else "numbers"
-            raise InputError(f"{parameter.opts[0]} takes {kind}, not {' '.join(texts)!r}.") from None
-
-    return convert
+    try:
+        return {text.rpartition("=")[0]: parse(text.rpartition("=")[2]) for text in texts or ()}
+    except ValueError:
+        kind = "whole numbers" if parse is int else "numbers"
+        raise InputError(f"{option} takes {kind}, not {' '.join(texts or ())!r}.") from None
 
 
-def path(name: str, shown: str | None = None) -> Decorator:
-    return click.argument(name, type=PATH, metavar=shown)
+def sizes(dimensions: Dimensions) -> dict[str, int]:
+    return _assignments("--dim", dimensions, int)
 
 
-def file(*names: str, help: str, **settings: Any) -> Decorator:
-    return click.option(*names, type=PATH, metavar="FILE", help=help, **settings)
+def policy(rtol: Rtol, atol: Atol, ulps: Ulps, precision: Precision) -> Policy:
+    given = _assignments("--rtol", rtol, float), _assignments("--atol", atol, float), _assignments("--ulps", ulps, int)
+    tolerances = {
+        name: Tolerance(given[0].get(name), given[1].get(name), given[2].get(name)) for own in given for name in own
+    }
+    return Policy(tolerances.pop("", Tolerance()), tolerances, precision)
 
 
-def output(help: str, required: bool = True, metavar: str = "FILE") -> Decorator:
-    return click.option("--output", "-o", type=PATH, metavar=metavar, required=required, help=help)
+def runtime_settings(
+    optimization: Optimization, provider: Provider, threads: Threads, timeout: Timeout, imports: Imports
+) -> dict[str, Any]:
+    """The keywords with which each function of the API sets up its backends."""
+    given = {"optimization": optimization, "provider": provider}
+    options = {name: value for name, value in given.items() if value is not None}
+    return {"options": options, "threads": threads, "timeout": timeout or None, "imports": imports or []}
 
 
-def backend(**settings: Any) -> Decorator:
-    text = BACKENDS + " May be repeated." * settings.get("multiple", False)
-    return click.option("--backend", "-b", metavar="BACKEND", help=text, **settings)
-
-
-weights = file("--weights", help="A Paddle program's parameters: .npz or .pdiparams.")
-html = file("--html", help="Write a self-contained page.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-jobs = click.option("--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Worker processes.")
-_imports = functools.partial(
-    click.option,
-    "--import",
-    "imports",
-    multiple=True,
-    callback=lambda context, parameter, names: import_user_modules(names),
-    metavar="MODULE",
-    help="Import a module that registers env functions or ops.",
-)
-imports_only = _imports(expose_value=False)
-"""For a command with no workers, which would need the names."""
-dimensions = click.option(
-    "--dim",
-    "dimensions",
-    multiple=True,
-    callback=_assignments(int),
-    metavar="NAME=SIZE",
-    help="A dynamic dimension of inputs that are drawn.",
-)
-
-
-def _with_options(command: Command, *decorators: Decorator) -> Command:
-    for decorator in reversed(decorators):
-        command = decorator(command)
-    return command
-
-
-def policy(command: Command) -> Command:
-    """Gives `policy`."""
-
-    @functools.wraps(command)
-    def gather(rtol: dict[str, float], atol: dict[str, float], ulps: dict[str, int], **others: Any) -> None:
-        tolerances = {name: Tolerance(rtol.get(name), atol.get(name), ulps.get(name)) for name in rtol | atol | ulps}
-        command(policy=Policy(tolerances.pop("", Tolerance()), tolerances), **others)
-
-    def option(name: str, parse: type, metavar: str, help: str) -> Decorator:
-        return click.option(name, multiple=True, callback=_assignments(parse), metavar=metavar, help=help)
-
-    return _with_options(
-        gather,
-        option("--rtol", float, "[OUTPUT=]X", "Relative tolerance for outside runtimes and --expect."),
-        option("--atol", float, "[OUTPUT=]X", "Absolute tolerance."),
-        option("--ulps", int, "[OUTPUT=]N", "Tolerance in units in the last place; 0 is exact."),
-    )
-
-
-def runtime(default_timeout: float) -> Decorator:
-    """Gives `options`, `threads`, `timeout` and `imports`."""
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def gather(optimization: str | None, provider: str | None, timeout: float, **others: Any) -> None:
-            given = {"optimization": optimization, "provider": provider}
-            options = {name: value for name, value in given.items() if value is not None}
-            command(options=options, timeout=timeout or None, **others)
-
-        return _with_options(
-            gather,
-            click.option("--optimization", metavar="LEVEL", help="ONNX Runtime's: none, basic, extended or all."),
-            click.option("--provider", metavar="NAME", help="ONNX Runtime's execution provider."),
-            click.option(
-                "--threads", type=click.IntRange(1, 1024), metavar="N", help="For each run. No bit depends on it."
-            ),
-            click.option(
-                "--timeout",
-                type=click.FloatRange(0),
-                default=default_timeout,
-                show_default=True,
-                metavar="SECONDS",
-                help="For each case in a worker process; 0 for none.",
-            ),
-            _imports(),
-        )
-
-    return decorate
+def module_files(backends: Iterable[str], imports: Imports) -> list[str]:
+    """Where the user's own modules may be. They are inputs too, which no report may replace."""
+    modules = [*(text.rpartition(":")[0] for text in backends), *(imports or ())]
+    return [name if name.endswith(".py") else f"{name.replace('.', '/')}.py" for name in modules if name]

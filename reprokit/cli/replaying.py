@@ -1,47 +1,55 @@
-"""replay."""
+"""The command replay."""
 
-import sys
-from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-import click
+import typer
 
-from reprokit.api import replaying
+from reprokit.api import replaying as api
+from reprokit.api.outputs import report_outputs
 from reprokit.cli import options
-from reprokit.cli.terminal import fail, say, say_json, showing_progress
+from reprokit.cli.terminal import say, say_json, say_labelled, showing_progress
 from reprokit.errors import InputError
-from reprokit.files import replacing
-from reprokit.judging.statuses import EXIT_STATUS, NOT_RUN, PASSED, UNCHECKED
+from reprokit.files import write_file
+from reprokit.judging.statuses import EXIT_STATUS, UNCHECKED
 from reprokit.progress import report_progress
-from reprokit.replaying import suite
 from reprokit.replaying.verdict import Result
-from reprokit.reports.lines import result_details, status_word, summary
-from reprokit.runtimes.spec import DEFAULT_TIMEOUT, BackendSpec
-from reprokit.runtimes.workers import Workers
+from reprokit.reports.machine import as_document, as_junit
+from reprokit.reports.recordings import recording_lines
+from reprokit.reports.results import is_worth_listing, result_details, status_word, summary
+from reprokit.runtimes.spec import DEFAULT_TIMEOUT
 
+application = typer.Typer()
 _COLOURS = {0: "green", 1: "red", 2: "yellow"}
-_MOST_LISTED_PASSES = 40
 
 
-@click.command()
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@options.backend(multiple=True)
-@options.jobs
-@click.option("-k", "keyword", default="", help="Only bundles with this in their path.")
-@click.option("--shard", metavar="I/N", help="Only the I-th of N equal shares, counted from 1.")
-@click.option(
-    "--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run each feed this often; the runs must agree."
-)
-@click.option("--update", is_flag=True, help="Record the bundles again, with today's outputs.")
-@options.as_json
-@options.file("--junit", help="Write JUnit XML.")
-@options.html
-@click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of a Dask scheduler.")
-@options.policy
-@options.runtime(DEFAULT_TIMEOUT)
+@application.command(short_help="Run bundles again, and compare.")
 def replay(
-    paths: Sequence[str], update: bool, as_json: bool, junit: Path | None, html: Path | None, **settings: Any
+    paths: options.Bundles,
+    backend: options.Backends = None,
+    jobs: options.Jobs = 1,
+    keyword: Annotated[str, typer.Option("-k", metavar="TEXT", help="Only bundles with this in their path.")] = "",
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Only the I-th of N equal shares, counted from 1.")
+    ] = None,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Run each feed this often; the runs must agree.")] = 1,
+    update: Annotated[bool, typer.Option("--update", help="Record the bundles again, with today's outputs.")] = False,
+    as_json: options.Json = False,
+    junit: Annotated[Path | None, options.path_option("--junit", help="Write JUnit XML.")] = None,
+    html: options.Html = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of a Dask scheduler.")
+    ] = None,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
+    ulps: options.Ulps = None,
+    precision: options.Precision = None,
+    optimization: options.Optimization = None,
+    provider: options.Provider = None,
+    threads: options.Threads = None,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
+    imports: options.Imports = None,
 ) -> None:
     """Run bundles again, and compare. By default on cpu, and on cuda too where there is a GPU.
 
@@ -49,62 +57,43 @@ def replay(
 
     Example: reprokit replay regressions/ -j 4 --junit report.xml
     """
+    settings = options.runtime_settings(optimization, provider, threads, timeout, imports)
+    settings |= {"keyword": keyword, "shard": shard, "policy": options.policy(rtol, atol, ulps, precision)}
+    has_report = bool(as_json or junit or html)
     if update:
-        if as_json or junit or html or settings["scheduler"] or settings["repeat"] > 1:
+        if has_report or scheduler or repeat > 1:
             raise InputError("--update records, and gives no verdict, so it takes no report, --repeat or --scheduler.")
-        _update(suite.find_bundles(paths, settings["keyword"], settings["shard"]), settings)
+        from reprokit.api.replaying import update as update_bundles
+
+        with showing_progress():
+            update_bundles(
+                paths, backend, on_recording=lambda path, new: say(*recording_lines(new, f"Updated {path}")), **settings
+            )
         return
-    for target in (junit, html):
-        # Better now than after an hour of replaying.
-        if target is not None and not target.parent.is_dir():
-            raise InputError(f"{target}: cannot be written: there is no folder {target.parent}.")
-    done = 0
+    finished = count(1)
 
     def show(result: Result, total: int) -> None:
-        nonlocal done
-        done += 1
-        if total == 1 and result.status == UNCHECKED and not (as_json or junit or html or result.notes):
-            fail(f"{result.bundle}: {result.message}", EXIT_STATUS[UNCHECKED])
-        is_routine = result.status == PASSED and not result.notes and total > _MOST_LISTED_PASSES
-        if not (as_json or is_routine or result.status == NOT_RUN):
-            say(
-                f"  {result.bundle} on {result.backend}",
-                _COLOURS[EXIT_STATUS[result.status]],
-                label=status_word(result.status).upper(),
-            )
-            for line in result_details(result):
-                say("  " + line.replace("\n", "\n  "))
+        if total == 1 and result.status == UNCHECKED and not (has_report or result.notes or result.failures):
+            raise InputError(f"{result.bundle}: {result.message}")
+        if not as_json and is_worth_listing(result, total):
+            label, colour = status_word(result.status).upper(), _COLOURS[EXIT_STATUS[result.status]]
+            say_labelled(label, colour, f"  {result.bundle} on {result.backend}")
+            say(*(f"  {line}" for line in result_details(result)))
         if total > 1:
-            report_progress("Replaying", done, total)
+            report_progress("Replaying", next(finished), total)
 
-    with showing_progress():
-        report = replaying.replay(paths, isolate=True, on_result=show, **settings)
-    _write_reports(report, as_json, junit, html)
-    sys.exit(report.exit_status)
-
-
-def _update(paths: Sequence[str], settings: dict[str, Any]) -> None:
-    from reprokit.cli.recording import describe_recording
-    from reprokit.replaying.recording import update_bundle
-
-    runtimes = [BackendSpec(name, settings["threads"], settings["options"]) for name in settings["backend"]]
-    with showing_progress(), Workers(1, settings["timeout"], settings["imports"]) as workers:
-        for path in paths:
-            describe_recording(update_bundle(path, runtimes, settings["policy"], workers), path, "Updated")
-
-
-def _write_reports(report: suite.Report, as_json: bool, junit: Path | None, html: Path | None) -> None:
-    if as_json or junit:
-        from reprokit.reports import machine
-    if as_json:
-        say_json(machine.as_document(report))
-    else:
-        say("\n".join(summary(report)))
+    with report_outputs([junit, html], [*paths, *options.module_files(backend or (), imports)]), showing_progress():
+        report = api.replay(
+            paths, backend, jobs=jobs, repeat=repeat, scheduler=scheduler, isolate=True, on_result=show, **settings
+        )
     if junit:
-        with replacing(junit) as stream:
-            stream.write(machine.as_junit(report))
+        write_file(junit, as_junit(report))
     if html:
-        from reprokit.reports.html import as_html
+        from reprokit.reports.html import replay_page
 
-        with replacing(html) as stream:
-            stream.write(as_html(report))
+        write_file(html, replay_page(report))
+    if as_json:
+        say_json(as_document(report))
+    else:
+        say(*summary(report))
+    raise typer.Exit(report.exit_status)

@@ -1,18 +1,17 @@
-"""Printing. Text from a file never reaches the terminal with its control characters."""
+"""Printing results, errors and progress."""
 
-import json
 import os
 import shutil
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
-import click
+import typer
 
-from reprokit.formats.text import printable
 from reprokit.progress import progress_listener
+from reprokit.reports.text import json_text, message_lines, one_line
 
 _QUIET_SECONDS, _LOGGED_EVERY_SECONDS = 0.3, 2.0
 
@@ -22,23 +21,29 @@ def _erase_progress() -> None:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def say(text: str, colour: str | None = None, *, label: str = "", to_errors: bool = False) -> None:
-    """With a label, only that is coloured."""
+def _echo(text: str, to_errors: bool = False) -> None:
     _erase_progress()
-    coloured, rest = (label, printable(text)) if label else (printable(text), "")
-    wanted = False if os.environ.get("NO_COLOR") else True if os.environ.get("FORCE_COLOR") else None
-    click.echo((click.style(coloured, fg=colour) if colour else coloured) + rest, err=to_errors, color=wanted)
+    is_coloured = False if os.environ.get("NO_COLOR") else True if os.environ.get("FORCE_COLOR") else None
+    typer.echo(text, err=to_errors, color=is_coloured)
+
+
+def say(*lines: str, colour: str | None = None) -> None:
+    """Each argument is printed as exactly one line, whatever characters it holds."""
+    if lines:
+        text = "\n".join(map(one_line, lines))
+        _echo(typer.style(text, fg=colour) if colour else text)
+
+
+def say_labelled(label: str, colour: str, line: str) -> None:
+    _echo(typer.style(label, fg=colour) + one_line(line))
+
+
+def say_error(message: str, hint: str = "") -> None:
+    _echo(typer.style("error: ", fg="red") + "\n".join(message_lines(message) + [hint] * bool(hint)), to_errors=True)
 
 
 def say_json(document: Any) -> None:
-    """In ASCII, so that every name arrives as it is, and none can drive the terminal."""
-    _erase_progress()
-    print(json.dumps(document, indent=2))
-
-
-def fail(message: str, status: int) -> NoReturn:
-    say(message, "red", label="error: ", to_errors=True)
-    sys.exit(status)
+    _echo(json_text(document))
 
 
 @contextmanager
@@ -51,12 +56,12 @@ def showing_progress() -> Iterator[None]:
     def show(what: str, done: int, total: int) -> None:
         nonlocal due
         now = time.monotonic()
-        # A step that starts again and again must not crowd out the count of what it is a part of.
+        # An inner task that restarts often, such as compiling, must not hide the progress of the outer one.
         if done <= counts.get(what, -1):
             quiet_until[what] = now + _QUIET_SECONDS
         counts[what] = done
         if now >= max(due, quiet_until.get(what, 0)):
-            line = printable(f"{what}: {done}/{total}" if total else f"{what}: {done}")
+            line = one_line(f"{what}: {done}/{total}" if total else f"{what}: {done}")
             is_terminal = sys.stderr.isatty()
             due = now + (0.05 if is_terminal else _LOGGED_EVERY_SECONDS)
             _erase_progress()

@@ -1,1 +1,1 @@
-"""A replay's results for people and for machines."""
+"""What the commands and the pytest plugin print or write: lines of text, JSON, JUnit XML, HTML and Markdown."""

@@ -1,14 +1,23 @@
 """A bundle as the body of an issue. Whatever comes from the bundle goes in code blocks, so it stays text."""
 
+import re
 import shlex
 from collections.abc import Iterator
 
 from reprokit.bundles.bundle import Bundle
-from reprokit.formats.text import to_text
 from reprokit.judging.judge import judge
-from reprokit.reports.lines import bundle_facts, fenced, finding_details
+from reprokit.reports.contents import bundle_facts, fact_lines, listing
+from reprokit.reports.results import finding_details
+from reprokit.reports.text import one_line
 
 _MOST_SHOWN_OPS = 40
+
+
+def _fenced(lines: list[str], language: str = "text") -> str:
+    """A code block that nothing in `lines` can close."""
+    text = "\n".join(map(one_line, lines))
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def _command(bundle: Bundle, file_name: str) -> str:
@@ -29,10 +38,10 @@ def _findings(bundle: Bundle) -> Iterator[str]:
 
 
 def issue_body(bundle: Bundle, file_name: str) -> str:
-    parts = ["### To reproduce", "With the attached bundle:", fenced(_command(bundle, file_name), "sh")]
-    if findings := "\n".join(_findings(bundle)):
-        parts += ["### What went wrong", fenced(findings)]
-    parts += ["### The bundle", fenced("\n".join(f"{name}: {text}" for name, text in bundle_facts(bundle)))]
+    parts = ["### To reproduce", "With the attached bundle:", _fenced([_command(bundle, file_name)], "sh")]
+    if findings := list(_findings(bundle)):
+        parts += ["### What went wrong", _fenced(findings)]
+    parts += ["### The bundle", _fenced(fact_lines(bundle_facts(bundle)))]
     if bundle.program.op_counts().total() <= _MOST_SHOWN_OPS:
-        parts += ["### The program", fenced(to_text(bundle.program))]
+        parts += ["### The program", _fenced(listing(bundle.program))]
     return "\n\n".join(parts)

@@ -1,49 +1,35 @@
-"""Results and bundles as plain lines of text."""
+"""What a program or a bundle holds, as lines of text."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from reprokit.bundles.bundle import GIVEN, Bundle, Feed
 from reprokit.bundles.policy import Tolerance
-from reprokit.formats.text import printable
+from reprokit.errors import refusing_deep_nesting
+from reprokit.formats.alignment import aligned_lines
+from reprokit.formats.text import program_lines
+from reprokit.ir.equality import Mismatch
 from reprokit.ir.program import Program
 from reprokit.ir.types import type_of_array
-from reprokit.judging.comparison import Difference
-from reprokit.replaying.suite import Report
-from reprokit.replaying.verdict import Result
+from reprokit.reports.results import status_word
+from reprokit.reports.text import message_lines, one_line
 from reprokit.runtimes.outcome import Digested, Outcome
 
-STATUS_WORDS = {"unchecked": "could not be checked", "known-failure": "known failure", "timeout": "time-out"}
 _MOST_LISTED = 12
 
 
-def status_word(status: str) -> str:
-    return STATUS_WORDS.get(status, status)
+@refusing_deep_nesting("printed")
+def listing(program: Program) -> list[str]:
+    return [one_line(line.text) for line in program_lines(program)]
 
 
-def finding_details(message: str, differences: Sequence[Difference]) -> list[str]:
-    return [message] * bool(message) + [f"output {d.output!r}: {d.message}" for d in differences]
+def diff_lines(left: Program, right: Program, mismatch: Mismatch) -> list[str]:
+    """Each line starts with `-`, `+` or a space, or with `...` where lines are left out."""
+    return [line if mark == "@" else mark + line for mark, line in aligned_lines(left, right, mismatch)]
 
 
-def result_details(result: Result) -> list[str]:
-    message = f"feed {result.feed}: {result.message}" if result.feed else result.message
-    lines = finding_details(message, result.differences) + [f"note: {note}" for note in result.notes]
-    return list(map(printable, lines))
-
-
-def summary(report: Report) -> list[str]:
-    ran = dict.fromkeys(result.backend for result in report.results if result.status != "unchecked")
-    changes = dict.fromkeys(change for result in report.results for change in result.environment_changes)
-    counts = [f"{count} {status_word(status)}" for status, count in report.counts.most_common()]
-    lines = [
-        *(f"Environment: {change}." for change in changes),
-        f"Ran: {', '.join(ran) or 'nothing'}.",
-        *(f"Did not run: {name}, as {why}" for name, why in report.not_run.items()),
-        ", ".join(counts) or "No bundles in this shard.",
-    ]
-    # A line break in what a bundle says of its environment could forge the line of counts.
-    return [printable(line).replace("\n", r"\n") for line in lines]
+def fact_lines(facts: Iterable[tuple[str, str]]) -> list[str]:
+    return [line for name, text in facts for line in message_lines(f"{one_line(name)}: {text}")]
 
 
 def _listed(items: list[str]) -> str:
@@ -102,12 +88,8 @@ def bundle_facts(bundle: Bundle) -> Iterator[tuple[str, str]]:
     for name, tolerance in {"all outputs": bundle.policy.default, **bundle.policy.outputs}.items():
         if tolerance != Tolerance():
             yield f"Tolerance of {name}", str(tolerance)
+    if bundle.policy.precision:
+        yield "Precision allowed", bundle.policy.precision
     for name, options in bundle.runtime_options.items():
         yield f"Options of {name}", ", ".join(f"{key} {value}" for key, value in options.items())
     yield "Recorded with", "; ".join(f"{key} {value}" for key, value in bundle.environment.items())
-
-
-def fenced(text: str, language: str = "text") -> str:
-    """A Markdown code block that nothing in `text` can close."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}{language}\n{printable(text)}\n{fence}"

@@ -1,0 +1,35 @@
+"""What this machine can run."""
+
+from importlib import metadata
+
+from reprokit.backends import cache
+from reprokit.backends.cpu.threads import available_threads
+from reprokit.backends.cuda import compiler
+from reprokit.backends.cuda.gpu import find_gpu
+from reprokit.errors import SetupError, counted
+from reprokit.limits import CACHE_LIMIT
+from reprokit.runtimes.environment import describe_environment
+from reprokit.version import NUMERICS
+
+
+def _describe_cache() -> str:
+    folder, entries = cache.cache_folder(), cache.entries()
+    if not cache.is_usable(folder):
+        return f"{folder} (not used: it cannot be made, or others can write to it)"
+    size = sum(status.st_size for _, status in entries) / 2**20
+    return f"{folder} ({size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB, in {counted(len(entries), 'file')})"
+
+
+def describe_machine(clear_cache: bool = False) -> dict[str, str]:
+    facts = describe_environment() | {"threads": str(available_threads()), "numerics": str(NUMERICS)}
+    for package in ("onnx", "onnxruntime", "paddlepaddle", "distributed"):
+        facts[package] = next((found.version for found in metadata.distributions(name=package)), "not installed")
+    try:
+        facts["cuda compiler"] = compiler.toolchain()
+    except SetupError as error:
+        facts["cuda compiler"] = str(error)
+    gpu = find_gpu()
+    facts["gpu"] = f"none: {gpu}" if isinstance(gpu, str) else gpu.description
+    if clear_cache:
+        cache.prune(0)
+    return facts | {"cache": _describe_cache()}
