@@ -45,6 +45,9 @@ from reprokit.ir.builder import Builder as Builder
 from reprokit.ir.builder import verify as verify
 from reprokit.ir.context import Context as Context
 from reprokit.ir.context import Opaque as Opaque
+from reprokit.ir.dialect import Dialect as Dialect
+from reprokit.ir.dialect import Obstacle as Obstacle
+from reprokit.ir.dialect import register_dialect as register_dialect
 from reprokit.ir.equality import Mismatch as Mismatch
 from reprokit.ir.equality import assert_structural_equal as assert_structural_equal
 from reprokit.ir.equality import first_mismatch as first_mismatch
@@ -69,6 +72,8 @@ from reprokit.ir.types import Type as Type
 from reprokit.ir.types import UnknownType as UnknownType
 from reprokit.ir.types import tensor_type as tensor_type
 from reprokit.ops.rules import register_lowering as register_lowering
+from reprokit.ops.traits import Traits as Traits
+from reprokit.ops.traits import Undefined as Undefined
 from reprokit.runtimes.compiling import compile_program as _compile_program
 from reprokit.runtimes.interface import Runtime as Runtime
 from reprokit.tracing import cond as cond

@@ -28,8 +28,11 @@ def describe_machine(clear_cache: bool = False) -> dict[str, str]:
         facts["cuda compiler"] = compiler.toolchain()
     except SetupError as error:
         facts["cuda compiler"] = str(error)
-    gpu = find_gpu()
-    facts["gpu"] = f"none: {gpu}" if isinstance(gpu, str) else gpu.description
+    try:
+        gpu = find_gpu()
+        facts["gpu"] = f"none: {gpu}" if isinstance(gpu, str) else gpu.description
+    except SetupError as error:
+        facts["gpu"] = f"broken: {error}"
     if clear_cache:
         cache.prune(0)
     return facts | {"cache": _describe_cache()}

@@ -39,7 +39,9 @@ def add(folder: _Folder, paths: options.Bundles) -> None:
 @application.command("list")
 def list_entries(
     folder: _Folder,
-    op: Annotated[str, typer.Option(metavar="KIND", help="Only entries with this op, with or without its prefix.")] = "",
+    op: Annotated[
+        str, typer.Option(metavar="KIND", help="Only entries with this op, with or without its prefix.")
+    ] = "",
     tag: Annotated[str, typer.Option(metavar="WORD", help="Only entries with this tag.")] = "",
     status: Annotated[Literal["passing", "failing", "known-failure"] | None, typer.Option(help="As recorded.")] = None,
     signature: Annotated[

@@ -36,8 +36,10 @@ def _backend_option(help: str) -> Any:
 Backend = Annotated[str, _backend_option(_BACKEND_HELP)]
 OptionalBackend = Annotated[str | None, _backend_option(_BACKEND_HELP)]
 Backends = Annotated[list[str] | None, _backend_option(f"{_BACKEND_HELP} May be repeated.")]
-Bundles = Annotated[list[str], typer.Argument(metavar="PATH...", show_default=False)]
-Weights = Annotated[Path | None, path_option("--weights", help="A program's parameters, if they are in a separate file.")]
+Bundles = Annotated[list[str], typer.Argument(metavar="PATH", show_default=False)]
+Weights = Annotated[
+    Path | None, path_option("--weights", help="A program's parameters, if they are in a separate file.")
+]
 Html = Annotated[Path | None, path_option("--html", help="Write a self-contained page.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Jobs = Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Worker processes.")]
@@ -81,7 +83,9 @@ Provider = Annotated[
     str | None, typer.Option(metavar="NAME", help="Sets provider=NAME for each runtime that has that option.")
 ]
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="For each run. No bit depends on it.")]
-Timeout = Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For each case in a worker process; 0 for none.")]
+Timeout = Annotated[
+    float, typer.Option(min=0, metavar="SECONDS", help="For each case in a worker process; 0 for none.")
+]
 
 
 def _assignments(option: str, texts: Sequence[str] | None, parse: Callable[[str], Number]) -> dict[str, Number]:

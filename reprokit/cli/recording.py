@@ -35,7 +35,9 @@ def record(
     known_failure: Annotated[
         bool, typer.Option("--known-failure", help="Replays hold while the backend fails as it does now.")
     ] = False,
-    digest_only: Annotated[bool, typer.Option("--digest-only", help="Keep digests in place of our own outputs.")] = False,
+    digest_only: Annotated[
+        bool, typer.Option("--digest-only", help="Keep digests in place of our own outputs.")
+    ] = False,
     seed: options.Seed = None,
     dimensions: options.Dimensions = None,
     rtol: options.Rtol = None,

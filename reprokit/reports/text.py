@@ -1,4 +1,4 @@
-"""Making text from users and files safe to print. It must not drive the terminal, or start a line that passes for ours."""
+"""Making a user's text safe to print. It must not drive the terminal, or start a line that passes for ours."""
 
 import json
 import math
