@@ -32,6 +32,9 @@ class CoreDialect(Dialect):
         with reading(path) as stream:
             return load_json(stream.read())
 
+    def can_express(self, program: Program) -> bool:
+        return True
+
     def write(self, program: Program, path: Path) -> None:
         with replacing(path) as stream:
             stream.writelines(json_pieces(program))

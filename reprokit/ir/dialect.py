@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -52,6 +52,10 @@ class Dialect:
         """One of several programs in a file, which the user names as `FILE::PART`."""
         raise InputError(f"{path}: a {self.title} file holds one program, so '::{part}' selects nothing.")
 
+    def can_express(self, program: Program) -> bool:
+        """Whether it writes programs of this one's dialect. Writing may still refuse a single op."""
+        return dialect_of(program) is self
+
     def write(self, program: Program, path: Path) -> None:
         """Write a file that `read` takes back. Data that does not fit in it goes into files beside it."""
         raise UnsupportedError(f"The {self.title} dialect cannot write files.")
@@ -61,6 +65,14 @@ class Dialect:
         path = folder / f"{self.file_stem}{self.suffix}"
         self.write(program, path)
         return path
+
+    def model_inputs(self, program: Program, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """The feed as the written model takes it, where that model's inputs are not exactly the program's."""
+        return dict(feed)
+
+    def program_outputs(self, program: Program, outputs: Sequence[Any]) -> list[Any]:
+        """The program's outputs from those of the written model. A list of the wrong length comes back as it is."""
+        return list(outputs)
 
     def is_valid_file(self, path: Path) -> bool:
         """Whether the source's own checker accepts a file that we wrote. Our backends are more lenient than some."""

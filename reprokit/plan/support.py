@@ -14,6 +14,7 @@ from reprokit.ir.registry import find_op
 from reprokit.ir.types import DType, OptionalType, SequenceType, TensorType, as_dtype
 from reprokit.loops.expressions import is_computable
 from reprokit.ops.lowering import DEFINITION, rule_for
+from reprokit.plan.feeds import unread_inputs
 
 _MOST_LISTED = 100
 _REMEDY = "It can still be converted, shown and compared."
@@ -74,7 +75,7 @@ def require_support(program: Program) -> None:
         found[op.kind, obstacle.reason].append(op)
     lines = [f"  {kind}{_listing(ops)}: {reason}" for (kind, reason), ops in found.items()]
     for name, declared in program.inputs.items():
-        if reason := dtype_obstacle(declared):
+        if (reason := dtype_obstacle(declared)) and name not in unread_inputs(program):
             lines.append(f"  the input {name!r}: {reason}")
     if lines:
         raise UnsupportedError(

@@ -10,7 +10,7 @@ from typing import Any
 from reprokit.dialects.core import one_op_program
 from reprokit.dialects.filters import NO_FILTERS
 from reprokit.files import reading
-from reprokit.ir.dialect import Dialect, Obstacle, register_dialect
+from reprokit.ir.dialect import CORE, Dialect, Obstacle, dialect_of, register_dialect
 from reprokit.ir.graph import Op
 from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType
@@ -27,6 +27,9 @@ class OnnxDialect(Dialect):
             from reprokit.dialects.onnx.reader import read_model
 
             return read_model(stream, path)
+
+    def can_express(self, program: Program) -> bool:
+        return dialect_of(program).name in (self.name, CORE)
 
     def write(self, program: Program, path: Path) -> None:
         from reprokit.dialects.onnx.writer import write_model

@@ -1,10 +1,12 @@
 """Paddle behind the `Dialect` interface. The methods import their modules when called, which keeps start-up short."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from reprokit.dialects.core import one_op_program
 from reprokit.dialects.text_files import read_text_file
+from reprokit.errors import InputError
 from reprokit.files import file_beside, naming, reading
 from reprokit.formats.json_format import parse_any_json
 from reprokit.ir.dialect import Dialect, register_dialect
@@ -46,6 +48,23 @@ class PaddleDialect(Dialect):
         from reprokit.dialects.paddle.saved_model import save_paddle_model
 
         save_paddle_model(program, path)
+
+    def write_model(self, program: Program, folder: Path) -> Path:
+        from reprokit.dialects.paddle.weights import missing_weights
+
+        if missing := ", ".join(missing_weights(program)):
+            raise InputError(f"These parameters have no value: {missing}. Give the weights with --weights FILE.")
+        return super().write_model(program, folder)
+
+    def model_inputs(self, program: Program, feed: Mapping[str, Any]) -> dict[str, Any]:
+        from reprokit.dialects.paddle.saved_model import flatten_inputs
+
+        return flatten_inputs(program, feed)
+
+    def program_outputs(self, program: Program, outputs: Sequence[Any]) -> list[Any]:
+        from reprokit.dialects.paddle.saved_model import group_outputs
+
+        return group_outputs(program, outputs)
 
     def attach_weights(self, program: Program, path: Path) -> Program:
         from reprokit.dialects.paddle.weights import attach_weights

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -190,6 +190,25 @@ class _Writer:
 def part_name(name: str, position: int) -> str:
     """Paddle can feed and fetch only tensors, so each tensor of a vec gets a name of its own."""
     return f"{name}[{position}]"
+
+
+def flatten_inputs(program: Program, feed: Mapping[str, Any]) -> dict[str, Any]:
+    tensors: dict[str, Any] = {}
+    for name, value in feed.items():
+        if isinstance(program.inputs.get(name), TupleType):
+            tensors |= {part_name(name, position): np.array(part) for position, part in enumerate(value)}
+        else:
+            tensors[name] = value
+    return tensors
+
+
+def group_outputs(program: Program, tensors: Sequence[Any]) -> list[Any]:
+    """The fetched tensors, with those of each vec in a list again."""
+    sizes = [len(output.elements) if isinstance(output, TupleType) else None for output in program.outputs.values()]
+    if len(tensors) != sum(1 if size is None else size for size in sizes):
+        return list(tensors)
+    remaining = iter(tensors)
+    return [next(remaining) if size is None else list(itertools.islice(remaining, size)) for size in sizes]
 
 
 def _parts(name: str, value: Value) -> dict[str, Value]:

@@ -29,6 +29,9 @@ class PythonDialect(Dialect):
         with naming(path):
             return parse_code(read_text_file(path), path, part)
 
+    def can_express(self, program: Program) -> bool:
+        return True
+
     def write(self, program: Program, path: Path) -> None:
         from reprokit.dialects.python.writer import write_code
 
