@@ -7,7 +7,7 @@ import numpy as np
 from reprokit.float_mode import ieee_mode
 from reprokit.loops import Placeholder, Tensor
 from reprokit.loops.evaluator import evaluate
-from reprokit.plan.static_plan import Runner
+from reprokit.plan.backend import Runner
 
 
 class ReferenceBackend:

@@ -6,6 +6,7 @@ import struct
 import threading
 from collections.abc import Hashable, Mapping
 from contextvars import ContextVar
+from functools import singledispatch
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
@@ -132,7 +133,7 @@ class Opaque(Interned):
         return self.values[name]
 
 
-# Truthy for `Node`'s checks, though never registered: each instance has a key of its own.
+# `Node` refuses to save a class without a key. This one is never registered, since each instance has its own.
 Opaque.type_key = "opaque"
 
 
@@ -186,19 +187,9 @@ def freeze(value: Any) -> Any:
     return convert_foreign(value)
 
 
+@singledispatch
 def convert_foreign(value: Any) -> Any:
-    """The saveable form of an array, a NumPy dtype or a registered function."""
-    # These modules define interned nodes, so they import this one.
-    from reprokit.ir.functions import env_function_of
-    from reprokit.ir.tensors import freeze_array
-    from reprokit.ir.types import as_dtype
-
-    if isinstance(value, np.ndarray):
-        return freeze_array(value)
-    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
-        return as_dtype(value)
-    if callable(value):
-        return env_function_of(value)
+    """The saveable form of an array, a NumPy dtype or a function. The module for each of these registers its case."""
     raise ProgramError(
         f"{brief(value)} is a {type(value).__name__}, which cannot be saved. "
         "Use numbers, strings, bytes, arrays, lists, dictionaries, or an Attrs class."
@@ -222,8 +213,12 @@ def _key(value: Any, exact: bool) -> object:
         return id(value)
     if isinstance(value, Digestible):
         return Digestible, value.digest(structural=not exact)
-    if isinstance(value, np.ndarray):
-        from reprokit.ir.tensors import tensor_digest
+    if isinstance(value, np.ndarray | np.generic):
+        return kind, bits_of(value)
+    return kind, value
 
-        return np.ndarray, tensor_digest(value)
-    return kind, value.tobytes() if isinstance(value, np.generic) else value
+
+@singledispatch
+def bits_of(value: Any) -> bytes:
+    """What tells two NumPy values of one class apart. For arrays, `tensors` registers its cached digest."""
+    return value.tobytes()

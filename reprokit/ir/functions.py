@@ -10,10 +10,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from reprokit.errors import FingerprintWarning, ProgramError, RegistryError, suggestion
-from reprokit.ir.context import Interned
+from reprokit.ir.context import Interned, convert_foreign
 from reprokit.ir.fingerprint import fingerprint, fingerprints_conflict
 from reprokit.ir.nodes import field
+from reprokit.ir.types import DType, as_dtype
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,8 +31,11 @@ class Registration:
 class Traced:
     """A value that stands for a tensor while a program is traced."""
 
-    def call_env_function(self, function: EnvFunc, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        raise NotImplementedError
+
+@functools.singledispatch
+def call_traced(traced: Traced, function: EnvFunc, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Record a call that has `traced` among its arguments. The tracer registers how, for its class of values."""
+    raise TypeError(f"A {type(traced).__name__} cannot be passed to an env function.")
 
 
 _registry: dict[str, Registration] = {}
@@ -58,7 +64,7 @@ def register_func(name: Any, function: Any = None, override: bool = False, *, ho
         traced = next((value for value in (*arguments, *keywords.values()) if isinstance(value, Traced)), None)
         if traced is None:
             return function(*arguments, **keywords)
-        return traced.call_env_function(EnvFunc.get(name), arguments, keywords)
+        return call_traced(traced, EnvFunc.get(name), arguments, keywords)
 
     with _lock:
         if name in _registry and not override:
@@ -131,3 +137,11 @@ def env_function_of(function: Callable[..., Any]) -> EnvFunc:
         f"The function {label} cannot be saved, because functions are saved by name and it has none. "
         'Register it first: @reprokit.register_func("my.name").'
     )
+
+
+def _convert_callable(value: Any) -> DType | EnvFunc:
+    """A scalar type of NumPy, such as `numpy.float32`, is callable too."""
+    return as_dtype(value) if isinstance(value, type) and issubclass(value, np.generic) else env_function_of(value)
+
+
+convert_foreign.register(Callable, _convert_callable)  # type: ignore[call-overload]

@@ -205,6 +205,11 @@ def _picklable(value: Any) -> Any:
     return tuple(map(_picklable, value)) if type(value) is tuple else value
 
 
+def loaded_node_class(type_key: str) -> type[Node] | None:
+    """As `find_node_class`, but without loading any dialect."""
+    return _classes.get(type_key)
+
+
 def find_node_class(type_key: str) -> type[Node] | None:
     if type_key not in _classes:
         load_plugins(type_key)

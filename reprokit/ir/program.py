@@ -101,10 +101,13 @@ class Program(Digestible):
     def output_names(self) -> tuple[str, ...]:
         return tuple(self.columns.output_names)
 
+    @cached_property
+    def _input_types(self) -> Sequence[AnyType]:
+        return self.columns.types_of(np.arange(len(self.columns.input_names)))
+
     @property
     def inputs(self) -> dict[str, AnyType]:
-        names = self.columns.input_names
-        return dict(zip(names, self.columns.types_of(np.arange(len(names))), strict=True))
+        return dict(zip(self.columns.input_names, self._input_types, strict=True))
 
     @property
     def outputs(self) -> dict[str, AnyType]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reprokit.errors import FormatError, ProgramError
+from reprokit.ir.context import bits_of, convert_foreign
 from reprokit.ir.digests import Digest
 from reprokit.ir.nodes import brief
 from reprokit.ir.types import DType, as_dtype, boolean, format_shape, string
@@ -112,3 +113,7 @@ def tensor_digest(array: np.ndarray) -> bytes:
         if id(array) in _frozen:
             _frozen[id(array)] = known
     return known
+
+
+convert_foreign.register(np.ndarray, freeze_array)
+bits_of.register(np.ndarray, tensor_digest)

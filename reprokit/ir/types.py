@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from reprokit.errors import ProgramError, suggestion
-from reprokit.ir.context import Interned, Opaque
+from reprokit.ir.context import Interned, Opaque, convert_foreign
 from reprokit.ir.nodes import brief
 
 Dimension = int | str | None
@@ -113,6 +113,9 @@ def as_dtype(value: Any) -> DType:
     if numpy not in _by_numpy:
         _by_numpy[numpy] = string if numpy.kind in "OSUT" else DType(numpy.name)
     return _by_numpy[numpy]
+
+
+convert_foreign.register(np.dtype, as_dtype)
 
 
 def format_shape(shape: Sequence[Any]) -> str:

@@ -1,5 +1,6 @@
 """The loop language, in which every op's arithmetic is written. See `docs/loops.md`."""
 
+from reprokit.loops import printing, validation  # noqa: F401  (they complete `Expr`)
 from reprokit.loops.arithmetic import (
     absolute,
     ceil,

@@ -9,7 +9,7 @@ from typing import Any
 
 from reprokit.errors import ProgramError
 from reprokit.ir.nodes import Node, brief, field
-from reprokit.ir.types import boolean, int64
+from reprokit.ir.types import ShapeError, boolean, int64
 from reprokit.loops import reducers
 from reprokit.loops.expressions import BINDERS, Expr, Select, Var, constant, make, postorder
 from reprokit.loops.simplify import rewrite, substitute
@@ -29,9 +29,9 @@ class LoopOp(Node, key="loops.LoopOp"):
 
     def instantiate(self, operands: Sequence[Tensor], check: Check) -> list[Tensor]:
         """The results for operands with concrete shapes. Each access that may be out of range is checked."""
-        misfit = ProgramError(f"It is defined for {list(self.parameters)}, not for {list(operands)}.")
+        misfit = f"It is defined for {list(self.parameters)}, not for {list(operands)}."
         if [(x.dtype, x.ndim) for x in operands] != [(x.dtype, x.ndim) for x in self.parameters]:
-            raise misfit
+            raise ProgramError(misfit)
         instance = _Instance(dict(zip(self.parameters, operands, strict=True)), check)
         declared_extents = [extent for parameter in self.parameters for extent in parameter.shape]
         extents = [extent for operand in operands for extent in operand.shape]
@@ -39,7 +39,7 @@ class LoopOp(Node, key="loops.LoopOp"):
             if isinstance(declared, Var):
                 instance.dimensions.setdefault(declared, constant(extent, int64))
         if list(map(instance.extent, declared_extents)) != extents:
-            raise misfit
+            raise ShapeError(misfit)
         for step in ancestors(self.results, instance.steps):
             instance.add(step)
         return [instance.steps[result] for result in self.results]
@@ -75,7 +75,7 @@ class _Instance:
                 raise ProgramError(f"The extent {extent!r} must follow from the operands' shapes alone.")
             value = value.value
         if value < 0:
-            raise ProgramError(f"The extent {extent!r} comes to {value} for these shapes.")
+            raise ShapeError(f"The extent {extent!r} comes to {value} for these shapes.")
         return value
 
     def _expression(self, expression: Expr, variables: dict[Expr, Expr]) -> Expr:

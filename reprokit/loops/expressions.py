@@ -92,6 +92,10 @@ class Expr(Operators, Node, key="loops.Expr"):
     value: Any
     free: ClassVar[frozenset[Var]]
     """The variables that it depends on."""
+    # Checking and printing an expression take the whole language, which is built on this class. So `validation`
+    # and `printing` supply these two.
+    from_checked_fields: ClassVar[Callable[[dict[str, Any]], Expr]]
+    as_text: ClassVar[Callable[[Expr], str]]
 
     __eq__: ClassVar[Any] = _operator("equal")
     __ne__: ClassVar[Any] = _operator("not_equal")
@@ -104,14 +108,10 @@ class Expr(Operators, Node, key="loops.Expr"):
 
     @classmethod
     def restore(cls, fields: dict[str, Any]) -> Any:
-        from reprokit.loops.validation import restore_expression
-
-        return restore_expression(cls._bind((), fields))
+        return Expr.from_checked_fields(cls._bind((), fields))
 
     def __repr__(self) -> str:
-        from reprokit.loops.printing import Printer
-
-        return Printer().inline(self)
+        return Expr.as_text(self)
 
 
 class Binder(Expr, key="loops.Binder"):

@@ -95,3 +95,6 @@ class Printer:
             if position and isinstance(statement, If):
                 self.lines.append(f"{indent}else:")
             self.statement(inner, depth + (not isinstance(statement, Block)))
+
+
+Expr.as_text = lambda expression: Printer().inline(expression)

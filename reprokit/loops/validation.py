@@ -66,3 +66,6 @@ def _fits_its_reducer(reduction: Expr) -> bool:
     if not (is_built_in or isinstance(reduction.value, Reducer)):
         return False
     return dtypes[:1] == [dtype] and dtypes == [parameter.dtype for parameter in reducer_of(reduction).left]
+
+
+Expr.from_checked_fields = restore_expression

@@ -3,31 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from reprokit.errors import ProgramError
 from reprokit.ir.functions import EnvFunc
 from reprokit.ir.graph import Op, Region
 from reprokit.ir.tensors import map_tensors
+from reprokit.ir.types import ShapeError
 from reprokit.loops import Constant, Placeholder, Tensor
 from reprokit.loops.evaluator import evaluate
 from reprokit.loops.tensors import ancestors
 from reprokit.ops.lowering import Checks, LoopBody, Lowered, Lowering, State, as_flag
-from reprokit.plan.liveness import Block, Held, RunState, as_output, is_small
+from reprokit.plan.backend import Backend
+from reprokit.plan.functions import Functions
+from reprokit.plan.liveness import Liveness, RunState, RunValue, as_output, is_small
 
-if TYPE_CHECKING:
-    from reprokit.plan.executor import Executor
+
+class RegionRunner(Protocol):
+    """The executor, as far as an eagerly lowered op calls back into it."""
+
+    backend: Backend
+    functions: Functions
+
+    def liveness(self, region: Region) -> Liveness: ...
+
+    def run_region(
+        self, region: Region, values: dict[Any, RunValue], attributes: Mapping[str, Any], run: RunState
+    ) -> list[RunValue]: ...
 
 
 class EagerLowering(Lowering):
-    def __init__(self, executor: Executor, attributes: Mapping[str, Any], run: RunState, watcher: Any = None) -> None:
+    def __init__(
+        self, executor: RegionRunner, attributes: Mapping[str, Any], run: RunState, watcher: Any = None
+    ) -> None:
         self._executor, self._run, self._watcher = executor, run, watcher
         self._arrays: dict[Any, np.ndarray] = {}
         super().__init__(attributes, executor.functions, State(Constant(Checks.PASSING), self._wrap(run.random_key)))
 
-    def _wrap(self, held: Held) -> Lowered:
+    def _wrap(self, data: RunValue) -> Lowered:
         def wrap(item: Any) -> Tensor:
             if isinstance(item, Constant):
                 return item
@@ -35,14 +49,15 @@ class EagerLowering(Lowering):
             self._arrays[tensor] = item
             return tensor
 
-        return map_tensors(wrap, held)
+        return map_tensors(wrap, data)
 
-    def _realize(self, lowered: list[Lowered]) -> list[Held]:
-        """Also runs the checks so far, and brings the random key up to date."""
+    def _realize(self, lowered: list[Lowered]) -> list[RunValue]:
+        """Compute the tensors. This also runs the pending checks, and advances the random key."""
         wanted: dict[Tensor, None] = {}
         map_tensors(lambda tensor: wanted.setdefault(tensor), [lowered, list(self.state)])
         missing = [tensor for tensor in wanted if tensor not in self._arrays and not isinstance(tensor, Constant)]
-        if all(is_small(tensor, self._arrays) for tensor in missing):
+        needs_every_step = getattr(self._executor.backend, "needs_every_step", False)
+        if all(is_small(x, self._arrays) and (x.is_constant or not needs_every_step) for x in missing):
             arrays = evaluate(missing, self._arrays) if missing else []
         else:
             inputs = [step for step in ancestors(missing) if isinstance(step, Placeholder)]
@@ -56,23 +71,23 @@ class EagerLowering(Lowering):
     def _restart_state(self) -> None:
         self.state = State(Constant(Checks.PASSING), self._wrap(self._run.random_key))
 
-    def run_op(self, op: Op, values: dict[Any, Held], block: Block, position: int) -> dict[Any, Held]:
+    def run_op(self, op: Op, values: dict[Any, RunValue], liveness: Liveness, position: int) -> dict[Any, RunValue]:
         used = {*op.operands, *op.captures()}
-        self.values.update({value: self._wrap(held) for value, held in values.items() if value in used})
+        self.values.update({value: self._wrap(data) for value, data in values.items() if value in used})
         self.lower(op)
         made = [result for result in op.results if result in self.values]
-        return block.live(
+        return liveness.live(
             values | dict(zip(made, self._realize([self.values[result] for result in made]), strict=True)), position + 1
         )
 
     def value_of(self, tensor: Tensor) -> np.ndarray:
-        (held,) = self._realize([tensor])
-        return held.array if isinstance(held, Constant) else held
+        (data,) = self._realize([tensor])
+        return data.array if isinstance(data, Constant) else data
 
     def _run_region(self, region: Region, arguments: Sequence[Lowered]) -> list[Lowered]:
-        captures = self._executor.block(region).captures
-        held = self._realize([*arguments, *(self.values[value] for value in captures)])
-        values = dict(zip([*region.arguments, *captures], held, strict=True))
+        captures = self._executor.liveness(region).captures
+        data = self._realize([*arguments, *(self.values[value] for value in captures)])
+        values = dict(zip([*region.arguments, *captures], data, strict=True))
         if self._watcher is not None:
             self._watcher(
                 region, {value: map_tensors(lambda x: getattr(x, "array", x), own) for value, own in values.items()}
@@ -88,14 +103,14 @@ class EagerLowering(Lowering):
         current, outer = list(carried), dict(self._arrays)
         while len(rounds) < length if length is not None else self.value_of(as_flag(going)):  # type: ignore[arg-type]
             going, updated, stacked = body(self._wrap(np.asarray(len(rounds), np.int64)), current)
-            held = self._realize([going, list(updated), list(stacked)])
-            rounds.append([item.array if isinstance(item, Constant) else item for item in held[2]])
-            # Without this, every round's values would be kept until the loop ends.
+            data = self._realize([going, list(updated), list(stacked)])
+            rounds.append([item.array if isinstance(item, Constant) else item for item in data[2]])
+            # Without this, every iteration's values would be kept until the loop ends.
             self._arrays = dict(outer)
             self._restart_state()
-            going, current = self._wrap(held[:2])
+            going, current = self._wrap(data[:2])
         if any(len({row.shape for row in rows}) > 1 for rows in zip(*rounds, strict=True)):
-            raise ProgramError("A value that is stacked over the rounds of a loop changes its shape.")
+            raise ShapeError("A value that is stacked over the rounds of a loop changes its shape.")
         return current, self._wrap([np.stack(rows) for rows in zip(*rounds, strict=True)]) if rounds else None
 
     def branch(
@@ -105,4 +120,4 @@ class EagerLowering(Lowering):
 
     def call_host(self, function: EnvFunc, operands: Sequence[Tensor], keywords: Mapping[str, Any]) -> list[Tensor]:
         arrays = self._realize([as_output(operand) for operand in operands])
-        return self._wrap(self.functions.call_host(function, arrays, keywords))
+        return self._wrap(self._executor.functions.call_host(function, arrays, keywords, self._run.host_calls))

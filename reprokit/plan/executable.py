@@ -1,9 +1,8 @@
-"""A program bound to a backend: it finds the plan for its inputs, and turns to the executor only if there is none."""
+"""A program bound to a backend. It runs a static plan where the inputs allow one, and the executor otherwise."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -11,71 +10,42 @@ import numpy as np
 from reprokit.errors import ExecutionError, InputError, ProgramError, SetupError
 from reprokit.float_mode import ieee_mode
 from reprokit.ir.program import Program
+from reprokit.ir.registry import registry_version
 from reprokit.ir.types import ShapeError, as_dtype
+from reprokit.plan.backend import Backend
 from reprokit.plan.feeds import bind_inputs
 from reprokit.plan.functions import Functions
-from reprokit.plan.static_plan import Runner, StaticPlan
+from reprokit.plan.static_plan import StaticPlan
 
 if TYPE_CHECKING:
-    from reprokit.loops import Placeholder, Tensor
     from reprokit.plan.executor import Executor
 
-Run = Callable[[Mapping[str, Any]], dict[str, Any]]
-_KEPT_PLANS = 512
-
-
-class Backend(Protocol):
-    name: str
-
-    def prepare(self, inputs: Sequence[Placeholder], outputs: Sequence[Tensor]) -> Runner:
-        """A function from arrays for `inputs` to new arrays for `outputs`."""
+InputSignature = tuple[tuple[str, str, tuple[int, ...]], ...]
+"""The name, dtype and shape of each input that is given, in the program's order."""
+_MOST_KEPT_PLANS = 512
 
 
 class PlanStore(Protocol):
-    """Keeps one program's plans beyond the process, by a signature of the inputs."""
+    """Keeps one program's static plans beyond the process."""
 
     def has_plans(self) -> bool: ...
 
-    def load(self, signature: str) -> StaticPlan | None: ...
+    def load(self, signature: InputSignature) -> StaticPlan | None: ...
 
-    def save(self, signature: str, plan: StaticPlan) -> None: ...
-
-
-def _kinds(inputs: Mapping[str, Any]) -> Hashable:
-    """All that checking the inputs and choosing a plan depend on, where they are arrays."""
-    kinds: tuple[Any, ...] = ()
-    try:
-        for name, x in inputs.items():
-            kinds += name, type(x), x.dtype, x.shape, x.flags.num
-    except AttributeError:
-        return None
-    return kinds
+    def save(self, signature: InputSignature, plan: StaticPlan) -> None: ...
 
 
-def _is_plain(value: Any) -> bool:
-    """Whether checking would leave it as it is. Bools and narrower types may hold spare bits, which checking clears."""
-    if type(value) is not np.ndarray:
-        return False
-    return (
-        value.dtype.char in "efdbBhHiIlLqQ"
-        and value.dtype.isnative
-        and value.flags.c_contiguous
-        and value.flags.aligned
-    )
-
-
-def _signature(given: Mapping[str, np.ndarray]) -> str:
-    return repr(sorted(repr((name, as_dtype(x.dtype).name, x.shape)) for name, x in given.items()))
-
-
-def _keep(kept: dict[Any, Any], key: Hashable, value: Any) -> None:
-    if len(kept) >= _KEPT_PLANS:
-        kept.clear()
-    kept[key] = value
+def _random_key(seed: int) -> np.ndarray:
+    if not 0 <= seed < 2**63:
+        raise InputError(f"A seed must be from 0 to 2^63 - 1, not {seed}.")
+    return np.asarray(seed, np.uint64)
 
 
 class Executable:
-    """Call it with a dictionary of inputs to get a dictionary of outputs."""
+    """Call it with a dictionary of inputs to get a dictionary of outputs.
+
+    It always computes with the lowering rules that are registered at the time of the call.
+    """
 
     def __init__(
         self,
@@ -85,30 +55,32 @@ class Executable:
         functions: Functions | None = None,
         store: PlanStore | None = None,
     ) -> None:
-        if not 0 <= seed < 2**63:
-            raise InputError(f"A seed must be from 0 to 2^63 - 1, not {seed}.")
         self.program, self.backend, self.functions = program, backend, functions or Functions()
-        self._random_key, self._store = np.asarray(seed, np.uint64), store
-        self._plans: dict[str, StaticPlan | None] = {}
-        self._runs: dict[Hashable, Run] = {}
-        """For inputs of kinds that have passed the checks as they are."""
-        # Making the executor refuses a program that cannot run. One that has been planned before can.
+        self._random_key, self._store = _random_key(seed), store
+        self._calls_env_functions = bool(program.env_functions())
+        self._plans: dict[InputSignature, StaticPlan | None] = {}
+        self._executor: Executor | None = None
+        self._registry_version = registry_version()
+        # Making the executor refuses a program that cannot run. A stored plan shows that this one can.
         if store is None or not store.has_plans():
             _ = self.executor
 
-    @cached_property
+    @property
     def executor(self) -> Executor:
-        from reprokit.plan.executor import Executor
+        if self._executor is None:
+            # This import loads the compiler, which takes longer than replaying a model from a stored plan.
+            from reprokit.plan.executor import Executor
 
-        return Executor(self.program, self.backend, self._random_key, self.functions)
+            self._executor = Executor(self.program, self.backend, self._random_key, self.functions)
+        return self._executor
 
-    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        kinds = _kinds(inputs)
+    def __call__(self, inputs: Mapping[str, Any], seed: int | None = None) -> dict[str, Any]:
+        """`seed` replaces the executable's own for this call. No plan depends on it."""
+        if self._registry_version != registry_version():
+            self._plans, self._executor, self._registry_version = {}, None, registry_version()
         try:
-            if (run := self._runs.get(kinds)) is not None:
-                return run(inputs)
             with ieee_mode():
-                return self._check_and_run(inputs, kinds)
+                return self._run(inputs, self._random_key if seed is None else _random_key(seed))
         except ShapeError as error:
             raise ExecutionError(str(error)) from None
         except RecursionError:
@@ -116,32 +88,27 @@ class Executable:
         except MemoryError as error:
             raise SetupError(f"There is not enough memory to run the program: {error}") from None
 
-    def _check_and_run(self, inputs: Mapping[str, Any], kinds: Hashable) -> dict[str, Any]:
-        # There is a plan only for inputs of a signature that has passed the checks, in this process or another.
-        is_plain = kinds is not None and all(map(_is_plain, inputs.values()))
-        plan = self._known_plan(_signature(inputs)) if is_plain else None
-        arguments = inputs
-        if plan is None or len(plan.inputs) != len(inputs):
-            arguments = dict(zip(self.program.input_names, bind_inputs(self.program, inputs), strict=True))
-            defaulted = [name for name in self.program.defaults if name not in inputs]
-            if (plan := plan or self._static_plan(arguments, defaulted)) is None:
-                return dict(zip(self.program.output_names, self.executor.run(arguments, defaulted), strict=True))
-        run = plan.with_key(self._random_key)
-        if is_plain and len(plan.inputs) == len(inputs):
-            _keep(self._runs, kinds, run)
-        return run(arguments)
-
-    def _known_plan(self, signature: str) -> StaticPlan | None:
-        if signature not in self._plans:
-            _keep(self._plans, signature, self._store and self._store.load(signature))
-        return self._plans.get(signature)
+    def _run(self, inputs: Mapping[str, Any], random_key: np.ndarray) -> dict[str, Any]:
+        arguments = dict(zip(self.program.input_names, bind_inputs(self.program, inputs), strict=True))
+        defaulted = [name for name in self.program.defaults if name not in inputs]
+        if plan := self._static_plan(arguments, defaulted):
+            return plan.run(random_key, arguments)
+        return dict(zip(self.program.output_names, self.executor.run(arguments, defaulted, random_key), strict=True))
 
     def _static_plan(self, arguments: dict[str, Any], defaulted: list[str]) -> StaticPlan | None:
-        if self.program.env_functions() or not all(isinstance(x, np.ndarray) for x in arguments.values()):
+        """From memory, from the store or from the planner, whichever has it first."""
+        if self._calls_env_functions or not all(isinstance(x, np.ndarray) for x in arguments.values()):
             return None
-        signature = _signature({name: x for name, x in arguments.items() if name not in defaulted})
-        if (plan := self._known_plan(signature)) is None and (plan := self.executor.static_plan(arguments, defaulted)):
-            self._plans[signature] = plan
-            if self._store:
-                self._store.save(signature, plan)
+        left_out, plans = set(defaulted), self._plans
+        signature = tuple(
+            (name, as_dtype(x.dtype).name, x.shape) for name, x in arguments.items() if name not in left_out
+        )
+        if signature in plans:
+            return plans.get(signature)
+        plan = self._store.load(signature) if self._store else None
+        if plan is None and (plan := self.executor.static_plan(arguments, defaulted)) and self._store:
+            self._store.save(signature, plan)
+        if len(plans) >= _MOST_KEPT_PLANS:
+            plans.clear()
+        plans[signature] = plan
         return plan

@@ -24,24 +24,29 @@ from reprokit.ir.types import as_dtype
 from reprokit.loops import Constant, Placeholder, Tensor
 from reprokit.loops.expressions import is_computable
 from reprokit.ops.lowering import Checks, Lowering, NeedsData, State
+from reprokit.plan.backend import Backend, Runner
 from reprokit.plan.eager import EagerLowering
-from reprokit.plan.executable import Backend
 from reprokit.plan.feeds import bind_inputs
-from reprokit.plan.functions import Functions
-from reprokit.plan.liveness import Block, Held, RunState, as_output, is_small
-from reprokit.plan.static_plan import Runner, StaticPlan, Status
+from reprokit.plan.functions import Functions, HostCalls
+from reprokit.plan.liveness import Liveness, RunState, RunValue, as_output, is_small
+from reprokit.plan.static_plan import StaticPlan, Status
 from reprokit.plan.support import require_support
 
 _FOLDABLE_ELEMENTS = 64
 _KEPT_SEGMENTS = 512
 
 
-def _signature(value: Held, arrays: list[np.ndarray]) -> Hashable:
-    """What a plan depends on. The arrays themselves are appended to `arrays`."""
+def _signature(value: RunValue, arrays: list[np.ndarray]) -> Hashable:
+    """The dtypes, shapes and constants that a plan is specialized on. The arrays are appended to `arrays`."""
     if isinstance(value, np.ndarray):
         arrays.append(value)
         return value.dtype, value.shape
     return tuple(_signature(item, arrays) for item in value) if isinstance(value, list) else value
+
+
+def _if_computable(array: np.ndarray) -> np.ndarray | None:
+    """An input that cannot be computed with, such as one of strings, gets this far only if nothing reads it."""
+    return array if is_computable(as_dtype(array.dtype)) else None
 
 
 class _Slot(NamedTuple):
@@ -59,6 +64,7 @@ class _Segment:
     """The values that outlive the segment, with slots for arrays."""
     state: Sequence[Any] = ()
     is_folded: bool = False
+    """Whether the plan holds only for the values, not just the shapes, of some of its inputs."""
 
 
 class Executor:
@@ -72,82 +78,84 @@ class Executor:
         self._defaults = {
             name: Constant(array) for name, array in program.defaults.items() if is_computable(as_dtype(array.dtype))
         }
-        self._blocks: dict[int, Block] = {}
+        self._liveness: dict[int, Liveness] = {}
         self._folded: dict[Hashable, dict[tuple[int, ...], None]] = {}
         self._segments: OrderedDict[Hashable, _Segment] = OrderedDict()
         self._lock = threading.RLock()
 
-    def _values(self, arguments: Mapping[str, Any], defaulted: Sequence[str]) -> dict[Any, Held]:
-        held = {**arguments, **{name: self._defaults[name] for name in defaulted if name in self._defaults}}
-        return {value: held[value.name] for value in self.program.body.arguments}
+    def _values(self, arguments: Mapping[str, Any], defaulted: Sequence[str]) -> dict[Any, RunValue]:
+        values = {name: map_tensors(_if_computable, argument) for name, argument in arguments.items()}
+        values |= {name: self._defaults[name] for name in defaulted if name in self._defaults}
+        return {value: values[value.name] for value in self.program.body.arguments}
 
-    def run(self, arguments: Mapping[str, Any], defaulted: Sequence[str]) -> list[Held]:
+    def run(self, arguments: Mapping[str, Any], defaulted: Sequence[str], random_key: np.ndarray) -> list[RunValue]:
         """`defaulted` names the arguments that the caller left out."""
         if self.functions.have_changed():
             self._segments.clear()
-        values = self._values(arguments, defaulted)
-        return self.run_region(self.program.body, values, self.program.attributes, RunState(self._random_key))
+        values, run = self._values(arguments, defaulted), RunState(random_key, HostCalls(arguments))
+        return self.run_region(self.program.body, values, self.program.attributes, run)
 
     def static_plan(self, arguments: Mapping[str, np.ndarray], defaulted: Sequence[str]) -> StaticPlan | None:
         """The plan that gives all results, whatever values these arguments have, if there is one."""
         values, arrays = self._values(arguments, defaulted), [self._random_key]
-        segment = self._segment(self.block(self.program.body), 0, arrays, values, self.program.attributes)
+        segment = self._segment(self.liveness(self.program.body), 0, arrays, values, self.program.attributes)
         results = (segment.live or {}).get(None, [None])
         if segment.runner is None or segment.is_folded or not all(isinstance(result, _Slot) for result in results):
             return None
         status = None
         if segment.checks is not None:
             status = Status(segment.state[0].position - len(arrays), int(Checks.PASSING), segment.checks.messages)
-        inputs = [value.name for value, held in values.items() if not isinstance(held, Constant)]
+        inputs = [value.name for value, data in values.items() if isinstance(data, np.ndarray)]
         positions = [slot.position - len(arrays) for slot in results]
         return StaticPlan(segment.runner, inputs, dict(zip(self.program.output_names, positions, strict=True)), status)
 
     def watch_regions(self, inputs: Mapping[str, Any], watcher: Callable[[Region, dict[Any, Any]], None]) -> None:
         """Run op by op, and show `watcher` each call of a region of a top-level op, with the values that it gets."""
-        body, run = self.program.body, RunState(self._random_key)
+        body = self.program.body
         with ieee_mode():
-            values = dict(zip(body.arguments, bind_inputs(self.program, inputs), strict=True))
+            arguments = dict(zip(self.program.input_names, bind_inputs(self.program, inputs), strict=True))
+            values, run = self._values(arguments, ()), RunState(self._random_key, HostCalls(arguments))
             for position, op in enumerate(body.ops):
                 eager = EagerLowering(self, self.program.attributes, run, watcher)
-                values = eager.run_op(op, values, self.block(body), position)
+                values = eager.run_op(op, values, self.liveness(body), position)
 
-    def block(self, region: Region) -> Block:
-        return self._blocks.get(id(region)) or self._blocks.setdefault(id(region), Block(region))
+    def liveness(self, region: Region) -> Liveness:
+        return self._liveness.get(id(region)) or self._liveness.setdefault(id(region), Liveness(region))
 
     def run_region(
-        self, region: Region, values: dict[Any, Held], attributes: Mapping[str, Any], run: RunState
-    ) -> list[Held]:
-        block, position = self.block(region), 0
+        self, region: Region, values: dict[Any, RunValue], attributes: Mapping[str, Any], run: RunState
+    ) -> list[RunValue]:
+        liveness, position = self.liveness(region), 0
         # One step past the last op gathers the results, under the key None.
         while position <= len(region.ops):
             arrays = [run.random_key]
-            segment = self._segment(block, position, arrays, values, attributes)
+            segment = self._segment(liveness, position, arrays, values, attributes)
             if segment.live is None:
-                values = EagerLowering(self, attributes, run).run_op(region.ops[position], values, block, position)
+                values = EagerLowering(self, attributes, run).run_op(region.ops[position], values, liveness, position)
                 position += 1
                 continue
             if segment.runner is not None:
                 arrays += segment.runner(arrays)
 
-            def fill(held: Any, arrays: list[np.ndarray] = arrays) -> Held:
-                return arrays[held.position] if isinstance(held, _Slot) else held
+            def fill(data: Any, arrays: list[np.ndarray] = arrays) -> RunValue:
+                return arrays[data.position] if isinstance(data, _Slot) else data
 
             status, run.random_key = map(fill, segment.state)
             if segment.checks is not None:
                 segment.checks.raise_failure(status)
-            values, position = {value: map_tensors(fill, held) for value, held in segment.live.items()}, segment.end
+            values, position = {value: map_tensors(fill, data) for value, data in segment.live.items()}, segment.end
         return values[None]
 
     def _segment(
         self,
-        block: Block,
+        liveness: Liveness,
         start: int,
         arrays: list[np.ndarray],
-        values: dict[Any, Held],
+        values: dict[Any, RunValue],
         attributes: Mapping[str, Any],
     ) -> _Segment:
-        """The arrays among `values` are appended to `arrays`."""
-        key = (block, start, *(_signature(held, arrays) for held in values.values()))
+        """The segment that starts at op `start`, planned on first use. The arrays in `values` are added to `arrays`."""
+        key = (liveness, start, *(_signature(data, arrays) for data in values.values()))
 
         def full_key(folded: tuple[int, ...]) -> Hashable:
             return key, folded, *(arrays[position].tobytes() for position in folded)
@@ -157,7 +165,7 @@ class Executor:
                 if (segment := self._segments.get(found := full_key(folded))) is not None:
                     self._segments.move_to_end(found)
                     return segment
-            segment, folded = self._plan_segment(block, start, arrays, values, attributes)
+            segment, folded = self._plan_segment(liveness, start, arrays, values, attributes)
             self._folded.setdefault(key, {})[folded] = None
             self._segments[full_key(folded)] = segment
             if len(self._segments) > _KEPT_SEGMENTS:
@@ -166,10 +174,10 @@ class Executor:
 
     def _plan_segment(
         self,
-        block: Block,
+        liveness: Liveness,
         start: int,
         arrays: list[np.ndarray],
-        values: dict[Any, Held],
+        values: dict[Any, RunValue],
         attributes: Mapping[str, Any],
     ) -> tuple[_Segment, tuple[int, ...]]:
         inputs = [Placeholder(array.dtype, array.shape) for array in arrays]
@@ -179,33 +187,36 @@ class Executor:
         lowering.foldable = {
             x: array for x, array in zip(inputs[1:], arrays[1:], strict=True) if array.size <= _FOLDABLE_ELEMENTS
         }
-        for value, held in values.items():
+        for value, data in values.items():
             lowering.values[value] = map_tensors(
-                lambda item: next(unused) if isinstance(item, np.ndarray) else item, held
+                lambda item: next(unused) if isinstance(item, np.ndarray) else item, data
             )
         with timed("lower"):
-            end = _lower_while_possible(lowering, block.region.ops, start)
+            end = _lower_while_possible(lowering, liveness.region.ops, start)
         folded = tuple(position for position, tensor in enumerate(inputs) if tensor in lowering.folded)
-        if end == start < len(block.region.ops):
+        if end == start < len(liveness.region.ops):
             return _Segment(end), folded
         slots: dict[Tensor, _Slot] = {tensor: _Slot(position) for position, tensor in enumerate(inputs)}
 
         def slot(tensor: Tensor) -> _Slot:
             return slots.setdefault(tensor, _Slot(len(slots)))
 
-        def hold(tensor: Tensor) -> Any:
+        def carry_over(tensor: Tensor) -> Any:
             if tensor.is_constant and is_small(tensor, ()):
                 return tensor if isinstance(tensor, Constant) else Constant(lowering.value_of(tensor))
             return slot(tensor)
 
         live: dict[Any, Any]
-        if end < len(block.region.ops):
-            live = {value: map_tensors(hold, lowered) for value, lowered in block.live(lowering.values, end).items()}
+        if end < len(liveness.region.ops):
+            live = {
+                value: map_tensors(carry_over, lowered)
+                for value, lowered in liveness.live(lowering.values, end).items()
+            }
         else:
-            results, end = [lowering.values[result] for result in block.region.results], end + 1
+            results, end = [lowering.values[result] for result in liveness.region.results], end + 1
             live = {
                 None: map_tensors(
-                    (lambda x: slot(as_output(x))) if block.region is self.program.body else hold, results
+                    (lambda x: slot(as_output(x))) if liveness.region is self.program.body else carry_over, results
                 )
             }
         is_checked = lowering.state.status is not passing

@@ -22,7 +22,7 @@ from reprokit.plan.fusion import SMALL, Fusion, Group
 from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat, byte_size
 from reprokit.plan.memory import assign_offsets, write_outputs_early
 from reprokit.plan.schedule import (
-    Location,
+    Placement,
     find_tiling,
     map_kernel,
     preferred_order,
@@ -66,15 +66,15 @@ def _buffer_for(tensor: Tensor) -> Buffer:
 class _Planner:
     def __init__(self, options: Options) -> None:
         self.plan, self._options, self._fusion = Plan(), options, Fusion(options)
-        self._locations: dict[Step, Location] = {}
-        self._produced: dict[Step, list[Location]] = {}
+        self._placements: dict[Step, Placement] = {}
+        self._produced: dict[Step, list[Placement]] = {}
         self._constant: set[Buffer] = set()
         self._actions: list[Action] = []
         self._folded = 0
 
-    def allocate(self, tensor: Tensor, order: Sequence[int] | None = None) -> Location:
-        self._locations[tensor] = Location.dense(_buffer_for(tensor), tensor.shape, order)
-        return self._locations[tensor]
+    def allocate(self, tensor: Tensor, order: Sequence[int] | None = None) -> Placement:
+        self._placements[tensor] = Placement.dense(_buffer_for(tensor), tensor.shape, order)
+        return self._placements[tensor]
 
     def scope(
         self, results: Sequence[Tensor], destinations: Sequence[Destination], outer: Container[Step]
@@ -104,13 +104,13 @@ class _Planner:
                 destination = Destination(delayed[-1][0])
             self._store(group, value, destination)
         for source, target in delayed:
-            self._copy(Location(source, [1]), target, source.shape)
+            self._copy(Placement(source, [1]), target, source.shape)
         actions, self._actions = self._actions, enclosing
         return actions
 
     def _flat(self, expression: Expr) -> Expr:
         return rewrite(
-            expression, {}, lambda node, args: self._locations[node.value].load(args) if node.op == "load" else None
+            expression, {}, lambda node, args: self._placements[node.value].load(args) if node.op == "load" else None
         )
 
     def _is_constant(self, expression: Expr) -> bool:
@@ -141,28 +141,32 @@ class _Planner:
     def _store(self, group: Group, value: Expr, destination: Destination | None) -> None:
         tiling = find_tiling(group.axes, value, self._options)
         if destination is not None:
-            axes, location = group.axes, Location.dense(destination.buffer, group.root.shape)
+            axes, placement = group.axes, Placement.dense(destination.buffer, group.root.shape)
         else:
             if tiling is not None:
                 axes = [*tiling.batch, *tiling.rows, *tiling.columns]
             else:
                 axes = preferred_order(group.axes, value) if group.rows in (None, len(group.axes)) else group.axes
             places = {axis: place for place, axis in enumerate(group.index)}
-            location = self.allocate(group.root, [places[axis] for axis in axes])
-        position = affine([(location.position(group.index), 1), (destination.offset if destination else integer(0), 1)])
+            placement = self.allocate(group.root, [places[axis] for axis in axes])
+        position = affine(
+            [(placement.position(group.index), 1), (destination.offset if destination else integer(0), 1)]
+        )
         if tiling is None:
             kernel = map_kernel(
-                axes, location.buffer, position, with_constants_turned(axes, value, self._add, self._is_constant)
+                axes, placement.buffer, position, with_constants_turned(axes, value, self._add, self._is_constant)
             )
         else:
-            kernel = tiled_kernel(tiling, location.buffer, position, value, self._options, self._add, self._is_constant)
+            kernel = tiled_kernel(
+                tiling, placement.buffer, position, value, self._options, self._add, self._is_constant
+            )
         (self._add if destination is None else self._actions.append)(kernel)
 
-    def _copy(self, source: Location | None, target: Buffer, shape: Sequence[int]) -> None:
+    def _copy(self, source: Placement | None, target: Buffer, shape: Sequence[int]) -> None:
         if target.size:
             axes = [Var("i", extent) for extent in shape]
             value = zero_bits(target.dtype) if source is None else source.load(axes)
-            self._actions.append(map_kernel(axes, target, Location.dense(target, shape).position(axes), value))
+            self._actions.append(map_kernel(axes, target, Placement.dense(target, shape).position(axes), value))
 
     def _step(self, step: Step) -> None:
         if isinstance(step, Tensor) and (step.size == 0 or step in self._fusion.arrays):
@@ -171,7 +175,7 @@ class _Planner:
             if step.size:
                 self.plan.constants[buffer] = self._fusion.arrays[step]
         elif isinstance(step, Produced):
-            self._locations[step] = self._produced[step.producer][step.position]
+            self._placements[step] = self._produced[step.producer][step.position]
         elif isinstance(step, Procedure):
             self._procedure(step)
         elif isinstance(step, Loop):
@@ -180,15 +184,17 @@ class _Planner:
             assert isinstance(step, Branch), step
             self._branch(step)
 
-    def _results(self, producer: Producer) -> list[Location]:
-        self._produced[producer] = [Location.dense(_buffer_for(result), result.shape) for result in producer.results()]
+    def _results(self, producer: Producer) -> list[Placement]:
+        self._produced[producer] = [Placement.dense(_buffer_for(result), result.shape) for result in producer.results()]
         return self._produced[producer]
 
     def _procedure(self, procedure: Procedure) -> None:
-        for buffer, location, start in zip(procedure.buffers, self._results(procedure), procedure.initial, strict=True):
-            self._locations[buffer] = location
-            self._copy(None if start is None else self._locations[start], location.buffer, buffer.shape)
-        kernel = sequential_kernel(procedure, self._locations.__getitem__)
+        for buffer, placement, start in zip(
+            procedure.buffers, self._results(procedure), procedure.initial, strict=True
+        ):
+            self._placements[buffer] = placement
+            self._copy(None if start is None else self._placements[start], placement.buffer, buffer.shape)
+        kernel = sequential_kernel(procedure, self._placements.__getitem__)
         if kernel.written:
             self._actions.append(kernel)
 
@@ -198,36 +204,36 @@ class _Planner:
         return self.scope([result for result, _ in pairs], [place for _, place in pairs], _Outside(body, set(given)))
 
     def _loop(self, loop: Loop) -> None:
-        locations, updates = self._results(loop), []
+        placements, updates = self._results(loop), []
         for position, (start, argument) in enumerate(zip(loop.initial, loop.arguments, strict=True)):
             if loop.body.results[position] is argument:
-                locations[position] = self._locations[start]
+                placements[position] = self._placements[start]
             else:
-                self._copy(self._locations[start], locations[position].buffer, start.shape)
-                updates.append((loop.body.results[position], Destination(locations[position].buffer)))
-            self._locations[argument] = locations[position]
+                self._copy(self._placements[start], placements[position].buffer, start.shape)
+                updates.append((loop.body.results[position], Destination(placements[position].buffer)))
+            self._placements[argument] = placements[position]
         stacked = []
-        for result, location in list(zip(loop.body.results, locations, strict=True))[len(loop.initial) :]:
+        for result, placement in list(zip(loop.body.results, placements, strict=True))[len(loop.initial) :]:
             # Filling it first keeps its memory for the whole loop, and defines the rounds that a failure cuts off.
-            self._copy(None, location.buffer, location.buffer.shape)
+            self._copy(None, placement.buffer, placement.buffer.shape)
             if loop.length:
-                round_ = loops.clip(locations[1].load([]), 0, loop.length - 1)
-                stacked.append((result, Destination(location.buffer, affine([(round_, result.size)]))))
-        self._actions.append(Repeat(locations[0].buffer, self._body(loop.body, stacked + updates, loop.arguments)))
+                round_ = loops.clip(placements[1].load([]), 0, loop.length - 1)
+                stacked.append((result, Destination(placement.buffer, affine([(round_, result.size)]))))
+        self._actions.append(Repeat(placements[0].buffer, self._body(loop.body, stacked + updates, loop.arguments)))
 
     def _branch(self, branch: Branch) -> None:
-        locations, (then, otherwise) = self._results(branch), branch.bodies
+        placements, (then, otherwise) = self._results(branch), branch.bodies
         differing = []
         for position, (first, second) in enumerate(zip(then.results, otherwise.results, strict=True)):
             if first is second:
-                locations[position] = self._locations[first]
+                placements[position] = self._placements[first]
             else:
                 differing.append(position)
         sides = [
-            self._body(body, [(body.results[p], Destination(locations[p].buffer)) for p in differing])
+            self._body(body, [(body.results[p], Destination(placements[p].buffer)) for p in differing])
             for body in branch.bodies
         ]
-        self._actions.append(Choose(self._locations[branch.condition].buffer, *sides))
+        self._actions.append(Choose(self._placements[branch.condition].buffer, *sides))
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,14 @@ _LEAST_VECTOR = 8
 _LEAST_TILED_WORK = 2048
 
 
-class Location(NamedTuple):
+class Placement(NamedTuple):
     """Where a stored tensor's elements lie in a flat buffer."""
 
     buffer: Buffer
     strides: Sequence[int]
 
     @classmethod
-    def dense(cls, buffer: Buffer, shape: Sequence[int], order: Sequence[int] | None = None) -> Location:
+    def dense(cls, buffer: Buffer, shape: Sequence[int], order: Sequence[int] | None = None) -> Placement:
         """`order` lists the axes from the outermost in memory to the innermost."""
         order = range(len(shape)) if order is None else order
         strides = {axis: math.prod(shape[inner] for inner in order[place + 1 :]) for place, axis in enumerate(order)}
@@ -142,10 +142,10 @@ def _with_rows_clamped(value: Expr, lane: Var) -> Expr:
     return rewrite(value, {}, clamp)
 
 
-def _repacked(operand: Expr, order: Sequence[Var], add: Callable[[Kernel], None]) -> Location:
-    location = Location.dense(Buffer(operand.dtype, [_size(order)]), [axis.size for axis in order])
-    add(map_kernel(order, location.buffer, location.position(order), operand))
-    return location
+def _repacked(operand: Expr, order: Sequence[Var], add: Callable[[Kernel], None]) -> Placement:
+    placement = Placement.dense(Buffer(operand.dtype, [_size(order)]), [axis.size for axis in order])
+    add(map_kernel(order, placement.buffer, placement.position(order), operand))
+    return placement
 
 
 def with_constants_turned(

@@ -9,7 +9,7 @@ from reprokit.loops.simplify import rewrite
 from reprokit.loops.statements import Procedure, Statement, map_statement
 from reprokit.plan.chunking import chunk_reductions
 from reprokit.plan.kernels import Kernel
-from reprokit.plan.schedule import Location
+from reprokit.plan.schedule import Placement
 
 _MOST_LOCAL_ELEMENTS = 1 << 26
 
@@ -25,7 +25,7 @@ def _is_independent(loop: For, shared: tuple[Buffer, ...]) -> bool:
     return isinstance(loop.variable.extent, int)
 
 
-def sequential_kernel(procedure: Procedure, locate: Callable[[Any], Location]) -> Kernel:
+def sequential_kernel(procedure: Procedure, placement_of: Callable[[Any], Placement]) -> Kernel:
     axes: list[Var] = []
     body, points = procedure.body, 1
     local_size = sum(part.buffer.size for part in body.walk() if isinstance(part, Local))
@@ -37,21 +37,21 @@ def sequential_kernel(procedure: Procedure, locate: Callable[[Any], Location]) -
         body, points = body.body, points * axis.size
     # Each point of the axes has its own copy of every local buffer.
     private = {
-        part.buffer: Location.dense(
+        part.buffer: Placement.dense(
             Buffer(part.buffer.dtype, [points * part.buffer.size]), [*(a.size for a in axes), *part.buffer.shape]
         )
         for part in body.walk()
         if isinstance(part, Local)
     }
 
-    def place(tensor: Any, index: Any) -> tuple[Location, list[Expr]]:
-        return (private[tensor], [*axes, *index]) if tensor in private else (locate(tensor), list(index))
+    def place(tensor: Any, index: Any) -> tuple[Placement, list[Expr]]:
+        return (private[tensor], [*axes, *index]) if tensor in private else (placement_of(tensor), list(index))
 
     def load(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
         if node.op != "load":
             return None
-        location, index = place(node.value, args)
-        return location.load(index)
+        placement, index = place(node.value, args)
+        return placement.load(index)
 
     def flat(expression: Any) -> Any:
         return rewrite(chunk_reductions(expression), {}, load) if isinstance(expression, Expr) else expression
@@ -62,10 +62,10 @@ def sequential_kernel(procedure: Procedure, locate: Callable[[Any], Location]) -
             zero = zero_bits(buffer.dtype)
             return convert(Block(for_each(buffer.shape, lambda *index: Store(buffer, index, zero)), statement.body))
         if isinstance(statement, Store):
-            location, index = place(statement.buffer, map(flat, statement.indices))
+            placement, index = place(statement.buffer, map(flat, statement.indices))
             return (
-                Store(location.buffer, location.position(index), flat(statement.value))
-                if location.buffer.size
+                Store(placement.buffer, placement.position(index), flat(statement.value))
+                if placement.buffer.size
                 else Block()
             )
         if isinstance(statement, For) and isinstance(statement.variable.extent, int) and statement.variable.size == 0:

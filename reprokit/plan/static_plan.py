@@ -1,45 +1,36 @@
-"""A program that comes to one runner. Running it needs neither its ops nor the planner."""
+"""The plan of a program whose shapes all follow from those of its inputs. Running it needs no ops and no planner."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
-"""From the random key and the inputs to new arrays. No result depends on the float mode that its caller has set."""
+from reprokit.plan.backend import Runner
 
 
 class Status(NamedTuple):
-    """The outcome of a plan's checks."""
+    """How to read the outcome of a plan's run-time checks, such as those on indices."""
 
     position: int
+    """Among the runner's results."""
     passing: int
     messages: Sequence[Any]
 
 
 class StaticPlan(NamedTuple):
     runner: Runner
+    """Takes the random key, and then the arrays for `inputs`."""
     inputs: Sequence[str]
-    """Those that the runner takes. The defaults of the others are part of the plan."""
+    """The program's other inputs took their defaults, which are constants of the plan."""
     outputs: Mapping[str, int]
     """Positions among the runner's results."""
     status: Status | None
 
-    def with_key(self, random_key: np.ndarray) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]:
-        runner, names, outputs, status = self.runner, self.inputs, tuple(self.outputs.items()), self.status
+    def run(self, random_key: np.ndarray, arguments: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        results = self.runner([random_key, *(arguments[name] for name in self.inputs)])
+        if self.status and results[self.status.position] != self.status.passing:
+            # This import loads the compiler, which a cached plan that passes its checks does not need.
+            from reprokit.ops.lowering import Checks
 
-        def run(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-            # Before Python 3.12, a comprehension costs as much as a small kernel.
-            arrays, named = [random_key], {}
-            for name in names:
-                arrays.append(inputs[name])
-            results = runner(arrays)
-            if status and results[status.position] != status.passing:
-                from reprokit.ops.lowering import Checks
-
-                Checks(status.messages).raise_failure(results[status.position])
-            for name, position in outputs:
-                named[name] = results[position]
-            return named
-
-        return run
+            Checks(self.status.messages).raise_failure(results[self.status.position])
+        return {name: results[position] for name, position in self.outputs.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,10 +12,11 @@ import numpy as np
 
 from reprokit.errors import ProgramError
 from reprokit.ir.builder import Builder
-from reprokit.ir.functions import EnvFunc, Traced
+from reprokit.ir.functions import Traced
 from reprokit.ir.graph import Value
 from reprokit.ir.types import DTYPES, TensorType, as_dtype
 from reprokit.loops.expressions import Operators
+from reprokit.tracing.aliasing import Memories, Memory, memory_of_constant, viewed_argument, write_to
 from reprokit.tracing.dispatch import call_numpy
 
 _builder: ContextVar[Builder | None] = ContextVar("builder", default=None)
@@ -24,6 +25,10 @@ _METHODS = {
     "astype", "clip", "squeeze", "ravel", "swapaxes", "take", "argsort", "dot", "round", "copy", "repeat",
 }  # fmt: skip
 _LOGICAL_OPERATORS = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
+_STALE = (
+    "is read after an in-place operator such as += has changed its memory through another name or a view. "
+    "Tracing cannot follow such a change. Write x = x + y in place of x += y, or work on a copy."
+)
 
 
 @contextmanager
@@ -55,7 +60,7 @@ def emit(name: str, /, *operands: Any, **attributes: Any) -> Array:
 
 
 def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
-    """NumPy knows a name such as bfloat16 only once `ml_dtypes` is imported, and we do not know its `f4`."""
+    """Takes our names, such as `bfloat16`, as well as NumPy's spellings, such as `f4`."""
     return as_dtype(np.dtype(dtype) if isinstance(dtype, str) and dtype not in DTYPES else dtype).numpy
 
 
@@ -65,6 +70,8 @@ def as_array(value: Any, dtype: Any = None) -> Array:
     if isinstance(value, Array):
         is_kept = wanted is None or wanted == value.dtype
         return Array(value.value) if is_kept else emit("cast", value, dtype=as_dtype(wanted))
+    if isinstance(value, np.ndarray) and memory_of_constant(value).writes:
+        raise ProgramError(f"A NumPy array {_STALE}")
     try:
         array = np.asarray(value, wanted)
     except (ValueError, TypeError, OverflowError) as error:
@@ -77,12 +84,31 @@ def is_number(value: Any) -> bool:
     return value.is_number if isinstance(value, Array) else type(value) in (bool, int, float)
 
 
+def memories_of(value: Any) -> Memories:
+    if isinstance(value, np.ndarray):
+        return frozenset([memory_of_constant(value)])
+    return value.memories if isinstance(value, Array) else frozenset()
+
+
+def _call(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """The traced form of a NumPy function, whose results share memory with an argument wherever NumPy's may."""
+
+    def with_memory(result: Any) -> Any:
+        if not isinstance(result, Array):
+            return result
+        viewed = viewed_argument(name, arguments, keywords, result.ndim)
+        return Array(result.value, result.is_number, memories_of(viewed))
+
+    returned = call_numpy(name, arguments, keywords)
+    return type(returned)(map(with_memory, returned)) if isinstance(returned, tuple | list) else with_memory(returned)
+
+
 def as_number(value: Array) -> Array:
     return Array(value.value, is_number=True)
 
 
 def _operate_on_numbers(name: str, operands: tuple[Any, ...]) -> Array:
-    """By Python's rules, which would apply if the numbers were known, where those differ from NumPy's."""
+    """Traced extents stand for Python numbers, so Python's rules apply to them where those differ from NumPy's."""
     if name == "power" and type(operands[1]) is int and operands[1] < 0:
         operands = (operands[0], float(operands[1]))
     if name not in _LOGICAL_OPERATORS:
@@ -95,15 +121,20 @@ def _bool_as_integer(number: Any) -> Any:
 
 
 def _augmented(name: str) -> Callable[[Array, Any], Array]:
-    """`x += y` keeps the dtype of an array `x`. It binds the name anew, so no other name sees the change."""
+    """`x += y` keeps the dtype of an array `x`. Its result is the only array on that memory that is not stale."""
 
     def operate(self: Array, other: Any) -> Array:
         result = self._operate(name, self, other)
-        if not self.ndim:
+        if not self.memories:
             return result
+        extents = zip(self.dimensions, result.dimensions, strict=True)
+        if result.ndim != self.ndim or any(type(old) is type(new) is int and old != new for old, new in extents):
+            raise ProgramError(f"The {result.type} result of {name} cannot be assigned to {self.type}.")
         if not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise ProgramError(f"The {result.dtype} result of {name} cannot be assigned to {self.type}. Use astype.")
-        return as_array(result, self.dtype)
+        value = as_array(result, self.dtype).value
+        write_to(self.memories)
+        return Array(value, memories=self.memories)
 
     return operate
 
@@ -111,11 +142,23 @@ def _augmented(name: str) -> Callable[[Array, Any], Array]:
 class Array(Operators, Traced):
     """A tensor whose elements are not known yet. NumPy's functions and operators on it are recorded."""
 
-    def __init__(self, value: Value, is_number: bool = False) -> None:
+    def __init__(self, value: Value, is_number: bool = False, memories: Memories = frozenset()) -> None:
+        """Without `memories`, an array gets new memory, and one of rank 0 is an immutable scalar."""
         if not isinstance(value.type, TensorType) or value.type.shape is None:
             raise ProgramError(f"Only tensors of known rank can be traced, not {value.type}.")
-        self.value, self.type, self.dimensions = value, value.type, value.type.shape
+        self._value, self.type, self.dimensions = value, value.type, value.type.shape
         self.is_number = is_number
+        self.memories = memories or frozenset([Memory()] if self.dimensions else [])
+        self._writes_seen = self._writes()
+
+    def _writes(self) -> int:
+        return sum(memory.writes for memory in self.memories)
+
+    @property
+    def value(self) -> Value:
+        if self._writes() != self._writes_seen:
+            raise ProgramError(f"A traced {self.type} {_STALE}")
+        return self._value
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -128,7 +171,7 @@ class Array(Operators, Traced):
     def extent(self, axis: int) -> Any:
         """An int if it is fixed, and else a traced scalar that promotes as an int does."""
         dimension = self.dimensions[axis]
-        return dimension if isinstance(dimension, int) else as_number(emit("dimension", self, axis=axis))
+        return dimension if isinstance(dimension, int) else as_number(emit("dimension", Array(self._value), axis=axis))
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -147,21 +190,21 @@ class Array(Operators, Traced):
         return self.swapaxes(-1, -2)
 
     def transpose(self, *axes: Any) -> Array:
-        return call_numpy("transpose", (self, axes[0] if len(axes) == 1 else axes or None), {})
+        return _call("transpose", (self, axes[0] if len(axes) == 1 else axes or None), {})
 
     def reshape(self, *shape: Any) -> Array:
-        return call_numpy("reshape", (self, shape[0] if len(shape) == 1 else shape), {})
+        return _call("reshape", (self, shape[0] if len(shape) == 1 else shape), {})
 
     def flatten(self) -> Array:
-        return self.ravel()
+        return self.ravel().copy()
 
     def __getattr__(self, name: str) -> Any:
         if name not in _METHODS:
             raise AttributeError(f"a traced array has no {name!r}")
-        return lambda *arguments, **keywords: call_numpy(name, (self, *arguments), keywords)
+        return lambda *arguments, **keywords: _call(name, (self, *arguments), keywords)
 
     def _operate(self, name: str, *operands: Any) -> Array:
-        return _operate_on_numbers(name, operands) if all(map(is_number, operands)) else call_numpy(name, operands, {})
+        return _operate_on_numbers(name, operands) if all(map(is_number, operands)) else _call(name, operands, {})
 
     __iadd__, __isub__, __imul__ = _augmented("add"), _augmented("subtract"), _augmented("multiply")
     __itruediv__, __ifloordiv__, __imod__ = _augmented("divide"), _augmented("floor_divide"), _augmented("remainder")
@@ -182,7 +225,7 @@ class Array(Operators, Traced):
         return other // self, other % self
 
     def __pos__(self) -> Array:
-        return self
+        return Array(self.value, self.is_number)
 
     def __matmul__(self, other: Any) -> Array:
         return self._operate("matmul", self, other)
@@ -191,7 +234,7 @@ class Array(Operators, Traced):
         return self._operate("matmul", other, self)
 
     def __getitem__(self, key: Any) -> Array:
-        return call_numpy("ndarray.__getitem__", (self, key), {})
+        return _call("ndarray.__getitem__", (self, key), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ProgramError("A traced array cannot be changed in place. Use numpy.where or numpy.concatenate.")
@@ -205,11 +248,11 @@ class Array(Operators, Traced):
         return (self[position] for position in range(len(self)))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-        return call_numpy(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", operands, keywords)
+        return _call(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", operands, keywords)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
         # With the module, because `numpy.emath.sqrt` is another function than `numpy.sqrt`.
-        return call_numpy(f"{function.__module__}.{function.__name__}".removeprefix("numpy."), arguments, keywords)
+        return _call(f"{function.__module__}.{function.__name__}".removeprefix("numpy."), arguments, keywords)
 
     def _refuse_value(self, *arguments: Any, **keywords: Any) -> Any:
         raise ProgramError(
@@ -218,12 +261,6 @@ class Array(Operators, Traced):
         )
 
     __bool__ = __int__ = __float__ = __index__ = __round__ = __array__ = _refuse_value
-
-    def call_env_function(self, function: EnvFunc, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        # That module makes arrays, so it imports this one.
-        from reprokit.tracing.calls import call_env_function
-
-        return call_env_function(function, arguments, keywords)
 
     def __repr__(self) -> str:
         return f"<traced {self.type}>"

@@ -6,28 +6,40 @@ from typing import Any
 import numpy as np
 
 from reprokit.errors import ProgramError
-from reprokit.ir.functions import EnvFunc, get_registration
+from reprokit.ir.functions import EnvFunc, call_traced, get_registration
 from reprokit.ir.types import AnyType, tensor_type
-from reprokit.tracing.array import Array, as_array, builder, is_number, tracing_into
+from reprokit.tracing.aliasing import Memories, write_to
+from reprokit.tracing.array import Array, as_array, builder, is_number, memories_of, tracing_into
 from reprokit.tracing.promotion import common_dtype
 from reprokit.tracing.tracer import as_list, packed_like, trace_env_function
 
 
 def _probe_host_function(
-    function: EnvFunc, operands: Sequence[Array], keywords: Mapping[str, Any]
-) -> tuple[list[AnyType], Any]:
-    """Nothing says what a host function returns, so it is called once, on ones, for the dtypes and ranks."""
+    function: EnvFunc, operands: Sequence[Array], keywords: Mapping[str, Any], memories: Sequence[Memories]
+) -> tuple[list[AnyType], Any, list[Memories]]:
+    """The types of the results, what was returned, and the operands' memories that each result is a view of.
+
+    Nothing declares these, so the function is called once, on arrays of ones.
+    """
     samples = [
         np.ones([extent if isinstance(extent, int) else 2 for extent in operand.dimensions], operand.dtype)
         for operand in operands
     ]
     with tracing_into(None):
         returned = function(*samples, **keywords)
-    results = map(np.asarray, as_list(returned))
-    return [tensor_type(result.dtype, [None] * result.ndim) for result in results], returned
+    results, pairs = list(map(np.asarray, as_list(returned))), list(zip(samples, memories, strict=True))
+    for sample, own in pairs:
+        if (sample != np.ones_like(sample)).any():
+            write_to(own)
+    viewed = [
+        frozenset(memory for sample, own in pairs if np.may_share_memory(result, sample) for memory in own)
+        for result in results
+    ]
+    return [tensor_type(result.dtype, [None] * result.ndim) for result in results], returned, viewed
 
 
-def call_env_function(function: EnvFunc, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+@call_traced.register
+def _call_env_function(_: Array, function: EnvFunc, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """Positional arguments become operands. Keyword arguments are constants, and are saved as an attribute."""
     if any(isinstance(value, Array) for value in keywords.values()):
         raise ProgramError(f"Pass traced arrays to the env function {function.name!r} by position.")
@@ -37,11 +49,12 @@ def call_env_function(function: EnvFunc, arguments: Sequence[Any], keywords: dic
         as_array(argument, common_dtype([*arrays[:1], argument]) if is_number(argument) else None)
         for argument in arguments
     ]
+    memories = list(map(memories_of, arguments))
     if get_registration(function.name).host:
-        types, returned = _probe_host_function(function, operands, keywords)
+        types, returned, viewed = _probe_host_function(function, operands, keywords, memories)
     else:
-        body, returned = trace_env_function(function, [operand.type for operand in operands], keywords)
-        types = list(body.outputs.values())
+        body, returned = trace_env_function(function, [operand.type for operand in operands], keywords, memories)
+        types, viewed = list(body.outputs.values()), list(map(memories_of, as_list(returned)))
     attributes = {"function": function, **({"keywords": keywords} if keywords else {})}
     op = builder().op("core.call", [operand.value for operand in operands], attributes, types)
-    return packed_like(returned, list(map(Array, op.results)))
+    return packed_like(returned, [Array(result, memories=own) for result, own in zip(op.results, viewed, strict=True)])

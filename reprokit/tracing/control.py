@@ -7,20 +7,21 @@ from reprokit.errors import ProgramError, counted
 from reprokit.ir.graph import Region
 from reprokit.ir.types import AnyType, as_dtype
 from reprokit.ops.control import common_type
-from reprokit.tracing.array import Array, as_array, builder, is_number, is_tracing
+from reprokit.tracing.aliasing import Memories, writes_so_far
+from reprokit.tracing.array import Array, as_array, builder, is_number, is_tracing, memories_of
 from reprokit.tracing.promotion import common_dtype
 from reprokit.tracing.tracer import as_list, packed_like
 
 
 def _traced(value: Any) -> Array:
-    """Unlike `as_array`, this leaves a number a number."""
+    """Unlike with `as_array`, a Python number still takes its dtype from the arrays that it meets."""
     return Array(as_array(value).value, is_number(value))
 
 
-def _carried_on(old: Array, new: Any) -> Array:
-    """What a loop's body gives in the place of `old`. A number takes the dtype of `old` if it would beside it."""
+def _next_value(old: Array, new: Any) -> Array:
+    """The next value of the carried variable `old`. A Python number is promoted as in arithmetic with `old`."""
     if not is_number(new):
-        return as_array(new)
+        return Array(as_array(new).value, memories=memories_of(new))
     return Array(as_array(new, common_dtype([old, new])).value, old.is_number)
 
 
@@ -32,28 +33,49 @@ def _restarted(number: Any, new: Array) -> Array:
     return Array(as_array(number, new.dtype).value, new.is_number)
 
 
-def _trace_round(
-    condition: Callable[..., Any], body: Callable[..., Any], starts: Sequence[Array], types: Sequence[AnyType]
+def _trace_iteration(
+    condition: Callable[..., Any],
+    body: Callable[..., Any],
+    starts: Sequence[Array],
+    types: Sequence[AnyType],
+    memories: Sequence[Memories],
 ) -> tuple[Region, list[Array]]:
-    """One round of a loop as a region, and the values that it carries on."""
+    """One iteration of a loop as a region, and the next values of the carried variables."""
     arguments = builder().begin_region(types)
-    carried = [Array(argument, start.is_number) for argument, start in zip(arguments, starts, strict=True)]
+    carried = [
+        Array(argument, start.is_number, own) for argument, start, own in zip(arguments, starts, memories, strict=True)
+    ]
     returned = as_list(body(*carried))
     if len(returned) != len(carried):
         raise ProgramError(f"The loop carries {counted(len(carried), 'value')}, but its body returns {len(returned)}.")
-    updated = list(map(_carried_on, carried, returned))
+    updated = list(map(_next_value, carried, returned))
     again = as_array(condition(*updated), bool)
     return builder().end_region([result.value for result in (again, *updated)]), updated
 
 
-def _settled_round(
+def _reachable_memories(history: Sequence[Sequence[Memories]]) -> list[Memories]:
+    """`history` has the carried variables' memories before each traced iteration, and after the last."""
+    reachable = [frozenset().union(*own) for own in zip(*history, strict=True)]
+    for _ in reachable:
+        for position, after in enumerate(history[-1]):
+            sources = [reachable[source] for source, before in enumerate(history[-2]) if before & after]
+            reachable[position] = reachable[position].union(*sources)
+    return reachable
+
+
+def _trace_to_fixed_point(
     condition: Callable[..., Any], body: Callable[..., Any], values: Sequence[Any]
-) -> tuple[Region, list[Array]]:
-    """Trace a round again and again, until it gives the types that it takes. Returns it, and the starting values."""
-    starts = list(map(_traced, values))
+) -> tuple[Region, list[Array], list[Memories]]:
+    """Trace the body until its types reach a fixed point.
+
+    Returns its region, the initial values, and the memories that each of the loop's results may lie in.
+    """
+    starts, writes = list(map(_traced, values)), writes_so_far()
+    history = [[memories_of(value) or start.memories for value, start in zip(values, starts, strict=True)]]
     types: list[AnyType] = [start.type for start in starts]
     while True:
-        region, updated = _trace_round(condition, body, starts, types)
+        region, updated = _trace_iteration(condition, body, starts, types, history[-1])
+        history.append([new.memories for new in updated])
         # One number at a time, because the dtypes of the others may follow from it.
         for position, (start, new) in enumerate(zip(starts, updated, strict=True)):
             if start.is_number and not (new.is_number and new.dtype == start.dtype):
@@ -62,8 +84,10 @@ def _settled_round(
                 break
         else:
             joined = [common_type(old, new.type) for old, new in zip(types, updated, strict=True)]
-            if joined == types:
-                return region, starts
+            # After a write in place, a later iteration may read a stale array. Memory needs at most one iteration for
+            # each carried variable to get from one to another, so that many more are traced to find out.
+            if joined == types and (writes_so_far() == writes or len(history) > len(values) + 1):
+                return region, starts, _reachable_memories(history)
             types = joined
 
 
@@ -76,10 +100,12 @@ def while_loop(condition: Callable[..., Any], body: Callable[..., Any], initial:
         while condition(*values):
             values = as_list(body(*values))
         return packed_like(initial, values)
-    region, starts = _settled_round(condition, body, values)
+    region, starts, memories = _trace_to_fixed_point(condition, body, values)
     operands = [as_array(condition(*starts), bool), *starts]
     op = builder().op("core.while", [operand.value for operand in operands], regions=[region])
-    results = [Array(result, start.is_number) for result, start in zip(op.results, starts, strict=True)]
+    results = [
+        Array(result, start.is_number, own) for result, start, own in zip(op.results, starts, memories, strict=True)
+    ]
     return packed_like(initial, results)
 
 
@@ -97,8 +123,17 @@ def cond(condition: Any, if_true: Callable[..., Any], if_false: Callable[..., An
     if not isinstance(condition, Array):
         return (if_true if condition else if_false)(*operands)
     flag = as_array(condition, bool)
-    regions, returned = zip(_trace_branch(if_true, operands), _trace_branch(if_false, operands), strict=True)
+    # Each branch gets operands of its own, because a write in one does not make those of the other stale.
+    values = {position: x.value for position, x in enumerate(operands) if isinstance(x, Array)}
+
+    def own_operands() -> list[Any]:
+        return [Array(values[n], x.is_number, x.memories) if n in values else x for n, x in enumerate(operands)]
+
+    regions, returned = zip(*(_trace_branch(branch, own_operands()) for branch in (if_true, if_false)), strict=True)
     op = builder().op("core.if", [flag.value], regions=regions)
     choices = zip(*map(as_list, returned), strict=True)
-    results = [Array(result, all(map(is_number, pair))) for result, pair in zip(op.results, choices, strict=True)]
+    results = [
+        Array(result, is_number(first) and is_number(second), memories_of(first) | memories_of(second))
+        for result, (first, second) in zip(op.results, choices, strict=True)
+    ]
     return packed_like(returned[0], results)

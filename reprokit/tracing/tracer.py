@@ -13,6 +13,7 @@ from reprokit.ir.nodes import brief
 from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType, TensorType, type_of_array
 from reprokit.ops.lowering import activated
+from reprokit.tracing.aliasing import Memories, tracking_writes
 from reprokit.tracing.array import Array, as_array, tracing_into
 
 
@@ -32,11 +33,15 @@ def packed_like(template: Any, values: Sequence[Any]) -> Any:
     return tuple(values) if isinstance(template, tuple | list) else values[0]
 
 
-def _trace(function: Callable[..., Any], inputs: Mapping[str, AnyType]) -> tuple[Program, Any]:
+def _trace(
+    function: Callable[..., Any], inputs: Mapping[str, AnyType], memories: Sequence[Memories] = ()
+) -> tuple[Program, Any]:
     """The program, and what `function` returned."""
     builder = Builder()
-    with tracing_into(builder):
-        returned = function(*(Array(builder.input(name, declared)) for name, declared in inputs.items()))
+    with tracing_into(builder), tracking_writes():
+        values = [builder.input(name, declared) for name, declared in inputs.items()]
+        shared = memories or [frozenset()] * len(values)
+        returned = function(*(Array(value, memories=own) for value, own in zip(values, shared, strict=True)))
         outputs = [as_array(output).value for output in as_list(returned)]
     names = list(returned) if isinstance(returned, Mapping) else [f"out{number}" for number in range(len(outputs))]
     if not all(isinstance(name, str) for name in names):
@@ -90,13 +95,15 @@ def trace(*types: Any, **named_types: Any) -> Any:
     return decorate
 
 
-def trace_env_function(function: EnvFunc, types: Sequence[AnyType], keywords: Mapping[str, Any]) -> tuple[Program, Any]:
-    """The function's body for operands of these types, and what it returned."""
+def trace_env_function(
+    function: EnvFunc, types: Sequence[AnyType], keywords: Mapping[str, Any], memories: Sequence[Memories] = ()
+) -> tuple[Program, Any]:
+    """The function's body for operands of these types, and what it returned. `memories` are the operands'."""
     registered = get_registration(function.name).function
     inputs = {f"x{number}": declared for number, declared in enumerate(types)}
     try:
         with activated(None):
-            return _trace(lambda *arrays: registered(*arrays, **keywords), inputs)
+            return _trace(lambda *arrays: registered(*arrays, **keywords), inputs, memories)
     except ReprokitError:
         raise
     except Exception as error:

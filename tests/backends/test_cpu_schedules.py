@@ -5,7 +5,7 @@ import pytest
 
 import reprokit as rk
 from reprokit import loops
-from reprokit.backends.cpu import lanes, linking, vectors
+from reprokit.backends.cpu import lanes, plan_compiler, vectors
 from reprokit.backends.cpu.backend import CpuBackend
 from reprokit.backends.cpu.target import Target, current_target
 from reprokit.ops.contraction import matmul
@@ -36,8 +36,10 @@ def renderers(monkeypatch):
     """Each renderer that is used. Nothing comes from the cache, where a kernel of another schedule may lie."""
     used, render = [], vectors.VectorRenderer.render
     monkeypatch.setattr(vectors.VectorRenderer, "render", lambda self, name: used.append(self) or render(self, name))
-    build = linking.build_module
-    monkeypatch.setattr(linking, "build_module", lambda text, *rest: build(f"{text} {np.random.bytes(16)}", *rest))
+    build = plan_compiler.build_module
+    monkeypatch.setattr(
+        plan_compiler, "build_module", lambda text, *rest: build(f"{text} {np.random.bytes(16)}", *rest)
+    )
     return used
 
 

@@ -106,6 +106,6 @@ def test_code_is_loaded_whether_or_not_it_calls_the_c_library(operation, expecte
         %z = fptosi double %y to i64
         ret i64 %z
     }}"""
-    code = machine_code.from_object(compiler.compile_module(source, symbol, current_target()), symbol)
-    assert operation.startswith("fmul") or code.entry == symbol
-    assert ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(*machine_code.load([code]))(7) == expected
+    code = machine_code.MachineCode(compiler.compile_module(source, symbol, current_target()), symbol)
+    (loaded,) = machine_code.load([code])
+    assert ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(loaded.address)(7) == expected

@@ -126,14 +126,15 @@ def test_an_inconsistent_file_is_refused_or_fails_cleanly(chooser, value):
     container, key = chooser.choice(list(leaves_of(document)))
     container[key] = value
     try:
-        program = rk.load_json(json.dumps(document))
-        if isinstance(program, rk.Program):
-            assert rk.load_msgpack(rk.save_msgpack(program)) == program
-            rk.to_text(program)
-            with cut_short():
-                rk.run(program, {"x": np.ones((2, 3), np.float32)}, "reference")
+        loaded = rk.load_json(json.dumps(document))
     except rk.ReprokitError:
-        pass
+        return
+    # Whatever loads must save and print. Only running it may be refused.
+    assert all(rk.structural_equal(load(save(loaded)), loaded) for save, load in CODECS)
+    if isinstance(loaded, rk.Program):
+        rk.to_text(loaded)
+        with cut_short(), suppress(rk.ReprokitError):
+            rk.run(loaded, {"x": np.ones((2, 3), np.float32)}, "reference")
 
 
 def test_json_as_people_save_it_loads_the_same(tmp_path):

@@ -1,4 +1,4 @@
-"""Planning for the CPU."""
+"""The `cpu` backend."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from reprokit.backends.cpu.runner import CpuRunner, Linked, Prepared
+from reprokit.backends.cpu.runner import CompiledPlan, CpuRunner, PackedConstant
 from reprokit.backends.cpu.target import Target, current_target
 from reprokit.backends.cpu.threads import available_threads
 
@@ -21,17 +21,17 @@ class CpuBackend:
 
     def __init__(self, threads: int | None = None, fusion: bool = True, target: Target | None = None) -> None:
         self.threads, self.fusion, self.target = threads or available_threads(), fusion, target or current_target()
-        self._prepared: WeakValueDictionary[Any, Prepared] = WeakValueDictionary()
-        """So that plans for different input shapes share their packed weights."""
+        self._packed: WeakValueDictionary[Any, PackedConstant] = WeakValueDictionary()
+        """Plans for different input shapes share their packed weights through this."""
 
     def prepare(self, inputs: Sequence[Placeholder], outputs: Sequence[Tensor]) -> CpuRunner:
-        # A run whose plan is cached needs neither the planner nor the renderers.
-        from reprokit.backends.cpu.linking import link
+        # These imports load the planner and the renderers, which a run from a stored plan does not need.
+        from reprokit.backends.cpu.plan_compiler import compile_plan
         from reprokit.plan.kernels import Options
         from reprokit.plan.planner import make_plan
 
         options = Options(fusion=self.fusion, staging=True, panel_width=self.target.panel_width)
-        return self.runner(*link(make_plan(inputs, outputs, options), self.target))
+        return self.runner(*compile_plan(make_plan(inputs, outputs, options), self.target))
 
-    def runner(self, linked: Linked, constants: list[np.ndarray]) -> CpuRunner:
-        return CpuRunner(linked, constants, self.threads, self._prepared)
+    def runner(self, compiled: CompiledPlan, constants: list[np.ndarray]) -> CpuRunner:
+        return CpuRunner(compiled, constants, self.threads, self._packed)

@@ -6,7 +6,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.core.codegen import AOTCPUCodegen
+from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 
 from reprokit.backends.cpu.target import Target
@@ -17,20 +17,22 @@ _PASSES = ("sroa", "simplify_cfg", "instruction_combine", "loop_rotate", "simpli
 _PASSES_FOR_CALLS = ("ipsccp", *_PASSES, "global_dead_code_eliminate")
 
 
-class _Codegen(AOTCPUCodegen):
+class _Codegen(JITCPUCodegen):
+    """Numba's JIT settings give code that runs wherever llvmlite puts its sections, in the ELF that it loads."""
+
     def __init__(self, target: Target, optimizes: bool) -> None:
         self._target, self._optimizes = target, optimizes
-        super().__init__("reprokit", target.name)
+        super().__init__("reprokit")
 
     def _customize_tm_features(self) -> str:
         return self._target.features
 
     def _customize_tm_options(self, options: dict[str, Any]) -> None:
         super()._customize_tm_options(options)
-        options["opt"] = 2 if self._optimizes else 0
+        options.update(cpu=self._target.name, opt=2 if self._optimizes else 0)
 
     def compile(self, module: Any, symbol: str) -> bytes:
-        module.triple, module.data_layout = llvm.get_process_triple(), self._data_layout
+        module.triple, module.data_layout = self._tm.triple, self._data_layout
         module.verify()
         others = [part for part in (*module.functions, *module.global_variables) if not part.name.startswith("llvm.")]
         for part in others:
@@ -40,7 +42,7 @@ class _Codegen(AOTCPUCodegen):
             passes = llvm.create_new_module_pass_manager()
             for name in _PASSES if len(others) == 1 else _PASSES_FOR_CALLS:
                 getattr(passes, f"add_{name}_pass")()
-            # A builder gathers callbacks with each run, so one that is used again gets ever slower.
+            # A pass builder accumulates callbacks with each run, so reusing one would get slower and slower.
             passes.run(module, self._pass_builder())
             passes.close()
         if len(others) > 1:

@@ -8,13 +8,13 @@ from reprokit.backends.cpu.intrinsics import add_atomically, call, load, load_by
 _PIECES_PER_THREAD = 8
 _SPINS_BEFORE_YIELD = 2000
 _SPINS_BEFORE_SLEEP = 10_000
-# Python handles Ctrl-C only between calls, so an endless loop must come up for air.
+# Python handles Ctrl-C only between calls, so the driver must return from an endless loop now and then.
 _TASKS_BEFORE_RETURN = 1 << 14
 
 
 @register_jitable
 def _work(pool: int, thread: int) -> bool:
-    """Take pieces from this thread's own share, whose data its cache holds, and then from the others'."""
+    """Work stealing: run the pieces of this thread's share, whose data its cache holds, then those of the others."""
     threads, has_worked = load(pool, protocol.THREADS), False
     for distance in range(threads):
         owner = (thread + distance) % threads
@@ -44,7 +44,7 @@ def _wait(pool: int, spins: int) -> None:
 
 @register_jitable
 def _share(pool: int, job: int, slots: int) -> None:
-    """The caller can do all pieces itself, so it never waits for a thread that has not woken."""
+    """Split one launch over the pool. The caller steals too, so it never waits for a thread that is still asleep."""
     threads = load(pool, protocol.THREADS)
     pieces = min(load(job, protocol.TASKS), threads * _PIECES_PER_THREAD)
     store(pool, protocol.JOB, job)
@@ -64,18 +64,18 @@ def _share(pool: int, job: int, slots: int) -> None:
 
 @register_jitable
 def _help(pool: int, thread: int) -> None:
-    """Until the pool has been idle for a while."""
+    """Work and spin, until the pool has been idle for a while."""
     spins = 0
     while spins < _SPINS_BEFORE_SLEEP or load(pool, protocol.IS_ACTIVE):
         spins = 1 if _work(pool, thread) else spins + 1
         _wait(pool, spins)
 
 
-def drive(frame: int, arrays: int) -> int:
-    """As thread 0, run a plan on a tuple of arrays, or go on with it if `arrays` is 0. Return 0 once it has ended.
+def drive(frame: int) -> int:
+    """On thread 0, run the plan from the frame's position, and return 0 once it has ended.
 
-    As any other thread, help. One function serves both, because each that Numba compiles adds to the wait on an
-    empty cache.
+    On any other thread, run the worker's loop. One function does both, because each function that Numba compiles
+    adds to the wait on an empty cache.
     """
     pool, slots, saved = load(frame, protocol.POOL), frame + 8 * protocol.FIRST_SLOT, frame + 8 * protocol.SAVED_MODE
     call(load(frame, protocol.GET_MODE), saved, 0, 0, 0)
@@ -84,10 +84,6 @@ def drive(frame: int, arrays: int) -> int:
     if load(frame, protocol.THREAD):
         _help(pool, load(frame, protocol.THREAD))
         position = -1
-    elif arrays:
-        position = 0
-        for slot in range(load(arrays, protocol.AFTER_HEAD)):
-            store(slots, slot, load(load(arrays, protocol.FIRST_ITEM + slot), protocol.AFTER_HEAD))
     while position >= 0 and budget > 0:
         job = load(frame, protocol.CODE) + position * protocol.INSTRUCTION_WORDS * 8
         opcode, tasks = load(job, protocol.OPCODE), load(job, protocol.TASKS)

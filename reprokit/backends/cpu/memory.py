@@ -1,25 +1,19 @@
-"""Host memory for temporaries and outputs. Both are reused: a fresh page costs more than filling it."""
+"""Host memory for temporaries and outputs. Both are reused, because a page fault costs more than filling the page."""
 
-import ctypes
-import functools
 import math
-import sys
 import threading
-from collections.abc import Callable
+import weakref
+from collections import deque
 from typing import Any
 
 import numpy as np
 
-from reprokit.backends.cpu import protocol
-
 CACHE_LINE = 64
-_LEAST_RECYCLED_BYTES = 1 << 14
-_read_pointer = ctypes.c_void_p.from_address
+_LEAST_RECYCLED_BYTES = 1 << 16
 
 
 def address_of(array: np.ndarray) -> int:
-    """Several times as fast as `ctypes.data`."""
-    return _read_pointer(id(array) + 8 * protocol.AFTER_HEAD).value or 0
+    return array.ctypes.data
 
 
 def aligned(size: int) -> np.ndarray:
@@ -44,25 +38,27 @@ class Arena(threading.local):
 arena = Arena()
 
 
-class _Recycled:
-    """Arrays for one output in one thread. Memory that the caller has let go of is used again."""
+class _Lease:
+    """Lends memory to NumPy. Every array on that memory keeps the lease alive, however it was derived."""
+
+    def __init__(self, memory: np.ndarray) -> None:
+        self.memory, self.__array_interface__ = memory, memory.__array_interface__
+
+
+class OutputAllocator:
+    """Makes the arrays for one output of a plan. The memory of a large one is reused once no array refers to it."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._shape, self._dtype = shape, dtype
-        self._kept: list[tuple[np.ndarray, int]] = []
+        self._shape, self._dtype, self._size = shape, dtype, math.prod(shape) * dtype.itemsize
+        self._free: deque[np.ndarray] = deque(maxlen=2)
 
-    def take(self) -> np.ndarray:
-        # Every view of an array refers to the owner of its memory, so the owner's count says whether one is left.
-        for array, unused in self._kept:
-            if sys.getrefcount(array.base) == unused:
-                return array.view()
-        array = aligned(math.prod(self._shape) * self._dtype.itemsize).view(self._dtype).reshape(self._shape)
-        # A loop that assigns its result to one name holds the last output while it asks for the next.
-        self._kept = [(array, sys.getrefcount(array.base)), *self._kept[:1]]
-        return array.view()
-
-
-def output_maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], np.ndarray]:
-    if math.prod(shape) * dtype.itemsize < _LEAST_RECYCLED_BYTES:
-        return functools.partial(np.empty, shape, dtype)
-    return _Recycled(shape, dtype).take
+    def allocate(self) -> np.ndarray:
+        if self._size < _LEAST_RECYCLED_BYTES:
+            return np.empty(self._shape, self._dtype)
+        try:
+            memory = self._free.pop()
+        except IndexError:
+            memory = aligned(self._size)
+        lease = _Lease(memory)
+        weakref.finalize(lease, self._free.append, memory).atexit = False
+        return np.asarray(lease).view(self._dtype).reshape(self._shape)

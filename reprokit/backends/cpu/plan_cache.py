@@ -1,4 +1,4 @@
-"""Plans of whole programs on disk, because planning takes far longer than running once."""
+"""Static plans on disk, because planning takes far longer than running once."""
 
 from functools import cached_property
 
@@ -9,13 +9,13 @@ from reprokit.backends import cache
 from reprokit.backends.cpu.backend import CpuBackend
 from reprokit.backends.cpu.machine_code import MachineCode
 from reprokit.backends.cpu.memory import address_of
-from reprokit.backends.cpu.runner import Code, CpuRunner, Linked, Setup
+from reprokit.backends.cpu.runner import CompiledPlan, CpuRunner, DriverCode, Setup
 from reprokit.backends.cpu.target import toolchain
 from reprokit.diagnostics import Debug, is_logged
 from reprokit.ir.program import Program
-from reprokit.ir.registry import has_users_lowering
 from reprokit.ir.tensors import plain_array
 from reprokit.limits import MEMORY_LIMIT
+from reprokit.plan.executable import InputSignature
 from reprokit.plan.static_plan import StaticPlan, Status
 
 _MOST_COPIED_BYTES = 1 << 22
@@ -26,51 +26,53 @@ class PlanCache:
 
     def __init__(self, program: Program, backend: CpuBackend) -> None:
         self._program, self._backend = program, backend
-        self._programs = program.with_inner()
-        self._tensors = [tensor for own in self._programs for tensor in own.columns.table.tensors]
+        self._tensors = [tensor for own in program.with_inner() for tensor in own.columns.table.tensors]
 
     @cached_property
     def _common_key(self) -> str:
         # The labels of ops are not structure, but the messages of failed checks quote them.
         content = self._program.digest(structural=False)
         settings = f"{self._backend.fusion} {np.__version__} {toolchain()} {' '.join(self._backend.target)}"
-        return cache.cache_key(content, settings, layers=cache.PLANNING_LAYERS)
+        return cache.cache_key(content, settings)
 
-    def _key(self, signature: str) -> str | None:
-        """None where the plan depends on a user's code, which no key could cover, or where it is to be printed."""
-        kinds = (kind for own in self._programs for kind in own.columns.kinds)
-        if any(map(has_users_lowering, kinds)) or self._program.env_functions() or is_logged(Debug.PLAN):
+    def _key(self, signature: InputSignature | None) -> str | None:
+        """Without a signature, the key of a marker which says that the program has plans.
+
+        There is no key if the plan depends on a user's code, which no key could cover, or if it is to be logged.
+        """
+        if not cache.uses_only_our_code(self._program) or is_logged(Debug.PLAN):
             return None
-        return cache.cache_key(f"{self._common_key} {MEMORY_LIMIT.bytes} {signature}", layers=())
+        return cache.cache_key(f"{self._common_key} {MEMORY_LIMIT.bytes} {signature}")
 
     def has_plans(self) -> bool:
-        key = self._key("")
+        key = self._key(None)
         return key is not None and cache.find(key) is not None
 
-    def load(self, signature: str) -> StaticPlan | None:
+    def load(self, signature: InputSignature) -> StaticPlan | None:
         key = self._key(signature)
         if key is None or (entry := cache.find(key)) is None:
             return None
         (kernels, setup, code, *layout), stored, inputs, outputs, status = msgpack.unpackb(entry, use_list=False)
-        linked = Linked(
+        compiled = CompiledPlan(
             [MachineCode(*kernel) for kernel in kernels],
-            [Setup(Code(*own), *rest) for own, *rest in setup],
-            Code(*code),
+            [Setup(DriverCode(*own), *rest) for own, *rest in setup],
+            DriverCode(*code),
             *layout,
         )
         constants = [
             plain_array(self._tensors[item]) if isinstance(item, int) else np.frombuffer(item, np.uint8).copy()
             for item in stored
         ]
-        return StaticPlan(self._backend.runner(linked, constants), inputs, outputs, status and Status(*status))
+        return StaticPlan(self._backend.runner(compiled, constants), inputs, outputs, status and Status(*status))
 
-    def save(self, signature: str, plan: StaticPlan) -> None:
+    def save(self, signature: InputSignature, plan: StaticPlan) -> None:
         runner = plan.runner
         assert isinstance(runner, CpuRunner)
         places = {(address_of(x), x.nbytes): place for place, x in enumerate(self._tensors) if x.flags.c_contiguous}
         found = [(places.get((address_of(x), x.nbytes)), x) for x in runner.constants]
-        key, marker = self._key(signature), self._key("")
-        if key and marker and sum(x.nbytes for place, x in found if place is None) <= _MOST_COPIED_BYTES:
+        key, marker = self._key(signature), self._key(None)
+        copied_bytes = sum(x.nbytes for place, x in found if place is None)
+        if key and marker and copied_bytes <= _MOST_COPIED_BYTES:
             stored = [x.tobytes() if place is None else place for place, x in found]
-            cache.store(key, msgpack.packb((runner.linked, stored, *plan[1:])))
+            cache.store(key, msgpack.packb((runner.compiled, stored, *plan[1:])))
             cache.store(marker, b"")

@@ -1,4 +1,4 @@
-"""Running a linked plan on the CPU."""
+"""Running a compiled plan on the CPU."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import numpy as np
 
 from reprokit.backends.cpu import protocol
 from reprokit.backends.cpu.frames import Frame, words
-from reprokit.backends.cpu.machine_code import MachineCode, load
-from reprokit.backends.cpu.memory import address_of, aligned, arena, output_maker
+from reprokit.backends.cpu.machine_code import LoadedFunction, MachineCode, load
+from reprokit.backends.cpu.memory import OutputAllocator, address_of, aligned, arena
 from reprokit.backends.cpu.threads import shared_pool
 from reprokit.diagnostics import timed
 from reprokit.ir.mapped_files import release_mapped_pages
@@ -20,34 +20,35 @@ from reprokit.ir.types import as_dtype
 _LEAST_WORK_TO_WAKE = 700_000
 
 
-class Code(NamedTuple):
+class DriverCode(NamedTuple):
     instructions: Sequence[int]
-    """For the driver. A launch names its kernel by number, and its slots by where they start in `slots`."""
+    """See `protocol`. Until it is loaded, a launch holds its kernel's number, and where its part of `slots` starts."""
     slots: Sequence[int]
     shared_work: float
+    """An estimate of the work in launches that threads can share."""
 
 
 class Setup(NamedTuple):
-    """One launch that makes a further constant."""
+    """A launch that runs once, and derives a constant from others, such as packed weights."""
 
-    code: Code
+    code: DriverCode
     sources: Sequence[int]
     size: int
 
 
-class Linked(NamedTuple):
+class CompiledPlan(NamedTuple):
     """The slots of `code` are the inputs, the outputs, the temporaries and then the constants."""
 
     kernels: Sequence[MachineCode]
     setup: Sequence[Setup]
-    code: Code
+    code: DriverCode
     inputs: int
     outputs: Sequence[tuple[tuple[int, ...], str]]
     offsets: Sequence[int]
     arena_bytes: int
 
 
-class Prepared:
+class PackedConstant:
     """The result of a setup kernel. It keeps its sources alive, because their addresses are part of its key."""
 
     def __init__(self, memory: np.ndarray, sources: list[np.ndarray]) -> None:
@@ -55,62 +56,74 @@ class Prepared:
 
 
 class _LoadedCode:
-    def __init__(self, code: Code, kernels: Sequence[int], threads: int) -> None:
+    def __init__(self, code: DriverCode, kernels: Sequence[LoadedFunction], threads: int) -> None:
+        self._kernels = kernels
         self._slots, slots_address = words(code.slots)
         self._instructions, self._address = words(code.instructions)
         instructions = self._instructions
         for start in range(0, len(instructions), protocol.INSTRUCTION_WORDS):
             if instructions[start + protocol.OPCODE] <= protocol.LAUNCH_SHARED:
                 function, arguments = start + protocol.FUNCTION, start + protocol.ARGUMENTS
-                instructions[function] = kernels[instructions[function]]
+                instructions[function] = kernels[instructions[function]].address
                 instructions[arguments] = slots_address + 8 * instructions[arguments]
         self._threads = threads if code.shared_work >= _LEAST_WORK_TO_WAKE else 1
 
-    def bound(self, slots: Sequence[int]) -> Any:
-        """A function, for one thread, that runs this code with a tuple of arrays in the first slots."""
-        frame = Frame(self._address, slots)
-        return frame.run if self._threads == 1 else lambda arrays: shared_pool(self._threads).run(frame, arrays)
+    def frame(self, addresses: Sequence[int]) -> Frame:
+        return Frame(self._address, addresses)
+
+    def run(self, frame: Frame) -> None:
+        if self._threads == 1:
+            frame.run()
+        else:
+            shared_pool(self._threads).run(frame)
 
 
 class _ThreadState(threading.local):
-    arena: int | None = None
-    run: Any
-    makers: list[Any]
+    arena_address: int | None = None
+    frame: Frame
 
 
 class CpuRunner:
     def __init__(
-        self, linked: Linked, constants: list[np.ndarray], threads: int, known: MutableMapping[Any, Prepared]
+        self,
+        compiled: CompiledPlan,
+        constants: list[np.ndarray],
+        threads: int,
+        known: MutableMapping[Any, PackedConstant],
     ) -> None:
-        self.linked, self.constants = linked, constants
-        kernels = load(linked.kernels)
-        self._code = _LoadedCode(linked.code, kernels, threads)
+        self.compiled, self.constants = compiled, constants
+        kernels = load(compiled.kernels)
+        self._allocators = [OutputAllocator(shape, as_dtype(name).numpy) for shape, name in compiled.outputs]
+        self._code = _LoadedCode(compiled.code, kernels, threads)
         self._memory = list(constants)
-        self._prepared: list[Prepared] = []
+        self._packed: list[PackedConstant] = []
         with timed("fold and pack constants"):
-            for code, places, size in linked.setup:
+            for code, places, size in compiled.setup:
                 sources = [self._memory[place] for place in places]
-                key = (kernels[code.instructions[protocol.FUNCTION]], *map(address_of, sources))
-                if (prepared := known.get(key)) is None:
-                    prepared, loaded = Prepared(aligned(size), sources), _LoadedCode(code, kernels, threads)
-                    loaded.bound([address_of(prepared.memory), *key[1:]])(())
-                    known[key] = prepared
+                addresses = list(map(address_of, sources))
+                key = (compiled.kernels[code.instructions[protocol.FUNCTION]].symbol, *addresses)
+                if (packed := known.get(key)) is None:
+                    packed, loaded = PackedConstant(aligned(size), sources), _LoadedCode(code, kernels, threads)
+                    loaded.run(loaded.frame([address_of(packed.memory), *addresses]))
+                    known[key] = packed
                     release_mapped_pages()
-                self._prepared.append(prepared)
-                self._memory.append(prepared.memory)
+                self._packed.append(packed)
+                self._memory.append(packed.memory)
         self._state = _ThreadState()
 
-    def _bind(self, state: _ThreadState) -> None:
-        linked, base = self.linked, arena.reserve(self.linked.arena_bytes)
-        given = [0] * (linked.inputs + len(linked.outputs))
-        lasting = [*(base + offset for offset in linked.offsets), *map(address_of, self._memory)]
-        state.makers = [output_maker(shape, as_dtype(name).numpy) for shape, name in linked.outputs]
-        state.run, state.arena = self._code.bound(given + lasting), base
+    def _frame(self) -> Frame:
+        """This thread's frame. It is made again after another plan has made the thread's arena move."""
+        compiled, state = self.compiled, self._state
+        base = arena.reserve(compiled.arena_bytes)
+        if state.arena_address != base:
+            per_call = [0] * (compiled.inputs + len(compiled.outputs))
+            persistent = [*(base + offset for offset in compiled.offsets), *map(address_of, self._memory)]
+            state.frame, state.arena_address = self._code.frame(per_call + persistent), base
+        return state.frame
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        state = self._state
-        if state.arena != arena.address:
-            self._bind(state)
-        outputs = [make() for make in state.makers]
-        state.run((*inputs, *outputs))
+        frame, outputs = self._frame(), [allocator.allocate() for allocator in self._allocators]
+        for slot, array in enumerate((*inputs, *outputs), start=protocol.FIRST_SLOT):
+            frame.words[slot] = address_of(array)
+        self._code.run(frame)
         return outputs

@@ -1,19 +1,14 @@
 """The CPU that code is generated for."""
 
-import itertools
 import os
 import platform
 import sys
-from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from pathlib import Path
+from importlib import metadata
 from typing import NamedTuple
 
 import llvmlite
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
-from reprokit.backends.cache import cache_key, cached
 from reprokit.ir.types import DType
 
 _NAMED_VECTOR_BYTES = {"x86-64-v4": 64, "x86-64-v3": 32, "haswell": 32, "broadwell": 32, "skylake": 32}
@@ -56,31 +51,11 @@ class Target(NamedTuple):
         return f"{self.name}, {self.vector_bytes * 8}-bit vectors"
 
 
-def _ask_llvm() -> bytes:
-    import llvmlite.binding as llvm
-
-    return f"{llvm.get_host_cpu_name()} {llvm.get_host_cpu_features().flatten()}".encode()
-
-
-def _processor() -> list[str]:
-    """What Linux says of an x86 processor. The names are those of its first entry in /proc/cpuinfo."""
-    with suppress(OSError), open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
-        first = itertools.takewhile(str.strip, lines)
-        return [line for line in first if line.startswith(("vendor_id", "cpu family", "model", "flags"))]
-    return []
-
-
 @cache
 def _host() -> Target:
-    """Importing LLVM is slow, so its answer is cached where the processor can be told apart without it."""
-    processor = _processor()
-    if any(line.startswith("flags") for line in processor):
-        # An emulator such as Valgrind hides features from the process, which Linux does not know of but NumPy does.
-        answer = cached(cache_key(*processor, repr(__cpu_features__), toolchain()), _ask_llvm)
-    else:
-        answer = _ask_llvm()
-    name, _, features = answer.decode().partition(" ")
-    return Target(name, features)
+    import llvmlite.binding as llvm
+
+    return Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 def current_target() -> Target:
@@ -91,13 +66,8 @@ def current_target() -> Target:
 
 @cache
 def numba_version() -> str:
-    """Read without importing Numba, which takes longer than a warm replay."""
-    spec = find_spec("numba")
-    assert spec and spec.origin
-    own = spec_from_file_location("numba_version", Path(spec.origin).with_name("_version.py"))
-    assert own and own.loader
-    own.loader.exec_module(module := module_from_spec(own))
-    return module.get_versions()["version"]
+    """Numba is not imported for this, because that takes longer than a warm replay."""
+    return sys.modules["numba"].__version__ if "numba" in sys.modules else metadata.version("numba")
 
 
 @cache

@@ -1,11 +1,10 @@
-"""Worker threads. Python wakes them once for a run; each launch within it reaches them through shared words."""
+"""The thread pool. Python wakes the workers once for a run, and the driver hands them each launch in shared memory."""
 
 import ctypes
 import os
 import sys
 import threading
 from functools import cache
-from typing import Any
 
 from reprokit.backends.cpu import protocol
 from reprokit.backends.cpu.frames import Frame, words
@@ -19,30 +18,32 @@ class Pool:
     def __init__(self, threads: int) -> None:
         self._in_use = threading.Lock()
         self._state, self._address = words([0] * (protocol.TICKETS + threads * protocol.LINE))
-        give_way = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        yield_thread = (
+            ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        )
         self._state[protocol.THREADS] = threads
-        self._state[protocol.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
-        self._alarms = [threading.Lock() for _ in range(1, threads)]
-        for number, alarm in enumerate(self._alarms, start=1):
+        self._state[protocol.YIELD] = ctypes.cast(yield_thread, ctypes.c_void_p).value or 0
+        self._wakeups = [threading.Lock() for _ in range(1, threads)]
+        for number, wakeup in enumerate(self._wakeups, start=1):
             frame = Frame(thread=number)
             frame.words[protocol.POOL] = self._address
-            threading.Thread(target=self._serve, args=(frame, alarm), name="reprokit worker", daemon=True).start()
+            threading.Thread(target=self._serve, args=(frame, wakeup), name="reprokit worker", daemon=True).start()
 
-    def _serve(self, frame: Frame, alarm: threading.Lock) -> None:
-        while alarm.acquire():
+    def _serve(self, frame: Frame, wakeup: threading.Lock) -> None:
+        while wakeup.acquire():
             frame.run()
 
-    def run(self, frame: Frame, arrays: tuple[Any, ...]) -> None:
-        # A caller on another thread may have the pool. This run then has its own thread alone.
+    def run(self, frame: Frame) -> None:
+        # While a caller on another thread uses the pool, this run is single-threaded.
         if not self._in_use.acquire(False):
             frame.words[protocol.POOL] = 0
-            return frame.run(arrays)
+            return frame.run()
         try:
             frame.words[protocol.POOL], self._state[protocol.IS_ACTIVE] = self._address, 1
-            for alarm in self._alarms:
-                if alarm.locked():
-                    alarm.release()
-            return frame.run(arrays)
+            for wakeup in self._wakeups:
+                if wakeup.locked():
+                    wakeup.release()
+            return frame.run()
         finally:
             self._state[protocol.IS_ACTIVE] = 0
             self._in_use.release()

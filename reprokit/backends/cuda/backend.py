@@ -14,9 +14,9 @@ from reprokit.backends.cuda.kernels import Grid, grid_of
 from reprokit.backends.cuda.presence import NoGpuError
 from reprokit.float_mode import ieee_mode
 from reprokit.loops import Buffer, Placeholder, Tensor
+from reprokit.plan.backend import Runner
 from reprokit.plan.kernels import Action, Kernel, Options, Plan, Repeat, byte_size
 from reprokit.plan.planner import make_plan
-from reprokit.plan.static_plan import Runner
 from reprokit.progress import report_progress
 
 
@@ -61,9 +61,11 @@ class _DeviceRunner:
     def __init__(self, plan: Plan, device: Device, name: str) -> None:
         self._plan, self._device, self._lock = plan, device, threading.Lock()
         device.activate()
-        lasting = [*plan.inputs, *plan.outputs, *plan.constants, *(kernel.store.buffer for kernel in plan.setup)]
-        self._allocations = [device.allocate(size) for size in (*map(byte_size, lasting), plan.arena_bytes)]
-        self._addresses = {buffer: memory.address for buffer, memory in zip(lasting, self._allocations, strict=False)}
+        persistent = [*plan.inputs, *plan.outputs, *plan.constants, *(kernel.store.buffer for kernel in plan.setup)]
+        self._allocations = [device.allocate(size) for size in (*map(byte_size, persistent), plan.arena_bytes)]
+        self._addresses = {
+            buffer: memory.address for buffer, memory in zip(persistent, self._allocations, strict=False)
+        }
         self._addresses |= {buffer: self._allocations[-1].address + offset for buffer, offset in plan.offsets.items()}
         self._launches: dict[Kernel, Callable[[], None]] = {}
         kernels, ptx = plan.kernels, {}

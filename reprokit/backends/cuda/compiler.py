@@ -4,7 +4,7 @@ import re
 from functools import cache
 from importlib import metadata
 
-from reprokit.backends.cache import cache_key, cached
+from reprokit.backends.cache import cached, kernel_key
 from reprokit.backends.cuda.kernels import CudaRenderer
 from reprokit.diagnostics import Debug, debug, timed
 from reprokit.errors import SetupError, missing_extra
@@ -56,7 +56,7 @@ def ptx_for(kernel: Kernel) -> str:
             debug(Debug.SOURCE, lambda: source)
             return compile_source(source).encode()
 
-    ptx = cached(cache_key(kernel.text, toolchain(), ARCHITECTURE), build).decode()
+    ptx = cached(kernel_key(kernel.text, toolchain(), ARCHITECTURE), build).decode()
     debug(Debug.ASSEMBLY, lambda: ptx)
     return ptx
 
@@ -85,4 +85,4 @@ def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
         except Exception as error:
             raise SetupError(f"nvJitLink could not assemble a kernel: {error}") from error
 
-    return cached(cache_key(ptx, toolchain(), str(capability)), build)
+    return cached(kernel_key(ptx, toolchain(), str(capability)), build)

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from reprokit.backends.cpu.building import build_module, load_function
-from reprokit.backends.cpu.machine_code import load
+from reprokit.backends.cpu.machine_code import LoadedFunction, load
 from reprokit.backends.cpu.target import current_target
 from reprokit.backends.cuda.emulator import layout
 from reprokit.backends.cuda.emulator.parser import EmulationError, parse
@@ -26,7 +26,7 @@ class _Memory:
 
 
 @lru_cache(maxsize=4096)
-def _load(ptx: str) -> tuple[int, Frames]:
+def _load(ptx: str) -> tuple[LoadedFunction, Frames]:
     module = parse(ptx)
     code = build_module(f"emulated kernel({ptx})", current_target(), Translator(module).render, optimize=False)
     return load([code])[0], Frames.of(module)
@@ -60,7 +60,7 @@ class EmulatedDevice:
                 layout.RESUME: _Memory(8 * grid.threads),
             }
             words = {index: memory.address for index, memory in memories.items()} | {
-                layout.STEP: step,
+                layout.STEP: step.address,
                 layout.ACCESS: ctypes.cast(access, ctypes.c_void_p).value or 0,
                 layout.BLOCKS: grid.blocks,
                 layout.THREADS: grid.threads,

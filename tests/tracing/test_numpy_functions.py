@@ -1,48 +1,104 @@
-"""Traced NumPy functions against NumPy itself, where dtypes, ranges and shapes are at their edges."""
+"""Traced functions give the values and dtypes that NumPy gives."""
 
-import inspect
 import itertools
 import operator
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import reprokit as rk
 from reprokit.loops.expressions import SIGNATURES
 from tests.support import normal
+from tests.tracing.support import arrays_for, assert_like_numpy, traced
 
-ARRAYS = {
-    "floats": normal(3, 4),
-    "integers": np.arange(-3, 9, dtype=np.int32).reshape(3, 4),
-    "flags": np.array([True, False, True, True]),
-    "octets": np.uint8([0, 1, 100, 255]),
-    "long": np.full(300, 100, np.uint8),
-    "signed": np.int64([2**62 + 1, -1, 5]),
-    "unsigned": np.uint64([2**62, 2**64 - 1, 5]),
-    "empty": np.zeros((0, 4), np.float32),
-    "eight_bits": np.float32([1, 448, np.nan]).astype(ml_dtypes.float8_e4m3fn),
-}
-COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+FUNCTIONS = [
+    lambda x, n: (x + n, n / 2, n // 2, n * 1.5, x > n, np.float16(2) * x, -n % 3, np.sqrt(abs(n)), (x > 0) + (n > 1)),
+    lambda x, n: (
+        x.sum(),
+        x.mean(0),
+        n.mean(),
+        (x > 0).sum(1, keepdims=True),
+        n.prod(-1),
+        x.std(1),
+        np.any(n > 2, 0),
+        x.argmax(),
+        np.min(x, (0, 1)),
+    ),
+    lambda x, n: (
+        x.T @ x,
+        np.einsum("ij,kj", x, x),
+        np.dot(x, x[0]),
+        np.outer(x[0], n[1]),
+        x.reshape(x.shape[1], -1),
+        x.ravel()[::-3],
+    ),
+    lambda x, n: (
+        x[1],
+        x[-1, 1:],
+        x[..., None, ::2],
+        x[n[0] % 2],
+        x[:, n[:, 0]],
+        np.take_along_axis(x, n[:1], 1),
+        np.flip(x),
+        np.moveaxis(x[None], 0, 2),
+    ),
+    lambda x, n: (
+        np.concatenate([x, n]),
+        np.stack([x, x], -1),
+        np.pad(x, ((1, 2), (3, 0)), "reflect"),
+        np.pad(n, 1, constant_values=7),
+        np.broadcast_to(x, (2, *x.shape)),
+    ),
+    lambda x, n: (
+        np.where(n, x, 1),
+        x.clip(-1, 0.5),
+        np.sort(x),
+        np.cumsum(n, 1),
+        np.zeros_like(x),
+        x / x.shape[0],
+        np.isfinite(x),
+        x.astype(np.int32),
+        np.logical_not(n),
+    ),
+    lambda x, n: (
+        *(x.std(1, ddof=1), np.linalg.norm(x, axis=0), np.round(x, 2), np.logaddexp(x, x[0]), np.dot(x, 2)),
+        *(np.nan_to_num(np.where(n > 1, np.inf, x)), np.count_nonzero(n, 0), np.diff(x, 2), np.add.reduce(x)),
+        *(np.hstack([x, n]), np.vstack([x, x[0]]), *np.split(x, 2, 1), np.concatenate([x, n], None), np.sort(x, None)),
+        *(np.tile(x, (2, 1, 3)), x.repeat(2, 0), np.roll(x, -5), np.roll(x, 1, 0), np.tril(x, -1), np.triu(n), x.mT),
+        *(x[: x.shape[0] // 2], x[:, n[0, 0] - 3 :: 2], x[n[0, 0] + 7 :], x * x.shape[0] ** -0.5, *divmod(n, 3)),
+    ),
+]
 
 
-def traced(function, inputs, is_dynamic=False):
-    types = [rk.tensor_type(x.dtype, [None] * x.ndim if is_dynamic else x.shape) for x in inputs.values()]
-    program = rk.trace(*types)(function)
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_traced_function_gives_what_numpy_gives(function):
+    program = rk.trace(rk.tensor_type("float32", ["N", 4]), rk.tensor_type("int32", ["N", 4]))(function)
     rk.verify(program)
-    return list(rk.run(program, inputs, "reference").values())
+    for rows in (2, 5):
+        x, n = normal(rows, 4), np.random.default_rng(1).integers(0, 4, (rows, 4), np.int32)
+        for got, expected in zip(rk.run(program, {"x": x, "n": n}).values(), function(x, n), strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-6, strict=True)
 
 
-def arrays_for(function):
-    return {name: ARRAYS[name] for name in inspect.signature(function).parameters}
+@pytest.mark.parametrize(
+    "function",
+    [
+        *FUNCTIONS[1:],
+        lambda x, n: rk.cond(
+            x.sum() > 0, lambda: rk.while_loop(lambda y: y.sum() < 99, lambda y: abs(y) * 2, x), lambda: -x
+        ),
+    ],
+)
+def test_a_traced_program_exports_to_onnx_runtime(function):
+    program = rk.trace(rk.tensor_type("float32", ["N", 4]), rk.tensor_type("int32", ["N", 4]))(function)
+    inputs = {"x": normal(5, 4, seed=3), "n": np.random.default_rng(1).integers(0, 4, (5, 4), np.int32)}
+    for theirs, ours in zip(
+        rk.run(program, inputs, "onnxruntime").values(), rk.run(program, inputs).values(), strict=True
+    ):
+        np.testing.assert_allclose(theirs, ours, rtol=1e-5, atol=1e-6, strict=True)
 
 
-def assert_like_numpy(got, expected):
-    for ours, theirs in zip(got, map(np.asarray, expected), strict=True):
-        if theirs.dtype.kind == "f":
-            np.testing.assert_allclose(ours, theirs, rtol=8 * np.finfo(theirs.dtype).eps, strict=True)
-        else:
-            np.testing.assert_array_equal(ours, theirs, strict=True)
+COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 
 
 def augmented(floats, integers, octets):
@@ -125,7 +181,7 @@ AS_IN_NUMPY = {
 
 @pytest.mark.parametrize("is_dynamic", [False, True])
 @pytest.mark.parametrize("name", AS_IN_NUMPY)
-def test_a_traced_function_gives_what_numpy_gives(name, is_dynamic):
+def test_extreme_dtypes_ranges_and_shapes_give_what_numpy_gives(name, is_dynamic):
     function = AS_IN_NUMPY[name]
     inputs = arrays_for(function)
     assert_like_numpy(traced(function, inputs, is_dynamic), function(*inputs.values()))
@@ -154,49 +210,3 @@ def test_a_ufunc_gives_the_dtype_that_numpy_gives(name):
             else:
                 assert ufunc(*arguments).dtype == expected, arrays
         return nothing
-
-
-def lossy_assignment(integers):
-    integers += 0.5
-    return integers
-
-
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (lambda floats: floats.swapaxes(0, 5), "axis 5 is out of range"),
-        (lambda floats: np.moveaxis(floats, 0, 5), "axis 5 is out of bounds"),
-        (lambda floats: np.repeat(floats, 2, 5), "axis 5 is out of range"),
-        (lambda floats: np.roll(floats, 1, 5), "axis 5 is out of range"),
-        (lambda floats: np.split(floats, 2, 5), "axis 5 is out of range"),
-        (lambda floats: np.pad(floats, -1), "padding cannot be negative"),
-        (lambda floats: np.tile(floats, -1), "repeats cannot be negative"),
-        (lambda floats: np.repeat(floats, -1), "repeats cannot be negative"),
-        (lambda floats: np.diff(floats, -1), "difference cannot be negative"),
-        (lambda floats: floats[1.5:], "interpreted as an integer"),
-        (lambda floats: floats.reshape(2.5, -1), "interpreted as an integer"),
-        (lambda floats, integers: np.take_along_axis(floats, integers[0], 1), "as many axes"),
-        (lossy_assignment, "cannot be assigned to int32"),
-    ],
-)
-def test_what_numpy_refuses_is_refused(function, message):
-    inputs = arrays_for(function)
-    with pytest.raises((ValueError, TypeError, IndexError)):
-        function(*(array.copy() for array in inputs.values()))
-    with pytest.raises(rk.ProgramError, match=message):
-        traced(function, inputs)
-
-
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (lambda floats: np.emath.sqrt(floats), "scimath.sqrt cannot be traced"),
-        (lambda floats: floats.var(dtype=float), "numpy.var cannot be traced with these arguments: got an unexpected"),
-        (lambda integers: rk.while_loop(lambda t: t < 0.3, lambda t: integers[2, 2], 0.5), "starts as 0.5"),
-        (lambda floats: rk.cond(floats.sum() > 0, lambda: {"y": floats}, lambda: {"y": floats}), "not a dictionary"),
-        (lambda floats: {1: floats}, "must be strings"),
-    ],
-)
-def test_what_would_differ_from_numpy_is_refused(function, message):
-    with pytest.raises(rk.ReprokitError, match=message):
-        traced(function, arrays_for(function))

@@ -1,4 +1,4 @@
-"""From a plan to plain data with its kernels compiled: what a runner takes, and the cache keeps."""
+"""Compiling a plan: its kernels to machine code, and its actions to instructions for the driver."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from reprokit.backends.cpu import protocol
 from reprokit.backends.cpu.building import build_module
 from reprokit.backends.cpu.machine_code import MachineCode
 from reprokit.backends.cpu.rows import RowRenderer, row_tasks
-from reprokit.backends.cpu.runner import Code, Linked, Setup
+from reprokit.backends.cpu.runner import CompiledPlan, DriverCode, Setup
 from reprokit.backends.cpu.target import Target
 from reprokit.backends.cpu.tiles import TileRenderer, Tiles
 from reprokit.backends.cpu.transposes import TransposeRenderer, Turn
@@ -44,7 +44,7 @@ def _build(number: int, kernel: Kernel, target: Target) -> _Built:
     return _Built(number, code, tasks)
 
 
-def _assemble(actions: Sequence[Action], buffers: Sequence[Buffer], built: dict[str, _Built]) -> Code:
+def _assemble(actions: Sequence[Action], buffers: Sequence[Buffer], built: dict[str, _Built]) -> DriverCode:
     slots = {buffer: slot for slot, buffer in enumerate(buffers)}
     rows: list[list[int]] = []
     parameters: list[int] = []
@@ -54,6 +54,7 @@ def _assemble(actions: Sequence[Action], buffers: Sequence[Buffer], built: dict[
         return rows[-1]
 
     def add(actions: Sequence[Action], rounds: int) -> int:
+        """Returns an estimate of the work that threads can share. A loop is taken to run ten times."""
         shared_work = 0
         for action in actions:
             if isinstance(action, Kernel):
@@ -75,24 +76,24 @@ def _assemble(actions: Sequence[Action], buffers: Sequence[Buffer], built: dict[
 
     shared_work = add(actions, 1)
     instruction(protocol.END)
-    return Code([word for row in rows for word in row], parameters, float(shared_work))
+    return DriverCode([word for row in rows for word in row], parameters, float(shared_work))
 
 
-def link(plan: Plan, target: Target) -> tuple[Linked, list[np.ndarray]]:
-    """Compiles the kernels that the cache lacks. Also returns the constants."""
+def compile_plan(plan: Plan, target: Target) -> tuple[CompiledPlan, list[np.ndarray]]:
+    """Also returns the plan's constants. Kernels come from the cache where it has them."""
     kernels = {kernel.text: kernel for kernel in plan.kernels}
     built: dict[str, _Built] = {}
     for done, (text, kernel) in enumerate(kernels.items(), start=1):
         built[text] = _build(len(built), kernel, target)
         report_progress("Preparing cpu kernels", done, len(kernels))
-    lasting = [*plan.constants, *(kernel.store.buffer for kernel in plan.setup)]
-    places = {buffer: place for place, buffer in enumerate(lasting)}
+    persistent = [*plan.constants, *(kernel.store.buffer for kernel in plan.setup)]
+    places = {buffer: place for place, buffer in enumerate(persistent)}
     setup = [
         Setup(_assemble([k], k.parameters, built), [places[buffer] for buffer in k.read], byte_size(k.store.buffer))
         for k in plan.setup
     ]
-    code = _assemble(plan.actions, [*plan.inputs, *plan.outputs, *plan.offsets, *lasting], built)
+    code = _assemble(plan.actions, [*plan.inputs, *plan.outputs, *plan.offsets, *persistent], built)
     outputs = [(shape, buffer.dtype.name) for shape, buffer in zip(plan.output_shapes, plan.outputs, strict=True)]
-    compiled, offsets = [own.code for own in built.values()], list(plan.offsets.values())
-    linked = Linked(compiled, setup, code, len(plan.inputs), outputs, offsets, plan.arena_bytes)
-    return linked, list(plan.constants.values())
+    functions, offsets = [own.code for own in built.values()], list(plan.offsets.values())
+    compiled = CompiledPlan(functions, setup, code, len(plan.inputs), outputs, offsets, plan.arena_bytes)
+    return compiled, list(plan.constants.values())
