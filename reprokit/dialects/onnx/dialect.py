@@ -3,12 +3,13 @@
 The methods import their modules when called: those need the `onnx` package or the rules, and a replay needs neither.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from reprokit.dialects.core import one_op_program
 from reprokit.dialects.filters import NO_FILTERS
+from reprokit.dialects.onnx.listings import listed_outputs
 from reprokit.files import reading
 from reprokit.ir.dialect import CORE, Dialect, Obstacle, dialect_of, register_dialect
 from reprokit.ir.graph import Op
@@ -35,6 +36,10 @@ class OnnxDialect(Dialect):
         from reprokit.dialects.onnx.writer import write_model
 
         write_model(program, path)
+
+    def program_outputs(self, program: Program, outputs: Sequence[Any]) -> list[Any]:
+        names = listed_outputs(program)
+        return list(dict(zip(names, outputs, strict=True)).values() if len(names) == len(outputs) else outputs)
 
     def is_valid_file(self, path: Path) -> bool:
         from reprokit.dialects.onnx.protos import onnx

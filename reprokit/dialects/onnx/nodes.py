@@ -21,7 +21,7 @@ from reprokit.ops.lowering import DEFINITION, Lowered, current
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 OPSETS, FUNCTIONS, OVERLOAD = "opsets", "functions", "@overload"
 TENSOR_NOTES = "tensors"
-"""The note with what ONNX says about each tensor attribute of an op, or each default of a program."""
+"""The note on each default of a program. Format version 1 also has it on ops, for their tensor attributes."""
 ELEMENT_TYPES = dict(
     enumerate(
         (
@@ -55,6 +55,10 @@ def op_kind(domain: str, op_type: str) -> str:
     """`onnx.Conv`, `onnx.com.microsoft.Gelu`. The last dot parts the two, so one in the op's own name is escaped."""
     name = op_type.replace("%", "%25").replace(".", "%2E")
     return f"onnx.{name}" if domain in ("", "ai.onnx") else f"onnx.{domain}.{name}"
+
+
+def function_name(kind: str, overload: str) -> str:
+    return f"{kind}:{overload}"
 
 
 def split_kind(kind: str) -> tuple[str, str]:
@@ -101,12 +105,24 @@ class SparseTensor(Interned, key="onnx.SparseTensor"):
     def dense(self) -> np.ndarray:
         require_memory(math.prod(self.shape) * self.values.itemsize)
         try:
-            result, indices = np.zeros(self.shape, self.values.dtype), self.indices
-            positions = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), self.shape)
-            result.reshape(-1)[positions] = self.values
+            result = np.zeros(self.shape, self.values.dtype)
+            result.reshape(-1)[_positions(self.indices, self.shape)] = self.values
         except (IndexError, ValueError, TypeError) as error:
             raise ProgramError(f"A sparse tensor is malformed: {error}") from None
         return result
+
+
+def _positions(indices: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
+
+
+def sparse_at(array: np.ndarray, indices: np.ndarray) -> SparseTensor | None:
+    """`array` as a sparse tensor with these indices, or None if they do not cover its content."""
+    try:
+        tensor = SparseTensor(array.reshape(-1)[_positions(indices, array.shape)], indices, array.shape)
+    except (IndexError, ValueError):
+        return None
+    return tensor if tensor.dense().tobytes() == array.tobytes() else None
 
 
 class AttributeReference(Interned, key="onnx.AttributeReference"):

@@ -1,18 +1,17 @@
-"""Types, tensors, text and notes, between ONNX's messages and ours, in both directions."""
+"""Types, tensors and text, between ONNX's messages and ours, in both directions."""
 
 from __future__ import annotations
 
 import math
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from reprokit.dialects.onnx import nodes
-from reprokit.errors import FormatError, ProgramError, UnsupportedError, missing_extra
+from reprokit.errors import FormatError, UnsupportedError, missing_extra
 from reprokit.files import file_beside, reading
 from reprokit.formats.varints import varint
 from reprokit.ir.tensors import adopt_array, tensor_bytes, tensor_from_bytes
@@ -32,27 +31,19 @@ from reprokit.ir.types import (
 try:
     import onnx
     from google.protobuf.message import DecodeError
+    from google.protobuf.unknown_fields import UnknownFieldSet as UnknownFieldSet
     from onnx import numpy_helper
 except ImportError:
     raise missing_extra("Reading or writing ONNX", "onnx") from None
 
 # A byte that is not UTF-8 is held as a character from a private-use plane, since names must be valid text.
 _ESCAPES = 0x10FF00
-_STRUCTURE = {
-    "ModelProto": {"graph", "opset_import", "functions"},
-    "GraphProto": {"node", "initializer", "sparse_initializer", "input", "output", "value_info"},
-    "FunctionProto": {
-        "name", "input", "output", "attribute", "attribute_proto", "node", "opset_import", "domain", "overload",
-        "value_info",
-    },
-    "NodeProto": {"input", "output", "name", "op_type", "domain", "overload", "attribute"},
-    "TensorProto": {
-        "dims", "data_type", "external_data", "data_location",
-        *(f"{kind}_data" for kind in ("float", "int32", "string", "int64", "raw", "double", "uint64")),
-    },
-    "ValueInfoProto": {"name"},
+ATTRIBUTE_FIELDS = {
+    "FLOAT": ("f", "float32"), "INT": ("i", "int"), "STRING": ("s", "string"), "TENSOR": ("t", "tensor"),
+    "GRAPH": ("g", "graph"), "SPARSE_TENSOR": ("sparse_tensor", "node"), "TYPE_PROTO": ("tp", "type"),
 }  # fmt: skip
-"""The fields of each message that a program holds itself, and its notes never do."""
+"""For each type of attribute, the field that holds its value, and our kind for that value."""
+LIST_FIELDS = {f"{name}S": (f"{name.lower()}s", kind) for name, (_, kind) in ATTRIBUTE_FIELDS.items()}
 
 
 def parse(message: Any, stream: BinaryIO) -> Any:
@@ -79,52 +70,6 @@ def write_text(message: Any, field: str, text: str) -> None:
     message.MergeFromString(varint(message.DESCRIPTOR.fields_by_name[field].number << 3 | 2) + varint(len(data)) + data)
 
 
-def read_notes(message: Any, *modelled: str) -> dict[str, Any]:
-    """All of a message that bears on no result: its doc string, its metadata, and any other field as it is encoded."""
-    notes: dict[str, Any] = {}
-    other = type(message)()
-    for field in message.DESCRIPTOR.fields:
-        if field.name in modelled or field.name in _STRUCTURE[message.DESCRIPTOR.name]:
-            continue
-        value = getattr(message, field.name)
-        if not (message.HasField(field.name) if field.has_presence else len(value)):
-            continue
-        if field.name == "doc_string":
-            notes["doc"] = read_text(value)
-        elif field.name == "metadata_props":
-            notes["metadata"] = [(read_text(entry.key), read_text(entry.value)) for entry in value]
-        elif isinstance(value, str | bytes) and field.type == field.TYPE_STRING:
-            write_text(other, field.name, read_text(value))
-        else:
-            other.MergeFrom(type(message)(**{field.name: value}))
-    if other.ByteSize():
-        notes["other"] = other.SerializeToString()
-    return notes
-
-
-def write_notes(message: Any, notes: Mapping[str, Any]) -> None:
-    try:
-        _merge_other(message, notes.get("other", b""))
-        if "doc" in notes:
-            write_text(message, "doc_string", notes["doc"])
-        for key, value in notes.get("metadata", ()):
-            entry = message.metadata_props.add()
-            write_text(entry, "key", key)
-            write_text(entry, "value", value)
-    except (DecodeError, ValueError, TypeError, AttributeError) as error:
-        raise ProgramError(f"The notes on a {message.DESCRIPTOR.name} of this program are malformed: {error}") from None
-
-
-def _merge_other(message: Any, encoded: bytes) -> None:
-    """Notes come from files. They must not add a node to a model, or point a runtime at external data."""
-    other = type(message).FromString(encoded)
-    for field, _ in other.ListFields():
-        is_set = field.has_presence and message.HasField(field.name)
-        if is_set or field.name in _STRUCTURE[message.DESCRIPTOR.name]:
-            raise ValueError(f"they may not set its {field.name}.")
-    message.MergeFrom(other)
-
-
 def value_info(name: str | bytes, declared: Any) -> Any:
     message = onnx.ValueInfoProto(type=declared)
     write_text(message, "name", read_text(name))
@@ -135,7 +80,7 @@ def _read_element(code: int) -> AnyType:
     return DTYPES[nodes.ELEMENT_TYPES[code]] if code in nodes.ELEMENT_TYPES else nodes.UnknownElementType(code)
 
 
-def _write_element(element: AnyType) -> int:
+def write_element(element: AnyType) -> int:
     if isinstance(element, nodes.UnknownElementType):
         return element.code
     if not isinstance(element, DType) or element not in nodes.ELEMENT_CODES:
@@ -175,7 +120,7 @@ def write_type(message: Any, declared: AnyType) -> None:
             if isinstance(declared, TensorType)
             else (message.sparse_tensor_type, declared.dense)
         )
-        target.elem_type = _write_element(dense.dtype)
+        target.elem_type = write_element(dense.dtype)
         if dense.shape is not None:
             target.shape.SetInParent()
         for extent in dense.shape or ():
@@ -189,7 +134,7 @@ def write_type(message: Any, declared: AnyType) -> None:
         container.SetInParent()
         write_type(container.elem_type, declared.element)
     elif isinstance(declared, nodes.MapType):
-        message.map_type.key_type = _write_element(declared.key)
+        message.map_type.key_type = write_element(declared.key)
         write_type(message.map_type.value_type, declared.value)
     elif isinstance(declared, nodes.OpaqueType):
         write_text(message.opaque_type, "domain", declared.domain)
@@ -237,12 +182,3 @@ def read_tensor(message: Any, model: Path | None = None) -> np.ndarray:
 
 def stored_bytes(array: np.ndarray) -> Any:
     return numpy_helper.from_array(array).raw_data if _is_packed(as_dtype(array.dtype)) else tensor_bytes(array)
-
-
-def write_tensor(message: Any, array: np.ndarray, with_data: bool = True) -> None:
-    message.dims.extend(array.shape)
-    message.data_type = _write_element(as_dtype(array.dtype))
-    if array.dtype == object:
-        message.string_data.extend(array.flat)
-    elif with_data:
-        message.raw_data = bytes(stored_bytes(array))

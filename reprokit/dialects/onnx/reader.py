@@ -5,15 +5,26 @@ from __future__ import annotations
 import graphlib
 import math
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from reprokit.dialects.onnx import nodes
 from reprokit.dialects.onnx.calls import FunctionKey, function_key, require_bounded_calls
-from reprokit.dialects.onnx.protos import onnx, parse, read_notes, read_tensor, read_text, read_type, write_type
+from reprokit.dialects.onnx.encodings import tensor_notes
+from reprokit.dialects.onnx.listings import (
+    ATTRIBUTE_NOTES,
+    ATTRIBUTE_ORDER,
+    FILE_POSITION,
+    LISTED,
+    REUSED_NAMES,
+    listing_of,
+    lists_initializers_as_inputs,
+)
+from reprokit.dialects.onnx.notes import opset_notes, read_notes, read_opsets, read_type_notes
+from reprokit.dialects.onnx.protos import ATTRIBUTE_FIELDS, LIST_FIELDS, onnx, parse, read_tensor, read_text, read_type
 from reprokit.dialects.onnx.standard import (
     Types,
     body_for_call,
@@ -29,15 +40,10 @@ from reprokit.ir.context import EmptyList, freeze
 from reprokit.ir.graph import ATTRIBUTE_DOCS, EMPTY, Op, Region, Value
 from reprokit.ir.program import DEFAULTS, Program
 from reprokit.ir.registry import find_op
-from reprokit.ir.types import UnknownType, type_of_array
+from reprokit.ir.types import AnyType, UnknownType, type_of_array
 from reprokit.limits import require_few_repeats
 from reprokit.ops.lowering import DEFINITION
 
-ATTRIBUTE_FIELDS = {
-    "FLOAT": ("f", "float32"), "INT": ("i", "int"), "STRING": ("s", "string"), "TENSOR": ("t", "tensor"),
-    "GRAPH": ("g", "graph"), "SPARSE_TENSOR": ("sparse_tensor", "node"), "TYPE_PROTO": ("tp", "type"),
-}  # fmt: skip
-LIST_FIELDS = {f"{name}S": (f"{name.lower()}s", kind) for name, (_, kind) in ATTRIBUTE_FIELDS.items()}
 Scope = ChainMap[Any, Value]
 
 
@@ -56,12 +62,6 @@ def from_model(model: Any, path: Path | None = None) -> Program:
         raise FormatError("its functions are nested too deeply.") from None
 
 
-def _opsets(message: Any) -> dict[str, int]:
-    return {
-        "" if entry.domain == "ai.onnx" else read_text(entry.domain): entry.version for entry in message.opset_import
-    }
-
-
 def _used_names(node: Any) -> Iterator[Any]:
     yield from node.input
     for graph in subgraphs(node):
@@ -71,15 +71,22 @@ def _used_names(node: Any) -> Iterator[Any]:
         yield from (name for name in used if name not in own)
 
 
-def _in_order(listed: Sequence[Any]) -> list[tuple[Any, list[Any]]]:
-    """Each node with the names it uses. The standard wants them sorted, but runtimes accept any order."""
-    pairs = [(node, list(_used_names(node))) for node in listed]
+class _Node(NamedTuple):
+    message: Any
+    used_names: list[Any]
+    position: int | None = None
+    """In the file, if the file's nodes are not sorted."""
+
+
+def _in_order(listed: Sequence[Any]) -> list[_Node]:
+    """Each node after those that it depends on. The standard wants that order, but some runtimes accept any."""
+    found = [_Node(node, list(_used_names(node))) for node in listed]
     makers = {name: position for position, node in enumerate(listed) for name in node.output if name}
-    needs = {position: [makers[name] for name in used if name in makers] for position, (_, used) in enumerate(pairs)}
+    needs = {i: [makers[name] for name in node.used_names if name in makers] for i, node in enumerate(found)}
     if all(need < position for position, earlier in needs.items() for need in earlier):
-        return pairs
+        return found
     try:
-        return [pairs[position] for position in graphlib.TopologicalSorter(needs).static_order()]
+        return [found[i]._replace(position=i) for i in graphlib.TopologicalSorter(needs).static_order()]
     except graphlib.CycleError as error:
         raise FormatError(f"the node {listed[error.args[1][0]].name!r} depends on its own output.") from None
 
@@ -93,7 +100,8 @@ class _Reader:
         self._functions: dict[FunctionKey, nodes.Function] = {}
         self._is_lacking: dict[Program, bool] = {}
         self._tensor_bytes = self._zeros = 0
-        self._opsets = _opsets(model) or {"": 1}
+        self._data_files: dict[str, int] = {}
+        self._opsets = read_opsets(model) or {"": 1}
         self._types = inferred_types(model.graph, model)
 
     def program(self) -> Program:
@@ -104,15 +112,22 @@ class _Reader:
             attributes[DEFAULTS] = defaults
         if self._local:
             attributes[nodes.FUNCTIONS] = [self._local_function(key) for key in self._local]
-        notes = {**body.notes, "model": read_notes(self._model)}
-        described = {read_text(x.name): read_notes(x, "name") for x in graph.initializer}
-        if kept := {name: described[name] for name in defaults if described.get(name)}:
-            notes[nodes.TENSOR_NOTES] = kept
+        notes = {**body.notes, "model": self._model_notes()}
         # Some exporters list an output twice, and runtimes accept that.
         outputs = dict(zip((read_text(output.name) for output in graph.output), body.results, strict=True))
         return Program(body._replace(results=tuple(outputs.values()), notes=notes), list(outputs), attributes)
 
+    def _model_notes(self) -> dict[str, Any]:
+        notes = read_notes(self._model) | opset_notes(self._model, self._opsets)
+        if not self._model.ir_version:
+            notes["lacks_ir_version"] = True
+        if len(self._local) < len(self._model.functions):
+            names = [nodes.function_name(*function_key(f.domain, f.name, f.overload)) for f in self._model.functions]
+            notes["functions"] = listing_of(self._model.functions, names, self._function)
+        return notes
+
     def _graph(self, graph: Any, outer: Scope, defaults: dict[str, np.ndarray] | None = None) -> Region:
+        """`defaults` is given for the main graph, and gets the initializers that are also inputs."""
         stored = {tensor.name: tensor for tensor in graph.initializer}
         sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         # Only the main graph's inputs can be overridden. Old subgraphs list their constants as inputs too.
@@ -121,88 +136,150 @@ class _Reader:
         ]
         scope = outer.new_child({info.name: Value(read_type(info.type), read_text(info.name)) for info in inputs})
         declared = {info.name: info for info in (*graph.value_info, *graph.output) if info.HasField("type")}
-        arguments, ordered, ops = tuple(scope.maps[0].values()), _in_order(graph.node), []
+        arguments, ordered, constants = tuple(scope.maps[0].values()), _in_order(graph.node), []
         if len(arguments) < len(inputs):
             raise FormatError(f"the graph {graph.name!r} has two inputs of one name.")
+        notes = read_notes(graph) | ({} if graph.name else {"lacks_name": True})
         # In order of first use, so that the order in the file, which means nothing, is not structure.
-        for name in dict.fromkeys([*(name for _, used in ordered for name in used), *stored, *sparse]):
+        for name in dict.fromkeys([*(name for node in ordered for name in node.used_names), *stored, *sparse]):
             if name not in stored and name not in sparse:
                 continue
             if defaults is not None and name in scope.maps[0]:
-                defaults[read_text(name)] = self._tensor(stored[name]) if name in stored else self._dense(sparse[name])
+                array, own = self._tensor(stored[name], "name") if name in stored else self._dense(sparse[name])
+                defaults[read_text(name)] = array
+                if own:
+                    notes.setdefault(nodes.TENSOR_NOTES, {})[read_text(name)] = own
             else:
-                ops.append(self._constant(stored[name]) if name in stored else self._sparse_constant(sparse[name]))
-                (scope[name],) = ops[-1].results
-        ops += [self._node(node, scope, declared) for node, _ in ordered]
+                constants.append(
+                    self._constant(stored[name]) if name in stored else self._sparse_constant(sparse[name])
+                )
+                (scope[name],) = constants[-1].results
+        ops = [self._node(node, scope, declared) for node in ordered]
         results = tuple(_find(scope, info.name, f"the graph {graph.name!r}") for info in graph.output)
-        return Region(arguments, tuple(ops), results, read_notes(graph) | _value_notes(graph, scope))
+        if reused := [read_text(name) for name in scope.maps[0] if name in outer]:
+            notes[REUSED_NAMES] = reused
+        dense = [op.results[0].name for op in constants if op.kind == "core.constant"]
+        default_orders = {
+            "input": [x.name for x in arguments] + (dense if lists_initializers_as_inputs(self._model) else []),
+            "output": list(dict.fromkeys(read_text(info.name) for info in graph.output)),
+            "value_info": _typed_names(ops, results),
+            "initializer": [*dense, *sorted(defaults or ())],
+            "sparse_initializer": [op.results[0].name for op in constants if op.kind != "core.constant"],
+        }
+        notes |= _value_notes(graph, scope) | self._listings(graph, scope, default_orders)
+        return Region(arguments, (*constants, *ops), results, notes)
 
-    def _tensor(self, message: Any) -> np.ndarray:
+    def _listings(self, message: Any, scope: Scope, default_orders: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+        """The note on those repeated fields that are not in the order in which the writer would put them."""
+        hidden_readers: dict[str, Callable[[Any], Any]] = {
+            "initializer": lambda tensor: self._tensor(tensor, "name"),
+            "sparse_initializer": self._sparse,
+        }
+        listed = {}
+        for field, order in default_orders.items():
+            entries = getattr(message, field)
+            names = [read_text(x.values.name if field == "sparse_initializer" else x.name) for x in entries]
+            if names != order:
+                read_hidden = hidden_readers.get(field, lambda info: read_type_notes(info, _type_in(scope, info.name)))
+                listed[field] = listing_of(entries, names, read_hidden)
+        return {LISTED: listed} if listed else {}
+
+    def _tensor(self, message: Any, *modelled: str) -> tuple[np.ndarray, dict[str, Any]]:
+        """The array and its notes."""
         array = read_tensor(message, self._path)
         # Any number of tensors may name the same external bytes.
         self._tensor_bytes += array.nbytes
         require_size(self._tensor_bytes, "its tensors come to")
-        return array
+        return array, tensor_notes(message, array, self._data_files, *modelled)
 
-    def _sparse(self, message: Any) -> nodes.SparseTensor:
-        return nodes.SparseTensor(self._tensor(message.values), self._tensor(message.indices), tuple(message.dims))
+    def _sparse(self, message: Any) -> tuple[nodes.SparseTensor, dict[str, Any]]:
+        (values, value_notes), (indices, index_notes) = self._tensor(message.values), self._tensor(message.indices)
+        return nodes.SparseTensor(values, indices, tuple(message.dims)), {"values": value_notes, "indices": index_notes}
 
-    def _dense(self, message: Any) -> np.ndarray:
-        tensor = self._sparse(message)
+    def _dense(self, message: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        """A sparse tensor as the default of an input. Its notes keep the indices, so it can be made sparse again."""
+        tensor, notes = self._sparse(message)
         self._zeros += abs(math.prod(tensor.shape)) - tensor.values.size
         require_few_repeats(self._zeros)
-        return tensor.dense()
+        return tensor.dense(), notes | {"sparse_at": tensor.indices}
 
     def _constant(self, message: Any) -> Op:
-        array = self._tensor(message)
+        array, notes = self._tensor(message, "name")
         result = Value(type_of_array(array), read_text(message.name))
-        return Op("core.constant", (), (result,), {"value": array}, notes=read_notes(message, "name"))
+        return Op("core.constant", (), (result,), {"value": array}, notes=notes)
 
     def _sparse_constant(self, message: Any) -> Op:
-        result = Value(UnknownType(), read_text(message.values.name))
-        return Op("onnx.Constant", (), (result,), {"sparse_value": self._sparse(message)}, notes={"initializer": True})
+        (tensor, notes), result = self._sparse(message), Value(UnknownType(), read_text(message.values.name))
+        return Op("onnx.Constant", (), (result,), {"sparse_value": tensor}, notes=notes | {"initializer": True})
 
-    def _item(self, kind: str, item: Any, scope: Scope, regions: list[Region]) -> Any:
+    def _item(self, kind: str, item: Any, scope: Scope, regions: list[Region]) -> tuple[Any, dict[str, Any]]:
+        """One value of an attribute, and its notes."""
         match kind:
             case "float32":
-                return np.float32(item)
+                return np.float32(item), {}
             case "string":
-                return item.decode() if item.decode(errors="ignore").encode() == item else item
+                return item.decode() if item.decode(errors="ignore").encode() == item else item, {}
             case "tensor":
                 return self._tensor(item)
             case "graph":
                 regions.append(self._graph(item, scope))
-                return nodes.Subgraph(len(regions) - 1)
+                return nodes.Subgraph(len(regions) - 1), {}
             case "node":
                 return self._sparse(item)
             case "type":
-                return read_type(item)
-        return item
+                return read_type(item), read_type_notes(onnx.ValueInfoProto(type=item), read_type(item))
+        return item, {}
 
-    def _attribute(self, message: Any, scope: Scope, regions: list[Region]) -> Any:
+    def _attribute(self, message: Any, scope: Scope, regions: list[Region]) -> tuple[Any, dict[str, Any]]:
+        """The value and its notes."""
+        absent = [] if message.HasField("type") else ["type"]
         if message.ref_attr_name:
-            return nodes.AttributeReference(read_text(message.ref_attr_name), message.type)
+            value: Any = nodes.AttributeReference(read_text(message.ref_attr_name), message.type)
+            return value, read_notes(message) | ({"absent": absent} if absent else {})
         name = onnx.AttributeProto.AttributeType.Name(message.type)
         if name == "UNDEFINED":
             # The first models left the type out.
-            present = {field.name for field, _ in message.ListFields()}
+            present, absent = {field.name for field, _ in message.ListFields()}, ["type"]
             fields = ATTRIBUTE_FIELDS | LIST_FIELDS
             name = next((name for name, (field, _) in fields.items() if field in present), name)
         if name in ATTRIBUTE_FIELDS:
             field, kind = ATTRIBUTE_FIELDS[name]
-            return self._item(kind, getattr(message, field), scope, regions)
-        if name not in LIST_FIELDS:
+            items = [self._item(kind, getattr(message, field), scope, regions)]
+            value, absent = items[0][0], absent if message.HasField(field) else [*absent, field]
+        elif name in LIST_FIELDS:
+            field, kind = LIST_FIELDS[name]
+            items = [self._item(kind, item, scope, regions) for item in getattr(message, field)]
+            value = tuple(item for item, _ in items) or EmptyList(kind)
+        else:
             raise FormatError(f"the attribute {message.name!r} has no value.")
-        field, kind = LIST_FIELDS[name]
-        return tuple(self._item(kind, item, scope, regions) for item in getattr(message, field)) or EmptyList(kind)
+        notes = read_notes(message, field) | ({"absent": absent} if absent else {})
+        return value, notes | ({"items": [own for _, own in items]} if any(own for _, own in items) else {})
 
-    def _node(self, node: Any, scope: Scope, declared: Mapping[Any, Any]) -> Op:
+    def _attributes(
+        self, listed: Sequence[Any], scope: Scope, regions: list[Region]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The attributes of a node, or the defaults of a function, and the notes on them for their owner."""
+        names = [read_text(message.name) for message in listed]
+        # In the order of their names, which is also the order of the op's regions.
+        order = sorted(range(len(names)), key=names.__getitem__)
+        read = {position: self._attribute(listed[position], scope, regions) for position in order}
+        by_name = {names[position]: read[position] for position in order}
+        notes: dict[str, Any] = {}
+        if names != list(by_name):
+            notes[ATTRIBUTE_ORDER] = listing_of(range(len(names)), names, read.get)
+        if docs := {name: own.pop("doc") for name, (_, own) in by_name.items() if own.get("doc")}:
+            notes[ATTRIBUTE_DOCS] = docs
+        if others := {name: own for name, (_, own) in by_name.items() if own}:
+            notes[ATTRIBUTE_NOTES] = others
+        return {name: value for name, (value, _) in by_name.items()}, notes
+
+    def _node(self, found: _Node, scope: Scope, declared: Mapping[Any, Any]) -> Op:
+        node = found.message
         key = kind, overload = function_key(node.domain, node.op_type, node.overload)
         label = read_text(node.name)
         operands = tuple(_find(scope, name, f"the node {label!r} ({kind})") if name else None for name in node.input)
         regions: list[Region] = []
-        listed = sorted(node.attribute, key=lambda attribute: read_text(attribute.name))
-        attributes = {read_text(attribute.name): self._attribute(attribute, scope, regions) for attribute in listed}
+        attributes, notes = self._attributes(node.attribute, scope, regions)
         if key in self._local:
             attributes[DEFINITION] = self._called_function(node, key, attributes)
         elif find_op(kind) is None and (standard := self._standard_function(node, kind, attributes)):
@@ -210,32 +287,40 @@ class _Reader:
         if overload:
             attributes[nodes.OVERLOAD] = overload
         results = tuple(_define(scope, name, declared) for name in node.output)
-        return Op(kind, operands, results, attributes or EMPTY, tuple(regions), label, _node_notes(node) or EMPTY)
+        notes |= read_notes(node) | ({} if found.position is None else {FILE_POSITION: found.position})
+        return Op(kind, operands, results, attributes or EMPTY, tuple(regions), label, notes or EMPTY)
 
-    def _function_body(self, function: Any, types: Types) -> Program:
+    def _function_body(self, function: Any, types: Types, notes: Mapping[str, Any] = EMPTY) -> Program:
         declared = {info.name: info for info in function.value_info}
         arguments = [_declared_value(name, declared) for name in function.input]
         scope: Scope = ChainMap(dict(zip(function.input, arguments, strict=True)))
         outer = self._opsets, self._types
-        self._opsets, self._types = self._opsets | _opsets(function), types
+        self._opsets, self._types = self._opsets | read_opsets(function), types
         try:
-            ops = tuple(self._node(node, scope, declared) for node, _ in _in_order(function.node))
+            ops = tuple(self._node(node, scope, declared) for node in _in_order(function.node))
         finally:
             self._opsets, self._types = outer
         results = tuple(_find(scope, name, f"the function {function.name!r}") for name in function.output)
-        body = Region(tuple(arguments), ops, results, read_notes(function))
-        return Program(body, list(map(read_text, function.output)), {nodes.OPSETS: _opsets(function) or self._opsets})
+        opsets = read_opsets(function) or self._opsets
+        notes = {**notes, **read_notes(function), **opset_notes(function, opsets)}
+        if function.value_info:
+            notes |= _value_notes(function, scope) | self._listings(function, scope, {"value_info": []})
+        body = Region(tuple(arguments), ops, results, notes)
+        return Program(body, list(map(read_text, function.output)), {nodes.OPSETS: opsets})
+
+    def _function(self, function: Any) -> nodes.Function:
+        key, regions = function_key(function.domain, function.name, function.overload), list[Region]()
+        defaults, notes = self._attributes(function.attribute_proto, ChainMap(), regions)
+        if regions:
+            raise FormatError(
+                f"the function {function.name!r} has a graph as an attribute's default, which cannot be kept."
+            )
+        body = self._function_body(function, function_types(function, (), self._model), notes)
+        return nodes.Function(*key, tuple(map(read_text, function.attribute)), defaults, body)
 
     def _local_function(self, key: FunctionKey) -> nodes.Function:
         if key not in self._functions:
-            function, regions = self._local[key], list[Region]()
-            defaults = {read_text(a.name): self._attribute(a, ChainMap(), regions) for a in function.attribute_proto}
-            if regions:
-                raise FormatError(
-                    f"the function {function.name!r} has a graph as an attribute's default, which cannot be kept."
-                )
-            body = self._function_body(function, function_types(function, (), self._model))
-            self._functions[key] = nodes.Function(*key, tuple(map(read_text, function.attribute)), defaults, body)
+            self._functions[key] = self._function(self._local[key])
         return self._functions[key]
 
     def _lacks_standard_body(self, program: Program) -> bool:
@@ -296,29 +381,23 @@ def _define(scope: Scope, name: Any, declared: Mapping[Any, Any]) -> Value:
     return scope[name]
 
 
-def _node_notes(node: Any) -> dict[str, Any]:
-    notes = read_notes(node)
-    if docs := {read_text(x.name): read_text(x.doc_string) for x in node.attribute if x.doc_string}:
-        notes[ATTRIBUTE_DOCS] = docs
-    tensors = {read_text(x.name): read_notes(x.t) for x in node.attribute if x.HasField("t")}
-    if any(tensors.values()):
-        notes[nodes.TENSOR_NOTES] = tensors
-    return notes
+def _type_in(scope: Scope, name: Any) -> AnyType | None:
+    return scope[name].type if name in scope else None
 
 
-def _value_notes(graph: Any, scope: Scope) -> dict[str, Any]:
-    """What each input, output and value_info says beyond the type of its value. That includes a differing type."""
+def _typed_names(ops: Sequence[Op], results: Sequence[Value]) -> list[str]:
+    """The values that the writer gives a value_info without being told to."""
+    outputs = set(results)
+    made = (value for op in ops for value in op.results if value.name and value not in outputs)
+    return [value.name for value in made if not isinstance(value.type, UnknownType)]
+
+
+def _value_notes(message: Any, scope: Scope) -> dict[str, Any]:
+    """What each input, output and value_info of a graph or a function says beyond the type of its value."""
     found: dict[str, dict[str, Any]] = {}
-    # The writer gives a value_info only to what a node makes and no output names, unless a note asks for one.
-    undescribed = {x.name for x in (*graph.input, *graph.output, *graph.initializer)}
-    for role in ("input", "output", "value_info"):
-        for info in getattr(graph, role):
-            plain = onnx.TypeProto()
-            if info.name in scope:
-                write_type(plain, scope[info.name].type)
-            is_known = info.name in (scope.maps[0] if role == "value_info" else scope)
-            is_usual = is_known and plain == info.type
-            notes = read_notes(info, "type") if is_usual else read_notes(info)
-            if notes or (role == "value_info" and info.name in undescribed):
-                found.setdefault(role, {})[read_text(info.name)] = notes | ({} if is_usual else {"has_type": True})
+    own: Scope = ChainMap(scope.maps[0])
+    for role in ("input", "output", "value_info") if isinstance(message, onnx.GraphProto) else ("value_info",):
+        for info in {info.name: info for info in getattr(message, role)}.values():
+            if notes := read_type_notes(info, _type_in(own if role == "value_info" else scope, info.name)):
+                found.setdefault(role, {})[read_text(info.name)] = notes
     return found
