@@ -34,25 +34,12 @@ def name_of(op: Op) -> str:
     return op.label or next((result.name for result in op.results if result.name), "") or f"#{op.notes.get(POSITION)}"
 
 
-def _with_defaults_fixed(example: Example) -> Example:
-    """Weights that a model lists as inputs become constants, so that every input has a value."""
-    program, defaults = example.program, example.program.defaults
-    if not defaults:
-        return example
-    unset = {
-        value: defaults[value.name]
-        for value in program.body.arguments
-        if value.name in defaults and value.name not in example.inputs
-    }
-    return surgery.assemble(program, program.ops, program.body.results, example.input_values() | unset, unset)
-
-
 def examples_of(bundle: Bundle) -> list[Example]:
     """One for each feed."""
     if not bundle.feeds:
         raise InputError("The bundle has no inputs to run its program on. Record it again with --inputs.")
     program = with_positions(bundle.program)
-    return [_with_defaults_fixed(Example(program, feed.inputs)) for feed in bundle.feeds]
+    return [surgery.with_defaults_fixed(Example(program, feed.inputs)) for feed in bundle.feeds]
 
 
 def typed_outputs(example: Example, outputs: dict[str, Any]) -> Example:

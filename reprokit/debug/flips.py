@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprokit.debug.fixed_tolerance import DEFAULT_TOLERANCES, compare_values
 from reprokit.debug.oracle import Oracle, Trial, is_ok
 from reprokit.debug.tensors import is_float_tensor
 from reprokit.ir.graph import Op, Value
-from reprokit.judging.comparison import DEFAULT_TOLERANCES, compare_values
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Cutter
 

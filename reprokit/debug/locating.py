@@ -13,15 +13,15 @@ from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.policy import Policy
 from reprokit.debug.blame import ROUNDING, Blame, blame_on, verdict_on
 from reprokit.debug.examples import POSITION, examples_of, name_of, positions_in
+from reprokit.debug.failures import first_failure
+from reprokit.debug.fixed_tolerance import beyond_tolerance, compare_outputs
 from reprokit.debug.flips import flips_or_fault
 from reprokit.debug.non_finite import first_non_finite
 from reprokit.debug.oracle import Oracle, Trial, is_ok
-from reprokit.debug.reduction import first_failure
 from reprokit.debug.rounding import is_only_rounding
 from reprokit.debug.shrinking import Shrinker
 from reprokit.debug.tensors import is_float_tensor
 from reprokit.ir.graph import Op
-from reprokit.judging.comparison import beyond_tolerance, compare_outputs
 from reprokit.judging.statuses import DIFFERS
 from reprokit.progress import report_progress
 from reprokit.rewriting import surgery

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprokit.debug.fixed_tolerance import beyond_tolerance
 from reprokit.debug.oracle import Oracle, Trial
 from reprokit.debug.tensors import is_float_tensor, tensors_of, with_tensors
 from reprokit.dialects.onnx.nodes import ELEMENT_CODES
 from reprokit.ir.graph import Op, Value
 from reprokit.ir.types import AnyType, DType, TensorType, as_dtype, float64
-from reprokit.judging.comparison import beyond_tolerance
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Example
 from reprokit.runtimes.outcome import Outcome

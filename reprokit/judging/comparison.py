@@ -1,54 +1,29 @@
-"""Comparing outputs: by their bits, or within a tolerance."""
+"""Comparing outputs: by their bits, or within an allowance."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from reprokit.bundles.policy import Policy, Tolerance
+from reprokit.bundles.policy import Policy
 from reprokit.ir.tensors import plain_array
-from reprokit.ir.types import DType, as_dtype, format_shape, type_of_array
+from reprokit.ir.types import as_dtype, format_shape, type_of_array
+from reprokit.judging.allowances import Allowance, chunks, fixed_allowance, working_type
+from reprokit.judging.differences import Difference, Errors, Summary
 
-_HEAT_MAP = (32, 64)
-
-
-DEFAULT_TOLERANCES = {
-    "float64": Tolerance(1e-6, 1e-8, 0),
-    "float32": Tolerance(1e-4, 1e-5, 0),
-    "float16": Tolerance(1e-2, 1e-3, 0),
-    "bfloat16": Tolerance(5e-2, 1e-2, 0),
-}
-_NARROW_TOLERANCE = Tolerance(0, 0, 1)
-
-
-@dataclass
-class Difference:
-    output: str
-    kind: str
-    """`values`, `shape`, `dtype` or `digest`."""
-    message: str
-    count: int = 0
-    size: int = 0
-    index: list[int] | None = None
-    got: str | None = None
-    want: str | None = None
-    ulps: int | None = None
-    heat_map: list[list[float]] | None = None
-    """The share of differing elements in each cell, with the last axis across and all others down."""
-    histogram: list[int] | None = None
-    """For each n, how many elements are from 2^(n-1) up to 2^n ULPs off. The last entry counts NaNs on one side."""
+Allowances = Callable[[str, str, np.ndarray], Allowance]
+"""From an output's name, the name of one of its tensors, and the expected values of that tensor."""
 
 
 def ulp_distance(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     """How many steps of the dtype lie between two floats. The two zeros are none apart."""
-    # A replay that passes has no need of the loop language.
-    from reprokit.loops.conversions import EXPONENT_ONLY
-
     dtype = as_dtype(got.dtype)
-    sign = 0 if dtype.name == EXPONENT_ONLY else 1 << dtype.bits - 1
+    has_sign = bool(np.array(-1.0).astype(got.dtype) < 0)
+    sign = 1 << dtype.bits - 1 if has_sign else 0
 
     def ordinal(array: np.ndarray) -> np.ndarray:
         bits = array.view(f"u{dtype.itemsize}").astype(np.uint64)
@@ -58,106 +33,138 @@ def ulp_distance(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     return np.maximum(first, second) - np.minimum(first, second)
 
 
-def _resolve(tolerances: list[Tolerance], dtype: DType) -> Tolerance:
-    result = DEFAULT_TOLERANCES.get(dtype.name, _NARROW_TOLERANCE)
-    for tolerance in tolerances:
-        result = tolerance.over(result)
-    return result
+def absolute_error(got: np.ndarray, want: np.ndarray) -> np.ndarray:
+    """Of floats, integers or bools. Integers are subtracted exactly, so that large neighbours still differ."""
+    dtype, working = as_dtype(want.dtype), working_type(want.dtype)
+    if dtype.is_float:
+        return np.abs(got.astype(working, copy=False) - want.astype(working, copy=False))
+    first, second = (side.astype(np.int64 if dtype.is_signed else np.uint64) for side in (got, want))
+    return (np.maximum(first, second) - np.minimum(first, second)).view(np.uint64).astype(np.float64)
 
 
-def _float_errors(got: np.ndarray, want: np.ndarray, tolerance: Tolerance | None) -> tuple[np.ndarray, np.ndarray]:
-    """Where flat float arrays differ, and by how much, in an order that puts the worst element highest."""
-    a, b = got.astype(np.float64), want.astype(np.float64)
-    one_nan = np.isnan(a) != np.isnan(b)
-    if tolerance is None:
-        bits = f"u{got.itemsize}"
-        return got.view(bits) != want.view(bits), np.where(one_nan, np.inf, ulp_distance(got, want))
-    gap, allowed = np.abs(a - b), (tolerance.atol or 0) + (tolerance.rtol or 0) * np.abs(b)
-    is_finite = np.isfinite(a) & np.isfinite(b)
-    is_close = is_finite & ((gap <= allowed) | (ulp_distance(got, want) <= (tolerance.ulps or 0)))
-    excess = gap / allowed if tolerance.atol or tolerance.rtol else ulp_distance(got, want)
-    return ~(is_close | (a == b) | (np.isnan(a) & np.isnan(b))), np.where(is_finite, excess, np.inf)
+class _Comparison:
+    """Of two arrays of one shape and one numeric dtype. With no allowance, their bits must match."""
+
+    def __init__(self, got: np.ndarray, want: np.ndarray, allowance: Allowance | None) -> None:
+        self._got, self._want, self._allowance = got.reshape(-1), want.reshape(-1), allowance
+        self._is_float, self._working = as_dtype(want.dtype).is_float, working_type(want.dtype)
+        self._squares = 0.0
+        self.is_in_ulps = allowance is None or not (allowance.rtol or allowance.atol or allowance.noise)
+
+    def errors(self, chunk: slice, is_final: bool = True) -> Errors | None:
+        """Unless `is_final`, None if every element matches. Also adds the chunk to the root mean square."""
+        raw_got, raw_want, allowance = self._got[chunk], self._want[chunk], self._allowance
+        got, want = raw_got.astype(self._working, copy=False), raw_want.astype(self._working, copy=False)
+        absolute = absolute_error(got, want) if self._is_float else absolute_error(raw_got, raw_want)
+        if allowance is None:
+            is_wrong = raw_got.view(f"u{raw_got.itemsize}") != raw_want.view(f"u{raw_want.itemsize}")
+        else:
+            allowed = self._allowed(chunk, absolute, np.abs(want), allowance, is_counted=not is_final)
+            # Written as a difference, so that an infinite error is not within an infinite allowance.
+            is_wrong = ~(allowed - absolute >= 0)
+            if is_wrong.any() and self._is_float:
+                is_wrong &= ~self._is_excused(chunk, got, want, allowance)
+        if not (is_final or is_wrong.any()):
+            return None
+        if not self.is_in_ulps:
+            return Errors(got, want, absolute, is_wrong, absolute / allowed)
+        distance = ulp_distance(raw_got, raw_want) if self._is_float else absolute
+        return Errors(got, want, absolute, is_wrong, np.where(np.isnan(got) | np.isnan(want), np.inf, distance))
+
+    def _allowed(
+        self, chunk: slice, absolute: np.ndarray, magnitude: np.ndarray, allowance: Allowance, is_counted: bool
+    ) -> np.ndarray:
+        allowed = allowance.rtol * magnitude + allowance.atol
+        if (noise := allowance.noise) is None:
+            return allowed
+        if is_counted:
+            # fmax turns the NaN of 0 / 0, and of elements that are not finite, into 0.
+            excess = np.fmax((absolute - allowed) / noise.typical(chunk), 0)
+            self._squares += float(np.square(excess[np.isfinite(excess)], dtype=np.float64).sum())
+        return allowed + noise.allowed(chunk, magnitude, self._is_float)
+
+    def _is_excused(self, chunk: slice, got: np.ndarray, want: np.ndarray, allowance: Allowance) -> np.ndarray:
+        is_excused = (got == want) | (np.isnan(got) & np.isnan(want))
+        if allowance.ulps:
+            is_near = ulp_distance(self._got[chunk], self._want[chunk]) <= allowance.ulps
+            is_excused |= is_near & np.isfinite(got) & np.isfinite(want)
+        if allowance.noise is not None:
+            # Our own NaN or infinity came from rounding, as in the square root of a sum that cancels to below zero.
+            is_excused |= np.isfinite(got) & ~np.isfinite(want) & np.isinf(allowance.noise.spread[chunk])
+        return is_excused
+
+    def has_wrong_element(self) -> bool:
+        return any(self.errors(chunk, is_final=False) for chunk in chunks(self._want.size))
+
+    def rms_excess(self) -> float:
+        """Above 1, the errors are too broad to be rounding. Valid once `has_wrong_element` has said no."""
+        noise = self._allowance and self._allowance.noise
+        return math.sqrt(self._squares / self._want.size) / noise.rms_bound if noise else 0.0
 
 
-def beyond_tolerance(got: np.ndarray, want: np.ndarray, tolerances: list[Tolerance]) -> tuple[np.ndarray, np.ndarray]:
-    """For floats of one type and shape: where they differ, and each error as a share of the tolerance."""
-    with np.errstate(all="ignore"):
-        wrong, shares = _float_errors(got.reshape(-1), want.reshape(-1), _resolve(tolerances, as_dtype(got.dtype)))
-    return wrong.reshape(got.shape), np.where(np.isfinite(shares) | wrong, shares, 0).reshape(got.shape)
+def _have_same_bits(got: np.ndarray, want: np.ndarray) -> bool:
+    first, second = (side.reshape(-1).view(f"u{side.itemsize}") for side in (got, want))
+    return all(np.array_equal(first[chunk], second[chunk]) for chunk in chunks(first.size))
 
 
-def _shown(array: np.ndarray, position: int) -> str:
-    text = str(array[position])
-    return (
-        f"{text} (0x{array[position : position + 1].tobytes()[::-1].hex()})" if as_dtype(array.dtype).is_float else text
+def _compare_strings(name: str, got: np.ndarray, want: np.ndarray) -> Difference | None:
+    places = np.argwhere(got != want)
+    if not len(places):
+        return None
+    index = places[0].tolist()
+    shown = str(got[tuple(index)]), str(want[tuple(index)])
+    first = f"the first is at {format_shape(index)}: got {shown[0]}, expected {shown[1]}"
+    return Difference(
+        name, "values", f"{len(places)} of {got.size} elements differ; {first}", len(places), got.size, index, *shown
     )
 
 
-def _heat_map(wrong: np.ndarray, shape: tuple[int, ...]) -> list[list[float]]:
-    cells: Any = wrong.reshape(-1, shape[-1] if shape else 1)
-    for axis, most in enumerate(_HEAT_MAP):
-        edges = np.linspace(0, cells.shape[axis], min(most, cells.shape[axis]) + 1).astype(np.int64)
-        cells = np.add.reduceat(cells, edges[:-1], axis, dtype=np.float64) / np.expand_dims(np.diff(edges), 1 - axis)
-    return cells.tolist()
-
-
-def compare_arrays(
-    name: str, got: np.ndarray, want: np.ndarray, tolerances: list[Tolerance] | None
+def _compare_arrays(
+    name: str,
+    got: np.ndarray,
+    want: np.ndarray,
+    allowance_for: Callable[[np.ndarray], Allowance] | None,
+    is_brief: bool,
 ) -> Difference | None:
-    """Without tolerances, by bits. With them, only floats are ever tolerant."""
+    """By their bits, unless there is a function that gives the allowance for the expected values."""
     got, want = plain_array(got), plain_array(want)
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         kind = "dtype" if got.dtype != want.dtype else "shape"
         return Difference(name, kind, f"it is {type_of_array(got)}, but {type_of_array(want)} is expected")
-    shape, flat_got, flat_want = got.shape, got.reshape(-1), want.reshape(-1)
+    if got.dtype == object:
+        return _compare_strings(name, got, want)
     if got.dtype.kind == "c":
-        got, want = (x.view(x.real.dtype).reshape(*shape, 2) for x in (flat_got, flat_want))
-        return compare_arrays(name, got, want, tolerances)
-    if got.dtype != object and not np.count_nonzero(flat_got.view(np.uint8) != flat_want.view(np.uint8)):
+        got, want = (x.reshape(-1).view(x.real.dtype).reshape(*x.shape, 2) for x in (got, want))
+    if _have_same_bits(got, want):
         return None
-    dtype, tolerance = as_dtype(got.dtype), None
+    allowance = allowance_for(want) if allowance_for else None
     with np.errstate(all="ignore"):
-        if dtype.is_float:
-            tolerance = None if tolerances is None else _resolve(tolerances, dtype)
-            wrong, severity = _float_errors(flat_got, flat_want, tolerance)
-            is_nan = np.isnan(flat_got.astype(np.float64)) | np.isnan(flat_want.astype(np.float64))
-            distance = ulp_distance(flat_got, flat_want)
-        else:
-            wrong, is_nan = flat_got != flat_want, np.zeros(got.size, bool)
-            a, b = (
-                x.astype(np.int64 if dtype.is_signed else np.uint64) if dtype.bits else wrong * n
-                for n, x in enumerate((flat_got, flat_want))
-            )
-            severity = distance = (np.maximum(a, b) - np.minimum(a, b)).view(np.uint64)
-    places = np.flatnonzero(wrong)
-    if not len(places):
-        return None
-    worst = int(places[severity[places].argmax()])
-    index = [int(i) for i in np.unravel_index(worst, shape)]
-    shown, ulps = (_shown(flat_got, worst), _shown(flat_want, worst)), None if is_nan[worst] else int(distance[worst])
-    apart = "" if ulps is None or not dtype.bits else f", {ulps} ULP apart" if dtype.is_float else f", {ulps} apart"
-    how = f" beyond {tolerance}" if tolerance else ""
-    message = (
-        f"{len(places)} of {got.size} elements differ{how}; "
-        f"the worst is at {format_shape(index)}: got {shown[0]}, expected {shown[1]}{apart}"
-    )
-    magnitudes = np.where(is_nan[places], 65, np.frexp(distance[places].astype(np.float64))[1].clip(max=64))
-    histogram = np.bincount(magnitudes, minlength=66).tolist()
-    return Difference(
-        name, "values", message, len(places), got.size, index, *shown, ulps, _heat_map(wrong, shape), histogram
-    )
+        comparison = _Comparison(got, want, allowance)
+        rms_excess = None if comparison.has_wrong_element() else comparison.rms_excess()
+        if rms_excess is not None and rms_excess <= 1:
+            return None
+        if is_brief:
+            return Difference(name, "values", "")
+        summary = Summary(got, want, allowance and allowance.rtol_beside_atol)
+        for chunk in chunks(want.size):
+            errors = comparison.errors(chunk)
+            assert errors is not None
+            summary.add(chunk.start, errors)
+        return summary.difference(name, allowance.description if allowance else "", comparison.is_in_ulps, rms_excess)
 
 
-def compare_values(name: str, got: Any, want: Any, tolerances: list[Tolerance] | None) -> list[Difference]:
+def _compare_values(
+    output: str, name: str, got: Any, want: Any, allowances: Allowances | None, is_brief: bool
+) -> list[Difference]:
     """For tensors, sequences of them, and optionals."""
     if isinstance(got, np.ndarray) and isinstance(want, np.ndarray):
-        difference = compare_arrays(name, got, want, tolerances)
+        difference = _compare_arrays(name, got, want, allowances and partial(allowances, output, name), is_brief)
         return [difference] if difference else []
     if isinstance(got, list) and isinstance(want, list) and len(got) == len(want):
         return [
-            d
-            for i, (ours, theirs) in enumerate(zip(got, want, strict=True))
-            for d in compare_values(f"{name}[{i}]", ours, theirs, tolerances)
+            difference
+            for position, pair in enumerate(zip(got, want, strict=True))
+            for difference in _compare_values(output, f"{name}[{position}]", pair[0], pair[1], allowances, is_brief)
         ]
     if got is None and want is None:
         return []
@@ -167,11 +174,24 @@ def compare_values(name: str, got: Any, want: Any, tolerances: list[Tolerance] |
     return [Difference(name, "shape", f"it is {kinds[0]}, but it is expected to be {kinds[1]}")]
 
 
-def compare_outputs(got: Mapping[str, Any], want: Mapping[str, Any], policy: Policy | None) -> list[Difference]:
-    """Each expected output, by its bits if there is no policy."""
+def compare_within(
+    got: Mapping[str, Any], want: Mapping[str, Any], allowances: Allowances | None, is_brief: bool = False
+) -> list[Difference]:
+    """Each expected output, by its bits if there are no allowances. `is_brief` leaves out the figures."""
     return [
-        d
+        difference
         for name in got
         if name in want
-        for d in compare_values(name, got[name], want[name], policy.tolerance(name) if policy else None)
+        for difference in _compare_values(name, name, got[name], want[name], allowances, is_brief)
     ]
+
+
+def differing_tensors(got: Mapping[str, Any], want: Mapping[str, Any], allowances: Allowances | None) -> list[str]:
+    return [difference.output for difference in compare_within(got, want, allowances, is_brief=True)]
+
+
+def compare_outputs(got: Mapping[str, Any], want: Mapping[str, Any], policy: Policy | None) -> list[Difference]:
+    """By bits, or within a policy's fixed tolerances. A verdict on a runtime comes from a `Judge`, not from this."""
+    if policy is None:
+        return compare_within(got, want, None)
+    return compare_within(got, want, lambda output, _, x: fixed_allowance(policy.tolerance(output), as_dtype(x.dtype)))

@@ -10,11 +10,9 @@ import numpy as np
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.program import DEFAULTS, Program
 from reprokit.ir.types import AnyType, OptionalType, SequenceType, TensorType, TupleType, UnknownType, type_of_array
+from reprokit.ops.traits import draws_random_numbers, traits_of
 
 Values = Mapping[Value, Any]
-_CONSTANTS = {
-    "core.constant", "onnx.Constant", "onnx.SequenceEmpty", "builtin.parameter", "pd_op.full", "pd_op.full_int_array",
-}  # fmt: skip
 
 
 class Example(NamedTuple):
@@ -31,7 +29,7 @@ class Example(NamedTuple):
 
 
 def is_constant(op: Op) -> bool:
-    return op.kind in _CONSTANTS
+    return traits_of(op).is_constant
 
 
 def working_ops(ops: Iterable[Op]) -> list[Op]:
@@ -79,7 +77,7 @@ def has_optionals(region: Region) -> bool:
     """Then a result's value does not show its type: a full optional looks like a tensor."""
     ops = list(region.walk())
     is_given = any(x and isinstance(x.type, OptionalType) for op in ops for x in op.operands)
-    return is_given or any(op.kind == "onnx.Optional" for op in ops)
+    return is_given or any(traits_of(op).makes_optional for op in ops)
 
 
 def _as_open_as_declared(value: Any, declared: AnyType) -> AnyType:
@@ -151,8 +149,8 @@ def assemble(
         taken.add(name)
         return name
 
-    # ONNX Runtime checks both branches against the shapes that it knows, though only one may be meant for them.
-    input_type = _as_open_as_declared if any(op.kind == "onnx.If" for op in region.walk()) else type_of_value
+    # A runtime may check both branches against the shapes that it knows, though only one may be meant for them.
+    input_type = _as_open_as_declared if any(traits_of(op).is_branch for op in region.walk()) else type_of_value
     given = {
         value: Value(input_type(values[value], value.type), unique_name(value, f"x{position}"))
         for position, value in enumerate(free)
@@ -179,6 +177,19 @@ def with_outputs(example: Example, results: Sequence[Value]) -> Example:
     return assemble(example.program, example.program.ops, results, example.input_values())
 
 
+def with_defaults_fixed(example: Example) -> Example:
+    """Weights that a model lists as inputs become constants, so that every input has a value."""
+    program, defaults = example.program, example.program.defaults
+    if not defaults:
+        return example
+    unset = {
+        value: defaults[value.name]
+        for value in program.body.arguments
+        if value.name in defaults and value.name not in example.inputs
+    }
+    return assemble(program, program.ops, program.body.results, example.input_values() | unset, unset)
+
+
 def severed(program: Program, cut: Sequence[Value], values: Values) -> Example:
     """The values in `cut` become the first outputs, and the ops that use them get them as inputs instead."""
     inputs = {value: Value(value.type, value.name) for value in cut}
@@ -201,7 +212,7 @@ class Cutter:
         self.constants: set[Value] = set()
         """The values that depend on no input. A runtime may treat them differently, so a cut keeps them constant."""
         for op in program.ops:
-            if self.constants.issuperset(used_by(op)) and "Random" not in op.kind:
+            if self.constants.issuperset(used_by(op)) and not draws_random_numbers(op):
                 self.constants.update(op.results)
         self._constant_ops = {result: op for op in program.ops if is_constant(op) for result in op.results}
         self._in_use, self._outputs = values_in_use(program.body), set(program.body.results)

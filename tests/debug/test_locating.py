@@ -7,7 +7,7 @@ import pytest
 import reprokit as rk
 from reprokit.dialects.onnx.reader import from_model
 from reprokit.rewriting import surgery
-from tests.debug.test_debugging import bundle_of, bundle_with, graph, node, recorded
+from tests.debug.programs import bundle_of, bundle_with, graph, node, recorded
 from tests.faulty_runtimes import healthy
 from tests.support import model_of, normal
 

@@ -1,0 +1,165 @@
+"""Comparing outputs that the relative tolerance alone does not pass. Only this needs further runs of the program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from reprokit.backends import executable, own_backend
+from reprokit.bundles.policy import PRECISIONS, Policy
+from reprokit.errors import ReprokitError, SetupError
+from reprokit.judging.allowances import is_measured, tensors_in
+from reprokit.judging.comparison import differing_tensors
+from reprokit.judging.differences import Difference
+from reprokit.judging.noise import Measurement, NoiseMeter
+from reprokit.judging.open_results import OpenResults
+from reprokit.judging.outputs import Comparison, compare_with_noise, output_of
+from reprokit.plan.functions import Functions
+from reprokit.rewriting.surgery import Example
+
+_OTHER_SEEDS, _OTHER_SEEDS_FOR_FEW_VALUES, _FEW_VALUES = 2, 64, 4096
+_LEAST_ROUNDING_SNR_DB = 10
+_PRECISION_MARGINS_DB = (0, 34)
+"""How much more accurate than a run that is nudged to its precision a runtime is. Nudges exceed real rounding."""
+Outputs = Mapping[str, Any]
+
+
+def _is_like_rounding(difference: Difference) -> bool:
+    """Small, finite, and not mostly one factor on all elements."""
+    snr, cosine = difference.snr_db, difference.cosine
+    if snr is None or cosine is None or not difference.passing_atol or snr < _LEAST_ROUNDING_SNR_DB:
+        return False
+    return difference.size >= 8 and 1 - cosine**2 > 0.25 * 10 ** (-snr / 10)
+
+
+class MeasuringJudge:
+    """For one program and one input. It measures only what a comparison needs, and keeps that for the next one.
+
+    See `NoiseMeter` for `rounded_inputs`.
+    """
+
+    def __init__(
+        self, example: Example, seed: int, functions: Mapping[str, Any], rounded_inputs: frozenset[str] = frozenset()
+    ) -> None:
+        self._example, self._seed, self._functions, self._rounded_inputs = example, seed, functions, rounded_inputs
+        self._open = OpenResults(example.program)
+        self._measurements: dict[tuple[str | None, bool], Measurement] = {}
+
+    @cached_property
+    def _meter(self) -> NoiseMeter | None:
+        """None if we cannot run the program."""
+        try:
+            return NoiseMeter(self._example, self._seed, self._functions, self._open.arranged, self._rounded_inputs)
+        except SetupError:
+            raise
+        except ReprokitError:
+            return None
+
+    def _measurement(self, meter: NoiseMeter, precision: str | None, with_reach: bool) -> Measurement:
+        if (precision, with_reach) not in self._measurements:
+            self._measurements[precision, with_reach] = (
+                meter.with_reach(self._measurement(meter, precision, False), precision)
+                if with_reach
+                else meter.measure(precision)
+            )
+        return self._measurements[precision, with_reach]
+
+    @staticmethod
+    def _may_be_rounding(differences: list[Difference], want: Outputs, policy: Policy) -> bool:
+        return any(is_measured(policy.tolerance(output_of(d.output, want))) for d in differences if d.kind != "dtype")
+
+    def _within_rounding(self, got: Outputs, want: Outputs, policy: Policy) -> Comparison:
+        result = compare_with_noise(got, want, policy, None)
+        if not result.differences:
+            return result
+        if not self._may_be_rounding(result.differences, want, policy) or (meter := self._meter) is None:
+            return compare_with_noise(got, want, policy, {})
+        measured = self._measurement(meter, policy.precision, with_reach=False)
+        result = compare_with_noise(got, want, policy, measured.noises)
+        # Without steps, larger nudges cannot save an output that is wrong all over.
+        is_hopeless = not measured.has_steps and any(d.count > max(d.size // 2, 32) for d in result.differences)
+        if is_hopeless or not self._may_be_rounding(result.differences, want, policy):
+            return result
+        measured = self._measurement(meter, policy.precision, with_reach=True)
+        result = compare_with_noise(got, want, policy, measured.noises)
+        unstable = {output_of(tensor, self._example.program.outputs) for tensor in measured.unstable}
+        for difference in result.differences:
+            output, has_noise = output_of(difference.output, want), difference.output in measured.noises
+            if output in unstable and (difference.kind == "shape" or (difference.kind == "values" and not has_noise)):
+                result.left_out[output] = "rounding can change its shape"
+        return result
+
+    def _random_outputs(self, candidates: set[str]) -> set[str]:
+        """Those that change with the seed. Noise that is scaled by zero, as speech models allow, changes nothing."""
+        if not candidates:
+            return set()
+        program, inputs = self._example
+        try:
+            run = executable(program, own_backend("cpu"), self._seed, Functions(dict(self._functions)))
+            first, random = run(inputs), set[str]()
+            # A few coin flips can come out the same by chance.
+            sizes = [x.size for x in tensors_in({name: first[name] for name in candidates}).values()]
+            for number in range(_OTHER_SEEDS_FOR_FEW_VALUES if min(sizes, default=0) < _FEW_VALUES else _OTHER_SEEDS):
+                changed = differing_tensors(
+                    executable(
+                        program, own_backend("cpu"), self._seed ^ (number + 1), Functions(dict(self._functions))
+                    )(inputs),
+                    first,
+                    None,
+                )
+                if (random := random | {output_of(tensor, first) for tensor in changed}) >= candidates:
+                    break
+        except SetupError:
+            raise
+        except ReprokitError:
+            return candidates
+        return random & candidates
+
+    def _explaining_precision(self, got: Outputs, want: Outputs, policy: Policy, found: list[Difference]) -> str | None:
+        """The precision whose rounding gives errors of this size, and with which the outputs would pass."""
+        if policy.precision or not self._may_be_rounding(found, want, policy) or self._meter is None:
+            return None
+        for precision in PRECISIONS if all(map(_is_like_rounding, found)) else ():
+            nudged = self._meter.signal_to_noise(precision)
+            margin = min((d.snr_db or 0) - nudged.get(d.output, 1000) for d in found)
+            is_of_that_size = _PRECISION_MARGINS_DB[0] <= margin <= _PRECISION_MARGINS_DB[1]
+            if (
+                is_of_that_size
+                and not self._within_rounding(got, want, replace(policy, precision=precision)).differences
+            ):
+                return precision
+        return None
+
+    def compare(self, got: Outputs, want: Outputs, policy: Policy, names_precision: bool = True) -> Comparison:
+        got, want = self._open.arranged(got), self._open.arranged(want)
+        declared = self._example.program.outputs
+        differing = compare_with_noise(got, want, policy, None).differences if self._open.maybe_random else []
+        # A random output still has its dtype, and its shape if the program declares that in full.
+        candidates = {
+            output
+            for d in differing
+            if (output := output_of(d.output, want)) in self._open.maybe_random
+            and (d.kind == "values" or (d.kind == "shape" and not _is_fixed(declared[output])))
+        }
+        random = self._random_outputs(candidates)
+        fixed = {name: value for name, value in want.items() if name not in random}
+        result = self._within_rounding(got, fixed, policy)
+        result.left_out |= dict.fromkeys(sorted(random), "it depends on random numbers")
+        for difference in result.differences:
+            if (
+                difference.kind == "values"
+                and (name := output_of(difference.output, want)) in self._open.order_dependent
+            ):
+                result.left_out[name] = "it depends on an order that its op leaves open"
+        result.differences = [d for d in result.differences if output_of(d.output, want) not in result.left_out]
+        result.sensitivity = {x: s for x, s in result.sensitivity.items() if output_of(x, want) not in result.left_out}
+        if result.differences and names_precision:
+            result.precision = self._explaining_precision(got, fixed, policy, result.differences)
+        return result
+
+
+def _is_fixed(declared: Any) -> bool:
+    shape = getattr(declared, "shape", None)
+    return shape is not None and all(isinstance(extent, int) for extent in shape)

@@ -1,0 +1,215 @@
+"""Measuring how far rounding can move each element of a program's outputs on one input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reprokit.errors import ReprokitError
+from reprokit.ir.types import as_dtype
+from reprokit.judging.allowances import EPSILONS, NOISE_FACTOR, Noise, chunks, sample_of, tensors_in, working_type
+from reprokit.judging.comparison import absolute_error, compare_within, differing_tensors
+from reprokit.judging.engines import NO_LIMIT, NO_NUDGES, NudgingBackend
+from reprokit.judging.nudges import Controls
+from reprokit.plan.executable import Executable
+from reprokit.plan.functions import Functions
+from reprokit.progress import report_progress
+from reprokit.rewriting.surgery import Example
+
+_RUNS, _LEAST_RUNS, _REACH_PAIRS = 8, 3, 3
+_REACH_AMPLITUDE, _REACH_HALF_AMPLITUDE, _REACH_MARGIN = 24, 3, 1.25
+_LEAST_RMS_BOUND = 4
+_DEVIATION_PER_MEAN_ERROR = math.sqrt(math.pi / 2)
+_FIRST_ROUND_LIMIT = 1024
+_JUMPING_SHARE = 0.01
+Outputs = dict[str, Any]
+
+
+class Measurement(NamedTuple):
+    noises: dict[str, Noise]
+    """By the name of each tensor among the outputs. One is missing if too few nudged runs gave a value for it."""
+    unstable: frozenset[str]
+    """The tensors whose shape changed in a nudged run."""
+    has_steps: bool
+
+
+def _numeric(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return {name: x for name, x in tensors_in(outputs).items() if x.dtype.kind not in "Oc"}
+
+
+def _rms_bound(deviations: list[np.ndarray]) -> float:
+    """Where elements move together, the size of a whole run's error varies as much as that of one element."""
+    table = np.stack(deviations).astype(np.float64)
+    means = table.mean(axis=0)
+    sizes = np.sqrt(np.square(table[:, means > 0] / means[means > 0]).sum(axis=1))
+    variation = math.sqrt(2) * sizes.std(ddof=1) / sizes.mean() if sizes.any() else 1
+    # Rounded, so that the order in which NumPy adds cannot change a verdict.
+    return round(_LEAST_RMS_BOUND + (NOISE_FACTOR - _LEAST_RMS_BOUND) * min(variation, 1), 2)
+
+
+def _deviation(sample: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """A run that turns to NaN or overflows widens nothing."""
+    error = absolute_error(sample, baseline)
+    error[~np.isfinite(error)] = 0
+    return error
+
+
+class _Spread:
+    """Adds up the deviations of one output. Their mean size, unlike their variance, cannot overflow or underflow."""
+
+    def __init__(self, baseline: np.ndarray) -> None:
+        self._baseline = baseline.reshape(-1)
+        self._total = np.zeros(baseline.size, working_type(baseline.dtype))
+        self._sampled: list[np.ndarray] = []
+
+    def add(self, sample: np.ndarray) -> None:
+        flat = sample.reshape(-1)
+        for chunk in chunks(flat.size):
+            self._total[chunk] += _deviation(flat[chunk], self._baseline[chunk])
+            _mark_accidents(self._total[chunk], flat[chunk], self._baseline[chunk])
+        self._sampled.append(_deviation(sample_of(flat), sample_of(self._baseline)))
+
+    def noise(self, ulp: float) -> Noise | None:
+        if len(self._sampled) < _LEAST_RUNS:
+            return None
+        self._total *= _DEVIATION_PER_MEAN_ERROR / len(self._sampled)
+        magnitudes, spreads = np.abs(sample_of(self._baseline).astype(np.float64)), sample_of(self._total)
+        is_finite = np.isfinite(magnitudes) & np.isfinite(spreads)
+        signal, noise = magnitudes[is_finite].sum(), spreads[is_finite].sum(dtype=np.float64)
+        share = float(noise / signal) if signal else math.inf if noise else 0.0
+        return Noise(self._total, _rms_bound(self._sampled), ulp, share)
+
+
+def _mark_accidents(spread: np.ndarray, sample: np.ndarray, baseline: np.ndarray) -> None:
+    if as_dtype(baseline.dtype).is_float and not (is_finite := np.isfinite(baseline)).all():
+        spread[~is_finite & np.isfinite(sample)] = np.inf
+
+
+class NoiseMeter:
+    """`arrange` brings outputs into the order in which they are compared.
+
+    `rounded_inputs` names the 16-bit inputs that a runtime may have held more precisely than it showed them.
+    """
+
+    def __init__(
+        self,
+        example: Example,
+        seed: int,
+        functions: Mapping[str, Any],
+        arrange: Callable[[Outputs], Outputs],
+        rounded_inputs: frozenset[str] = frozenset(),
+    ) -> None:
+        self._inputs, self._arrange, self._rounded_inputs = example.inputs, arrange, rounded_inputs
+        self._backend = NudgingBackend()
+        self._run = Executable(example.program, self._backend, seed, Functions(dict(functions)))
+        exact = self._outputs(NO_NUDGES, self._inputs)
+        self._baseline = _numeric(exact)
+        self._backend.most_calls = 4 * self._backend.calls + _FIRST_ROUND_LIMIT
+        self._most_rounds = self._enough_rounds(exact) if self._backend.facts.has_open_loops else NO_LIMIT
+
+    def _outputs(self, controls: Controls, inputs: Mapping[str, Any], most_rounds: int = NO_LIMIT) -> Outputs:
+        self._backend.controls, self._backend.most_rounds, self._backend.calls = controls, most_rounds, 0
+        return self._arrange(self._run(inputs))
+
+    def _attempt(self, controls: Controls, inputs: Mapping[str, Any], most_rounds: int) -> Outputs | None:
+        try:
+            return self._outputs(controls, inputs, most_rounds)
+        except ReprokitError:
+            return None
+
+    def _enough_rounds(self, exact: Outputs) -> int:
+        """A limit on the rounds of each loop that the program stays well below. It is a count, not a time, so that
+        the verdict is the same on every machine."""
+        limit = _FIRST_ROUND_LIMIT
+        while (limited := self._attempt(NO_NUDGES, self._inputs, limit)) is None or differing_tensors(
+            limited, exact, None
+        ):
+            if (limit := limit * 8) > NO_LIMIT // 64:
+                break
+        return 4 * limit
+
+    def _nudged_inputs(self, seed: int, amplitude: float, precision: str | None) -> Mapping[str, Any]:
+        nudged, bits = dict(self._inputs), np.random.PCG64(seed)
+        for name, x in self._inputs.items():
+            own = x.dtype.name if isinstance(x, np.ndarray) else ""
+            rounding = own if name in self._rounded_inputs else None
+            if precision in ("float16", "bfloat16") and own in ("float32", "float64"):
+                rounding = precision
+            if rounding:
+                signs = bits.random_raw(x.size // 8 + 1).view(np.int8)[: x.size].reshape(x.shape)
+                moved = (x * (1 + signs * np.float32(amplitude * EPSILONS[rounding] / 128))).astype(x.dtype)
+                nudged[name] = np.where(np.isfinite(moved), moved, x)
+        return nudged
+
+    def _sample(self, run: int, amplitude: float, half_amplitude: float, precision: str | None) -> Outputs | None:
+        error = half_amplitude * EPSILONS[precision] if precision else 0
+        seed = (run + 1) * 0x9E3779B9 & 0xFFFFFFFF
+        controls = Controls(seed, amplitude, half_amplitude, 0 if precision == "tf32" else error, 1.5 * error)
+        inputs = self._nudged_inputs(seed, half_amplitude, precision)
+        outputs = self._attempt(controls, inputs, self._most_rounds)
+        if outputs is not None and self._most_rounds != NO_LIMIT:
+            # A loop that was cut off shows in results that depend on the limit.
+            longer = self._attempt(controls, inputs, self._most_rounds + 1)
+            return None if longer is None or differing_tensors(longer, outputs, None) else outputs
+        return outputs
+
+    def _comparable(self, outputs: Outputs | None, unstable: set[str]) -> Iterator[tuple[str, np.ndarray]]:
+        """The tensors that kept their shape. The names of the others are added to `unstable`."""
+        tensors = {} if outputs is None else _numeric(outputs)
+        for name, baseline in self._baseline.items() if outputs is not None else ():
+            if name in tensors and tensors[name].shape == baseline.shape:
+                yield name, tensors[name]
+            else:
+                unstable.add(name)
+
+    def measure(self, precision: str | None) -> Measurement:
+        unstable: set[str] = set()
+        with np.errstate(all="ignore"):
+            spreads = {name: _Spread(baseline) for name, baseline in self._baseline.items()}
+            for run in range(_RUNS):
+                report_progress("Measuring rounding noise", run, _RUNS)
+                for name, sample in self._comparable(self._sample(run, 1, 1, precision), unstable):
+                    spreads[name].add(sample)
+            ulp = max(self._backend.facts.ulp, EPSILONS[precision] if precision else 0)
+            ulp = max([ulp, *(EPSILONS[self._inputs[name].dtype.name] for name in self._rounded_inputs)])
+            noises = {name: noise for name, spread in spreads.items() if (noise := spread.noise(ulp))}
+        return Measurement(noises, frozenset(unstable), self._backend.facts.has_steps)
+
+    def with_reach(self, measured: Measurement, precision: str | None) -> Measurement:
+        """Adds what steps can do. An element next to a step, or one that a Relu holds at zero, may not have moved in
+        any ordinary run. Nudges as large as the allowance, each given with both signs, push it over."""
+        unstable = set(measured.unstable)
+        reaches = {name: np.zeros_like(noise.spread) for name, noise in measured.noises.items()}
+        with np.errstate(all="ignore"):
+            for number in range(2 * _REACH_PAIRS):
+                sign = (-1) ** number
+                amplitudes = sign * _REACH_AMPLITUDE, sign * _REACH_HALF_AMPLITUDE
+                for name, sample in self._comparable(
+                    self._sample(_RUNS + number // 2, *amplitudes, precision), unstable
+                ):
+                    flat, baseline = sample.reshape(-1), self._baseline[name].reshape(-1)
+                    for chunk in chunks(flat.size if name in reaches else 0):
+                        reach = reaches[name][chunk]
+                        np.maximum(reach, _REACH_MARGIN * _deviation(flat[chunk], baseline[chunk]), out=reach)
+                        _mark_accidents(measured.noises[name].spread[chunk], flat[chunk], baseline[chunk])
+        if self._backend.facts.chained_quantizers > 1:
+            for reach in reaches.values():
+                _share_jumps(reach)
+        noises = {name: noise._replace(reach=reaches[name]) for name, noise in measured.noises.items()}
+        return Measurement(noises, frozenset(unstable), measured.has_steps)
+
+    def signal_to_noise(self, precision: str) -> dict[str, float]:
+        """From one run: the SNR in decibels that rounding to `precision` leaves each output with."""
+        with np.errstate(all="ignore"):
+            samples = dict(self._comparable(self._sample(0, 1, 1, precision), set()))
+        return {d.output: d.snr_db for d in compare_within(samples, self._baseline, None) if d.snr_db is not None}
+
+
+def _share_jumps(reach: np.ndarray) -> None:
+    """Behind several quantizers, which elements jump is chance. One that did not in our runs still may."""
+    if reach.size:
+        jump = np.quantile(sample_of(reach), 1 - _JUMPING_SHARE, method="higher")
+        np.maximum(reach, jump, out=reach)

@@ -1,0 +1,188 @@
+"""Judging ops on the runtime's own operands, where the noise of the ops before them has not piled up."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reprokit.bundles.policy import Policy, Tolerance
+from reprokit.errors import ReprokitError, SetupError
+from reprokit.ir.graph import Op, Value
+from reprokit.ir.program import Program
+from reprokit.ir.types import as_dtype
+from reprokit.judging import allowances
+from reprokit.judging.allowances import Allowance, tensors_in
+from reprokit.judging.comparison import differing_tensors
+from reprokit.judging.differences import Difference
+from reprokit.judging.engines import QuickestBackend
+from reprokit.judging.measuring import MeasuringJudge
+from reprokit.judging.nudges import HALF_PRECISION
+from reprokit.judging.outputs import output_of
+from reprokit.ops.traits import draws_random_numbers
+from reprokit.plan.executable import Executable
+from reprokit.plan.functions import Functions
+from reprokit.progress import report_progress
+from reprokit.rewriting import exposing, surgery
+from reprokit.rewriting.exposing import Slicer
+from reprokit.rewriting.surgery import Example
+from reprokit.runtimes.outcome import Outcome
+
+RunOn = Callable[[Program, Mapping[str, Any]], Outcome]
+_BATCH_BYTES, _BATCH_VALUES = 256 << 20, 1024
+
+
+class Slice(NamedTuple):
+    """The ops between exposed values, and how their results differ from ours on the same operands."""
+
+    ops: list[Op]
+    differences: list[Difference]
+
+
+@dataclass
+class Inspection:
+    """What one run with inner values exposed shows."""
+
+    values: dict[Value, Any]
+    """The program's inputs, and the runtime's value at each exposed place."""
+    outputs: dict[str, Any]
+    wrong: list[Slice] = field(default_factory=list)
+    checked: int = 0
+    unchecked: list[tuple[Op, str]] = field(default_factory=list)
+    """The ops that we cannot run on those operands, each with the reason."""
+
+
+def _size(value: Any) -> int:
+    return sum(array.nbytes for array in tensors_in({"": value}).values())
+
+
+def policy_for_ops(policy: Policy) -> Policy:
+    """Inner values have no tolerance of their own, so they get the loosest that any output has."""
+    rtols = [own.rtol for own in (policy.default, *policy.outputs.values()) if own.rtol is not None]
+    default = replace(policy.default, rtol=max(rtols)) if rtols else policy.default
+    return Policy(default, precision=policy.precision)
+
+
+def plainly_right(policy: Policy) -> Callable[[str, str, np.ndarray], Allowance]:
+    """Allowances within which one op needs no noise measured: errors far below its typical result cannot matter."""
+
+    def allowance_for(output: str, tensor: str, want: np.ndarray) -> Allowance:
+        tolerances: list[Tolerance] = policy.tolerance(output)
+        dtype = as_dtype(want.dtype)
+        if not allowances.is_measured(tolerances):
+            return allowances.fixed_allowance(tolerances, dtype)
+        relative = allowances.measured_allowance(tolerances, dtype, None, policy.precision)
+        share = 1 if dtype.name in HALF_PRECISION or policy.precision else 0.1
+        return replace(relative, atol=relative.atol + relative.rtol * share * allowances.typical_magnitude(want))
+
+    return allowance_for
+
+
+class OpChecker:
+    def __init__(
+        self, example: Example, policy: Policy, seed: int, functions: Mapping[str, Any], run_on: RunOn
+    ) -> None:
+        self._example, self._policy, self._run_on = example, policy_for_ops(policy), run_on
+        self._seed, self._functions, self._backend = seed, functions, QuickestBackend()
+
+    def each_op(self) -> Inspection | None:
+        """None if the runtime refuses the program once all its values are exposed."""
+        return self._inspect(exposing.inner_values(self._example.program))
+
+    def windows(self) -> Iterator[Inspection]:
+        """Exposing a value stops the fusion of its op. These runs leave short chains of ops whole."""
+        program, seen = self._example.program, [set(exposing.inner_values(self._example.program))]
+        for offset in (0, exposing.WINDOW // 2):
+            borders = exposing.window_borders(program, offset)
+            if set(borders) not in seen and not set(program.body.results).issuperset(borders):
+                seen.append(set(borders))
+                if inspection := self._inspect(borders):
+                    yield inspection
+
+    def _inspect(self, borders: Sequence[Value]) -> Inspection | None:
+        program, inputs = self._example
+        try:
+            shown = exposing.exposed(program, borders)
+            outcome = self._run_on(shown, inputs)
+        except ReprokitError:
+            return None
+        if outcome.status != "ok":
+            return None
+        values = {value: inputs.get(value.name, program.defaults.get(value.name)) for value in program.body.arguments}
+        values |= {
+            value: outcome.outputs[name] for name, value in zip(shown.output_names, shown.body.results, strict=True)
+        }
+        inspection = Inspection(values, {name: outcome.outputs[name] for name in program.output_names})
+        slicer, is_border = Slicer(program, borders, values), set(borders).__contains__
+        groups = [
+            targets
+            for op in program.ops
+            if (targets := list(filter(is_border, op.results)))
+            and not draws_random_numbers(op, [values.get(operand) if operand else None for operand in op.operands])
+        ]
+        doubtful = []
+        for batch in self._batches(groups, values, "Checking ops"):
+            doubtful += self._screen(slicer, batch, inspection)
+        for batch in self._batches(doubtful, values, "Measuring doubtful ops"):
+            self._measure(slicer, batch, inspection)
+        inspection.checked = len(groups) - len(inspection.unchecked)
+        return inspection
+
+    @staticmethod
+    def _batches(groups: Sequence[list[Value]], values: Mapping[Value, Any], what: str) -> Iterator[list[list[Value]]]:
+        """Many slices make one program, which is planned once. Its size is bounded to keep memory in check."""
+        batch, size = list[list[Value]](), 0
+        for position, targets in enumerate(groups):
+            batch.append(targets)
+            size += sum(_size(values[value]) for value in targets)
+            if size >= _BATCH_BYTES or len(batch) >= _BATCH_VALUES or position == len(groups) - 1:
+                report_progress(what, position + 1 - len(batch), len(groups))
+                yield batch
+                batch, size = [], 0
+
+    def _both_sides(
+        self, slicer: Slicer, groups: Sequence[list[Value]], inspection: Inspection
+    ) -> tuple[Example, dict[str, Value], dict[str, Any], dict[str, Any]]:
+        """The slices as one program, its outputs' places in the whole one, the runtime's values there, and ours."""
+        targets = list(itertools.chain(*groups))
+        example = slicer.slice(targets)
+        ours = Executable(example.program, self._backend, self._seed, Functions(dict(self._functions)))(example.inputs)
+        places = dict(zip(example.program.output_names, targets, strict=True))
+        return example, places, {name: inspection.values[value] for name, value in places.items()}, ours
+
+    def _screen(self, slicer: Slicer, groups: Sequence[list[Value]], inspection: Inspection) -> list[list[Value]]:
+        """The groups of results that are not plainly right."""
+        try:
+            _, places, theirs, ours = self._both_sides(slicer, groups, inspection)
+        except SetupError:
+            raise
+        except ReprokitError as error:
+            if len(groups) == 1:
+                inspection.unchecked.append((slicer.ops_for(groups[0])[-1], str(error)))
+                return []
+            half = len(groups) // 2
+            return self._screen(slicer, groups[:half], inspection) + self._screen(slicer, groups[half:], inspection)
+        doubtful = {places[output_of(x, places)] for x in differing_tensors(theirs, ours, plainly_right(self._policy))}
+        return [targets for targets in groups if not doubtful.isdisjoint(targets)]
+
+    def _measure(self, slicer: Slicer, groups: Sequence[list[Value]], inspection: Inspection) -> None:
+        example, places, theirs, ours = self._both_sides(slicer, groups, inspection)
+        # A runtime that computes float16 ops in float32 rounds a value to show it, but goes on with the precise one.
+        given = {id(value) for value in self._example.inputs.values()}
+        rounded = frozenset(
+            name
+            for name, value in example.inputs.items()
+            if isinstance(value, np.ndarray) and value.dtype.name in HALF_PRECISION and id(value) not in given
+        )
+        judge = MeasuringJudge(example, self._seed, self._functions, rounded)
+        found: dict[Value, list[Difference]] = {}
+        for difference in judge.compare(theirs, ours, self._policy, names_precision=False).differences:
+            value = places[name := output_of(difference.output, places)]
+            shown = (value.name or name) + difference.output.removeprefix(name)
+            found.setdefault(value, []).append(replace(difference, output=shown))
+        for targets in groups:
+            if differences := [difference for value in targets for difference in found.get(value, ())]:
+                inspection.wrong.append(Slice(surgery.working_ops(slicer.ops_for(targets)), differences))

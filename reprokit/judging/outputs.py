@@ -1,0 +1,78 @@
+"""Holding a program's outputs on one input to expected values, within what rounding allows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from reprokit.bundles.policy import Policy
+from reprokit.ir.types import as_dtype
+from reprokit.judging import allowances
+from reprokit.judging.allowances import Allowance, Noise, tensors_in
+from reprokit.judging.comparison import compare_within
+from reprokit.judging.differences import Difference
+
+_NOISY_SHARE = 2.5e-4
+"""Above this, an error of a thousandth could hide in an output's noise."""
+
+
+@dataclass
+class Comparison:
+    differences: list[Difference] = field(default_factory=list)
+    sensitivity: dict[str, float] = field(default_factory=dict)
+    """For each tensor that was compared, about how large a relative error would have been caught."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The outputs whose values could not be compared, each with the reason."""
+    is_noisy: bool = False
+    """Whether a wrong op could hide in the noise of the outputs."""
+    is_scaled: bool = False
+    """Whether there was no noise to go by, so that an allowance followed the size of its output."""
+    precision: str | None = None
+    """A lower precision with which the outputs would pass."""
+
+
+def output_of(tensor: str, outputs: Mapping[str, Any]) -> str:
+    """`y` for `y[2]`."""
+    while tensor not in outputs:
+        tensor = tensor.rpartition("[")[0]
+    return tensor
+
+
+def _sensitivity(allowance: Allowance, want: np.ndarray) -> float:
+    noise, is_subnormal = allowance.noise, allowance.atol < 1e-30
+    absolute = 0 if is_subnormal else allowance.atol / (allowances.typical_magnitude(want) or math.inf)
+    ulps = allowance.ulps * allowances.EPSILONS.get(want.dtype.name, 0.25)
+    return max(allowance.rtol + absolute + (noise.rms_bound * noise.share if noise else 0), ulps)
+
+
+def compare_with_noise(
+    got: Mapping[str, Any], want: Mapping[str, Any], policy: Policy, noises: Mapping[str, Noise] | None
+) -> Comparison:
+    """With `noises` None, only the relative term applies, and the differences have no figures.
+
+    A tensor that is missing from `noises` gets an allowance that is scaled to its own size.
+    """
+    result = Comparison()
+
+    def allowance_for(output: str, tensor: str, values: np.ndarray) -> Allowance:
+        tolerances, dtype = policy.tolerance(output), as_dtype(values.dtype)
+        if not allowances.is_measured(tolerances):
+            return allowances.fixed_allowance(tolerances, dtype)
+        if noises is None:
+            return allowances.measured_allowance(tolerances, dtype, None, policy.precision)
+        if (noise := noises.get(tensor)) is not None and noise.spread.size == values.size:
+            result.is_noisy |= noise.share > (_NOISY_SHARE if dtype.is_float else 0)
+            return allowances.measured_allowance(tolerances, dtype, noise, policy.precision)
+        result.is_scaled |= dtype.is_float
+        return allowances.scaled_allowance(tolerances, dtype, values, policy.precision)
+
+    result.differences = compare_within(got, want, allowance_for, is_brief=noises is None)
+    for output, value in want.items():
+        for tensor, values in tensors_in({output: value}).items():
+            is_real = values.dtype.kind not in "Oc"
+            result.sensitivity[tensor] = _sensitivity(allowance_for(output, tensor, values), values) if is_real else 0
+    return result
