@@ -48,7 +48,7 @@ def working_type(dtype: np.dtype) -> type[np.floating]:
 
 def tensors_in(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Each tensor under the name that reports give it: `y`, or `y[2]` in a sequence."""
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name, value in outputs.items():
         if isinstance(value, list):
             found |= tensors_in({f"{name}[{position}]": item for position, item in enumerate(value)})

@@ -145,7 +145,7 @@ def _compare_arrays(
             return None
         if is_brief:
             return Difference(name, "values", "")
-        summary = Summary(got, want, allowance and allowance.rtol_beside_atol)
+        summary = Summary(got, want, allowance.rtol_beside_atol if allowance else None)
         for chunk in chunks(want.size):
             errors = comparison.errors(chunk)
             assert errors is not None

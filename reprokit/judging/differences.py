@@ -86,8 +86,8 @@ class Summary:
         places = np.flatnonzero(errors.is_wrong)
         if not places.size:
             return
-        self.count += places.size
-        self._not_finite += np.count_nonzero(~is_finite[places])
+        self.count += len(places)
+        self._not_finite += int(np.count_nonzero(~is_finite[places]))
         severity = np.nan_to_num(errors.severity[places].astype(np.float64), nan=np.inf, posinf=np.inf)
         self._worst = max(self._worst, (severity.max(), start + int(places[severity.argmax()])), key=lambda p: p[0])
         bins = np.where(np.isfinite(severity), np.frexp(severity)[1].clip(0, _HISTOGRAM_BINS - 2), _HISTOGRAM_BINS - 1)

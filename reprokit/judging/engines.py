@@ -13,7 +13,7 @@ from reprokit.judging.nudges import Controls
 from reprokit.loops import Placeholder, Tensor
 from reprokit.loops.expressions import BINDERS, postorder
 from reprokit.loops.tensors import Computed, Producer, ancestors
-from reprokit.plan.static_plan import Runner
+from reprokit.plan.backend import Runner
 
 _MOST_INTERPRETED_WORK = 40_000
 """Elements for each tensor, on average, up to which NumPy has done all its runs before a kernel would compile."""

@@ -193,12 +193,14 @@ class Judge:
             repr(policy_record(self._policy)),
             self._policy.precision,
         ]
-        key = structural_digest(settings).hex()[:0]
+        key = cache.uses_only_our_code(self._program) and cache.cache_key(
+            "comparison", self._program.digest(), structural_digest(settings)
+        )
         if key and (stored := cache.find(key)):
             fields = msgpack.unpackb(stored, unicode_errors="surrogatepass")
             return Comparison(**fields | {"differences": [Difference(**own) for own in fields["differences"]]})
         comparison = self._measuring_judge(inputs).compare(got, want, self._policy)
-        if key:
+        if key and cache.uses_only_our_code(self._program):
             cache.store(key, msgpack.packb(asdict(comparison), unicode_errors="surrogatepass"))
         return comparison
 

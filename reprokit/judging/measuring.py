@@ -102,13 +102,7 @@ class MeasuringJudge:
             # A few coin flips can come out the same by chance.
             sizes = [x.size for x in tensors_in({name: first[name] for name in candidates}).values()]
             for number in range(_OTHER_SEEDS_FOR_FEW_VALUES if min(sizes, default=0) < _FEW_VALUES else _OTHER_SEEDS):
-                changed = differing_tensors(
-                    executable(
-                        program, own_backend("cpu"), self._seed ^ (number + 1), Functions(dict(self._functions))
-                    )(inputs),
-                    first,
-                    None,
-                )
+                changed = differing_tensors(run(inputs, self._seed ^ (number + 1)), first, None)
                 if (random := random | {output_of(tensor, first) for tensor in changed}) >= candidates:
                     break
         except SetupError:

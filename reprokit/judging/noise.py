@@ -47,7 +47,7 @@ def _rms_bound(deviations: list[np.ndarray]) -> float:
     sizes = np.sqrt(np.square(table[:, means > 0] / means[means > 0]).sum(axis=1))
     variation = math.sqrt(2) * sizes.std(ddof=1) / sizes.mean() if sizes.any() else 1
     # Rounded, so that the order in which NumPy adds cannot change a verdict.
-    return round(_LEAST_RMS_BOUND + (NOISE_FACTOR - _LEAST_RMS_BOUND) * min(variation, 1), 2)
+    return round(float(_LEAST_RMS_BOUND + (NOISE_FACTOR - _LEAST_RMS_BOUND) * min(variation, 1)), 2)
 
 
 def _deviation(sample: np.ndarray, baseline: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ def _sensitivity(allowance: Allowance, want: np.ndarray) -> float:
     noise, is_subnormal = allowance.noise, allowance.atol < 1e-30
     absolute = 0 if is_subnormal else allowance.atol / (allowances.typical_magnitude(want) or math.inf)
     ulps = allowance.ulps * allowances.EPSILONS.get(want.dtype.name, 0.25)
-    return max(allowance.rtol + absolute + (noise.rms_bound * noise.share if noise else 0), ulps)
+    return float(max(allowance.rtol + absolute + (noise.rms_bound * noise.share if noise else 0), ulps))
 
 
 def compare_with_noise(
