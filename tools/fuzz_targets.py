@@ -14,9 +14,10 @@ import onnx.parser
 
 import reprokit as rk
 from reprokit.bundles.storage import bundle_members, read_bundle
+from reprokit.dialects.onnx.reader import from_model
 from reprokit.dialects.paddle.weights import attach_weights
-from reprokit.formats.arrays import read_arrays
-from reprokit.ir.tensors import plain_array
+from reprokit.ir.tensors import map_tensors, plain_array
+from reprokit.replaying.feed_files import read_inputs
 from reprokit.reports.markdown import issue_body
 from tools import mutations
 
@@ -137,6 +138,16 @@ def _tensor_seeds(folder: Path) -> Iterator[bytes]:
         yield stream.getvalue()
     yield safetensors.numpy.save({"x": np.ones((2, 3), "f2"), "y": np.zeros(0, "i8")})
     yield from _fixtures("polygraphy/*.json")
+    yield b'{"x": [[1.5, 2], [NaN, 4]], "i": [1, 2], "c": true, "s": [[1], [2, 3]], "o": null, "t": ["a"], "u": [1]}'
+    yield b'[{"x": [[1, 2]], "b": [0.5], "n": [7]}, {"arr_0": []}]'
+
+
+@cache
+def _program_with_many_types() -> rk.Program:
+    inputs = (
+        "float[n, 2] x, int8[2] i, bool c, seq(float[2]) s, optional(int64) o, string[1] t, bfloat16[1] b, int4[1] n"
+    )
+    return from_model(onnx.parser.parse_model(f'<opset_import: ["": 21]> main ({inputs}) => (x) {{}}'))
 
 
 def _tensor_suffix(data: bytes) -> str:
@@ -149,8 +160,8 @@ def _mutate_tensors(random: Random, data: bytes) -> bytes:
 
 
 def _check_tensors(data: bytes, folder: Path) -> None:
-    for arrays in read_arrays(_written(data, folder / f"x{_tensor_suffix(data)}")):
-        _survives({name: plain_array(array) for name, array in arrays.items()})
+    for arrays in read_inputs(_program_with_many_types(), [_written(data, folder / f"x{_tensor_suffix(data)}")]):
+        _survives(map_tensors(plain_array, arrays))
 
 
 TARGETS = {

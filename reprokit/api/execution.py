@@ -85,7 +85,7 @@ def gather_feeds(
         return feed_files.read_inputs(program, inputs)
     if origin is not None and not dimensions:
         return [feed.inputs for feed in origin.feeds]
-    drawn = draw_inputs(program, seed, dimensions)
+    drawn = draw_inputs(program, seed, dimensions, Functions(origin.functions if origin else {}))
     if drawn:
         shapes = ", ".join(
             f"{name} {list(value.shape)}" if hasattr(value, "shape") else name for name, value in drawn.items()

@@ -1,7 +1,8 @@
-"""Files of named arrays: `.npz`, `.npy`, safetensors, and the JSON that Polygraphy saves. Nothing is unpickled."""
+"""Files of named arrays: `.npz`, `.npy`, safetensors and JSON. Nothing is unpickled."""
 
 import base64
 import io
+import json
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ import numpy as np
 
 from reprokit.errors import FormatError, UnsupportedError
 from reprokit.files import PathLike, reading, replacing
-from reprokit.formats.json_format import parse_json
+from reprokit.formats.json_arrays import JsonValue
 from reprokit.formats.zips import ZIP_ERRORS, is_content, open_zip
 from reprokit.ir.tensors import tensor_from_bytes
 from reprokit.ir.types import as_dtype
@@ -46,7 +47,7 @@ def _read_array(stream: Any) -> np.ndarray:
     if not array.itemsize:
         raise FormatError(f"it holds an array of {array.dtype}, whose elements have no size.")
     if array.dtype.kind == "U":
-        # NumPy takes any 32 bits for a character. Decoding refuses those that are none.
+        # NumPy accepts any 32 bits as a character. Decoding refuses those that are not Unicode.
         array.astype(array.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
     return array
 
@@ -78,30 +79,65 @@ def _read_safetensors(stream: BinaryIO) -> list[Arrays]:
         return [{name: array(record) for name, record in tensors}]
 
 
-def _read_polygraphy(stream: BinaryIO) -> list[Arrays]:
+def _from_polygraphy(document: Any) -> list[Arrays]:
     """`--save-inputs` writes a list of feeds. `--save-outputs` writes one such list for each runner."""
 
     def array(record: Any) -> np.ndarray:
         return _read_array(io.BytesIO(base64.b64decode(record.get("values", record)["array"], validate=True)))
 
-    document = parse_json(stream.read())
-    with _parsing("a file of inputs or outputs that Polygraphy saved"):
+    try:
         if isinstance(document, dict):
             if len(document["lst"]) != 1:
                 raise FormatError(f"it holds the outputs of {len(document['lst'])} runners. Save those of one.")
             document = [iteration["outputs"] for iteration in document["lst"][0][1]]
-        if not document:
-            raise FormatError("it holds no set of arrays.")
         return [{name: array(record) for name, record in feed.items()} for feed in document]
+    except FormatError:
+        raise
+    except _FAULTS:
+        raise FormatError(
+            'it holds no arrays that can be read. Write them as {"NAME": [[1, 2], [3, 4]]}, or as Polygraphy saves them.'
+        ) from None
 
 
-_READERS = {".npy": _read_npy, ".safetensors": _read_safetensors, ".json": _read_polygraphy}
+def _read_json(stream: BinaryIO) -> list[Arrays]:
+    """Lists by name, a list of such sets, one array's bare list, or what Polygraphy saves."""
+    try:
+        # Unlike orjson, this takes the NaN and Infinity that Python's own `json.dump` writes.
+        document = json.loads(stream.read())
+    except ValueError as error:
+        raise FormatError(f"it is not valid JSON, and may be truncated: {error}.") from None
+    is_list_of_sets = isinstance(document, list) and all(isinstance(item, dict) for item in document)
+    sets = document if is_list_of_sets else [document if isinstance(document, dict) else {UNNAMED: document}]
+    if any("polygraphy_class" in own or any(isinstance(value, dict) for value in own.values()) for own in sets):
+        sets = _from_polygraphy(document)
+    else:
+        sets = [{name: JsonValue(value) for name, value in own.items()} for own in sets]
+    if not sets:
+        raise FormatError("it holds no set of arrays.")
+    return sets
+
+
+def _read_by_content(stream: BinaryIO) -> list[Arrays]:
+    start = stream.read(len(np.lib.format.MAGIC_PREFIX))
+    stream.seek(0)
+    if start == np.lib.format.MAGIC_PREFIX:
+        return _read_npy(stream)
+    if start.startswith(b"PK"):
+        return _read_npz(stream)
+    raise FormatError(
+        f"it is in no known format ({', '.join(ARRAY_SUFFIXES)}). If it is raw data, it lacks a name, a dtype and a "
+        "shape. Add them with numpy.savez('arrays.npz', NAME=numpy.fromfile(PATH, DTYPE).reshape(SHAPE))."
+    )
+
+
+_READERS = {".npz": _read_npz, ".npy": _read_npy, ".safetensors": _read_safetensors, ".json": _read_json}
+ARRAY_SUFFIXES = tuple(_READERS)
 
 
 def read_arrays(path: PathLike) -> list[Arrays]:
-    """Each set of arrays in a file. There is at least one, and only Polygraphy's files hold more."""
+    """Each set of arrays in a file. There is at least one, and only JSON files hold more."""
     with reading(path) as stream:
-        return _READERS.get(Path(path).suffix.lower(), _read_npz)(stream)
+        return _READERS.get(Path(path).suffix.lower(), _read_by_content)(stream)
 
 
 def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from reprokit.errors import InputError, ProgramError, suggestion
-from reprokit.files import PathLike
-from reprokit.formats.arrays import Arrays, read_arrays
+from reprokit.files import PathLike, naming
+from reprokit.formats.arrays import ARRAY_SUFFIXES, Arrays, read_arrays
+from reprokit.formats.json_arrays import JsonValue, value_from_json
+from reprokit.ir.dialect import all_dialects
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import map_tensors, plain_array
 from reprokit.ir.types import AnyType, DType
@@ -20,10 +22,11 @@ Source = PathLike | Mapping[str, Any]
 def _read(source: Source, declared: Mapping[str, AnyType], role: str) -> list[Arrays]:
     if isinstance(source, Mapping):
         return [dict(source)]
-    if Path(source).is_dir():
-        from reprokit.dialects.onnx.test_data import read_test_data
-
-        return read_test_data(Path(source), role, declared)
+    path = Path(source)
+    if path.is_dir() or path.suffix.lower() not in ARRAY_SUFFIXES:
+        for dialect in all_dialects():
+            if (found := dialect.read_arrays(path, role, declared)) is not None:
+                return found
     return read_arrays(source)
 
 
@@ -35,25 +38,31 @@ def _by_position(arrays: Arrays, names: Sequence[str], prefixes: str) -> Arrays:
     return {names[int(number[1])]: value for number, value in zip(numbers, arrays.values(), strict=True) if number}
 
 
-def _typed(arrays: Arrays, declared: Mapping[str, AnyType]) -> Arrays:
-    """An `.npz` file holds bfloat16 and its kin as raw bytes. The program says what they were."""
+def _typed(arrays: Arrays, declared: Mapping[str, AnyType], source: Source) -> Arrays:
+    """JSON has no dtypes, and an `.npz` file holds bfloat16 and its kin as raw bytes. The program supplies them."""
 
-    def typed(value: Any, dtype: Any) -> Any:
+    def typed(name: str, value: Any) -> Any:
+        if isinstance(value, JsonValue):
+            assert not isinstance(source, Mapping)
+            with naming(source):
+                return value_from_json(value.content, declared.get(name), name)
+        dtype = getattr(declared.get(name), "dtype", None)
         is_raw = isinstance(value, np.ndarray) and value.dtype.type is np.void and not value.dtype.names
-        return (
-            value.view(dtype.numpy)
-            if is_raw and isinstance(dtype, DType) and dtype.itemsize == value.itemsize
-            else value
-        )
+        if is_raw and isinstance(dtype, DType) and dtype.itemsize == value.itemsize:
+            return value.view(dtype.numpy)
+        return value
 
-    return {name: typed(value, getattr(declared.get(name), "dtype", None)) for name, value in arrays.items()}
+    return {name: typed(name, value) for name, value in arrays.items()}
 
 
 def read_inputs(program: Program, sources: Sequence[Source]) -> list[Arrays]:
     declared, defaults = program.inputs, program.defaults
     required = {name: kind for name, kind in declared.items() if name not in defaults}
-    feeds = [arrays for source in sources for arrays in _read(source, required, "input")]
-    return [_typed(_by_position(arrays, list(required), "arr_"), declared) for arrays in feeds]
+    return [
+        _typed(_by_position(arrays, list(required), "arr_"), declared, source)
+        for source in sources
+        for arrays in _read(source, required, "input")
+    ]
 
 
 def read_expected(program: Program, sources: Sequence[Source]) -> list[Arrays]:
@@ -62,7 +71,7 @@ def read_expected(program: Program, sources: Sequence[Source]) -> list[Arrays]:
     for source in sources:
         place = "The expected outputs" if isinstance(source, Mapping) else f"{source}: it"
         for arrays in _read(source, declared, "output"):
-            named = _typed(_by_position(arrays, list(declared), "out|arr_"), declared)
+            named = _typed(_by_position(arrays, list(declared), "out|arr_"), declared, source)
             stray = next((name for name in named if name not in declared), None)
             if stray is not None or not named:
                 fact = "no array" if stray is None else f"{stray!r}, which is not an output of the program"
