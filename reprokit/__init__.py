@@ -7,6 +7,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+# Importing this notes which source files the process starts with, so that cache keys can cover the running code.
+from reprokit import source_files  # noqa: F401
 from reprokit.version import VERSION
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from reprokit.version import NUMERICS
 
 def _describe_cache() -> str:
     folder, entries = cache.cache_folder(), cache.entries()
-    if not cache.is_usable(folder):
-        return f"{folder} (not used: it cannot be made, or others can write to it)"
+    if reason := cache.unusable_reason():
+        return f"{folder} (not used: {reason})"
     size = sum(status.st_size for _, status in entries) / 2**20
     return f"{folder} ({size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB, in {counted(len(entries), 'file')})"
 
