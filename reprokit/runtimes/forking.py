@@ -1,10 +1,9 @@
 """Whether a worker may be forked. A forked one starts at once, and knows what the user has registered."""
 
-import os
 import sys
-from contextlib import suppress
 
-_GPU_DEVICES = ("/dev/nvidia", "/dev/dxg")
+from reprokit.backends.cuda.presence import is_cuda_initialized
+
 _is_forbidden = False
 
 
@@ -15,14 +14,4 @@ def forbid_forking() -> None:
 
 
 def can_fork() -> bool:
-    return sys.platform == "linux" and not _is_forbidden and not _has_opened_gpu()
-
-
-def _has_opened_gpu() -> bool:
-    """A forked child cannot use CUDA once any library in the parent has initialised it, which opens the device."""
-    with suppress(OSError):
-        for descriptor in os.listdir("/proc/self/fd"):
-            with suppress(OSError):
-                if os.readlink(f"/proc/self/fd/{descriptor}").startswith(_GPU_DEVICES):
-                    return True
-    return False
+    return sys.platform == "linux" and not _is_forbidden and not is_cuda_initialized()

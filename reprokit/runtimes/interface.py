@@ -1,8 +1,11 @@
-"""What reprokit asks of a runtime under test."""
+"""What reprokit asks of a runtime under test. Other environments load this file too, so it imports nothing of ours."""
 
+from __future__ import annotations
+
+import errno
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 FINDING, UNSUPPORTED, SETUP = "finding", "unsupported", "setup"
 
@@ -16,16 +19,18 @@ class Runtime:
     """
 
     dialects: tuple[str, ...] = ("onnx",)
-    """The dialects that it takes. A program of core ops is exported to the first that can express it."""
+    """The dialects that it takes, or `("*",)` for all. A traced program is exported to one that can express it."""
     options: Mapping[str, Any] = {}
     """Each option's default (a str, int, float or bool), or a tuple of its choices with the default first."""
     local_options: tuple[str, ...] = ()
     """The options that a bundle never stores or sets. List here any that names a file, a module or a library."""
     packages: tuple[str, ...] = ()
     """The top-level modules that must be installed, which are looked for before any work starts."""
+    survives_fork: bool = True
+    """False if it keeps a thread pool for the whole process. Workers are then not forked from one that has used it."""
 
     def version(self) -> str:
-        """For the environment that a bundle records."""
+        """For the environment that a bundle records. It is called first, so an error here is one of the set-up."""
         return ""
 
     def prepare(self, model: Path, options: Mapping[str, Any]) -> Callable[[dict[str, Any]], Any]:
@@ -33,6 +38,10 @@ class Runtime:
 
         The result is called with each feed, a dictionary of arrays by name. It returns the outputs, as a list in the
         model's order or as a dictionary by name. The file stays until the last feed has run.
+
+        Strings are `str`, a sequence is a list, and an input that nothing reads may be None. Where ml_dtypes is not at
+        hand, an array of a type that NumPy lacks has a structured dtype with one field of that name, such as
+        `[("bfloat16", "u2")]`.
         """
         raise NotImplementedError
 
@@ -40,11 +49,41 @@ class Runtime:
         """`"finding"`, `"unsupported"` (it has no kernel for this) or `"setup"` (the machine or an option is at fault).
 
         A fault of the set-up is exit status 2. The other two are errors of the runtime, but `fuzz` keeps only findings.
+        An empty answer leaves it to the rules here.
         """
-        if isinstance(error, ImportError):
+        is_disk_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+        is_library_missing = isinstance(error, OSError) and "cannot open shared object file" in str(error)
+        if isinstance(error, ImportError) or is_disk_full or is_library_missing:
             return SETUP
-        return UNSUPPORTED if isinstance(error, NotImplementedError) else FINDING
+        return UNSUPPORTED if any("NotImplemented" in kind.__name__ for kind in type(error).__mro__) else FINDING
 
     def headline(self, message: str) -> str:
         """The line of an error's message that says what went wrong. Errors with one headline count as one failure."""
         return message.strip().partition("\n")[0]
+
+
+def as_runtime(found: Any) -> Runtime:
+    """A class, an object or a module that has a `prepare`, with the defaults for what it lacks."""
+    source, runtime = found() if isinstance(found, type) else found, Runtime()
+    for name in vars(Runtime):
+        if not name.startswith("_") and hasattr(source, name):
+            member = getattr(source, name)
+            if isinstance(member, str):
+                member = member.__str__ if name == "version" else (member,)
+            setattr(runtime, name, member)
+    return runtime
+
+
+class SortedError(NamedTuple):
+    """What a runtime says of an error that it raised."""
+
+    kind: str
+    message: str
+    headline: str
+
+
+def sort_error(runtime: Runtime, error: BaseException) -> SortedError:
+    kind = runtime.classify(error) or Runtime().classify(error)
+    is_worded_for_users = kind == SETUP and type(error).__name__ == "SetupFault"
+    message = str(error) if is_worded_for_users else f"{type(error).__name__}: {error}".strip()
+    return SortedError(kind, message, runtime.headline(message))

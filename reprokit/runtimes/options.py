@@ -1,7 +1,7 @@
 """The options of a runtime under test: how they are written after its name, and checked against its declarations."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from reprokit.errors import InputError, suggestion
@@ -10,15 +10,17 @@ PYTHON = "python"
 """The option that every runtime has: the interpreter of another environment to run it in."""
 THREADS = "threads"
 
-_OPTIONS = r"(?:,\w+=.*)?"
-_REGISTERED = re.compile(rf"([\w.-]+)({_OPTIONS})")
+_REGISTERED = re.compile(r"([\w.-]+)(,\w+=.*)")
 _USER_OBJECT = re.compile(r"(.*?:\w+)(,\w+=.*)")
 _BOOLEANS = {"true": True, "false": False}
 
 
-def split_options(text: str) -> tuple[str, list[tuple[str, str]]]:
+def split_options(text: str, is_name: Callable[[str], bool] = bool) -> tuple[str, list[tuple[str, str]]]:
     """`NAME,KEY=VALUE,...` as the name and its pairs. Only a comma before `KEY=` separates, so a path may hold one."""
-    match = _REGISTERED.fullmatch(text) or _USER_OBJECT.fullmatch(text)
+    match = _REGISTERED.fullmatch(text)
+    # In `sweep,rate=1/mine.py:run`, what looks like a name and an option is a folder.
+    if match is None or (":" in text and not is_name(match[1])):
+        match = _USER_OBJECT.fullmatch(text)
     if match is None:
         return text, []
     pairs = [part.partition("=") for part in re.split(r",(?=\w+=)", match[2])[1:]]

@@ -1,113 +1,137 @@
-"""Runtimes under test. Their results are compared within a tolerance."""
+"""Running a program on a runtime under test: writing its model, and converting feeds and outputs."""
 
-import copy
 from collections.abc import Callable, Mapping
-from functools import cache
-from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reprokit.errors import InputError, ReprokitError, SetupError, missing_extra
+from reprokit.errors import ReprokitError, SetupError, UnsupportedError, counted
+from reprokit.ir.dialect import Dialect, dialect_of, find_dialect
 from reprokit.ir.program import Program
-from reprokit.ir.tensors import plain_array
+from reprokit.ir.tensors import map_tensors, plain_array
+from reprokit.ir.types import DTYPES, AnyType, OptionalType, SequenceType, TensorType, TupleType
 from reprokit.plan.feeds import bind_inputs
-from reprokit.runtimes.user_modules import import_user_module, import_user_modules  # noqa: F401
+from reprokit.runtimes.catalog import UserFunction
+from reprokit.runtimes.failures import RuntimeFailure
+from reprokit.runtimes.hosts import Host, LocalHost, Session
+from reprokit.runtimes.in_worker import scratch_folder
+from reprokit.runtimes.user_modules import import_user_modules  # noqa: F401
 
-Feed = Mapping[str, Any]
-Session = Callable[[dict[str, Any]], Any]
-OPTIMIZATIONS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
 DEFAULT_OPTIONS = {"onnxruntime": {"optimization": "all", "provider": "CPUExecutionProvider", "threads": 0}}
 
 
-class RuntimeFailure(ReprokitError):
-    """The runtime under test raised an exception. That is a finding, not a fault in our input."""
-
-    def __init__(self, error: BaseException | str) -> None:
-        super().__init__(error if isinstance(error, str) else f"{type(error).__name__}: {error}".strip())
-
-
 def is_outside(name: str) -> bool:
-    return name in ("onnxruntime", "paddle") or ":" in name
+    return name not in ("reference", "cpu", "cuda", "cuda-emulated")
 
 
-def _onnxruntime_module() -> Any:
-    try:
-        return import_module("onnxruntime")
-    except ImportError:
-        raise missing_extra("The onnxruntime backend", "onnx") from None
+def compile_outside(
+    host: Host, program: Program, options: Mapping[str, Any]
+) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+    """The model is written now. The runtime prepares it in the first run, where a failure is a finding."""
+    dialect = _dialect_for(host, program)
+    if isinstance(host, LocalHost) and isinstance(host.runtime, UserFunction):
+        session = _function_session(host, host.runtime, dialect, program)
+    else:
+        session = _file_session(host, dialect, program, options)
 
-
-def _user_function(name: str) -> Callable[..., Any]:
-    module, _, attribute = name.rpartition(":")
-    function = getattr(import_user_module(module), attribute, None)
-    if not callable(function):
-        raise SetupError(f"The module {module!r} has no function {attribute!r}.")
-    return function
-
-
-def _onnxruntime(program: Program, options: Mapping[str, Any]) -> Callable[[], Session]:
-    runtime, level = _onnxruntime_module(), options["optimization"]
-    if level not in OPTIMIZATIONS:
-        raise InputError(f"The optimization level {level!r} is not one of: {', '.join(OPTIMIZATIONS)}.")
-    from reprokit.runtimes.onnx_runtime import onnx_runtime_starter
-
-    return onnx_runtime_starter(runtime, program, OPTIMIZATIONS[level], options)
-
-
-def _starter(name: str, program: Program, options: Mapping[str, Any]) -> Callable[[], Session]:
-    """All that is our own work is done here, so that what the result raises is the runtime's."""
-    if name == "onnxruntime":
-        return _onnxruntime(program, DEFAULT_OPTIONS[name] | dict(options))
-    if name == "paddle":
-        from reprokit.runtimes.paddle import paddle_starter
-
-        return paddle_starter(program)
-    from reprokit.dialects.onnx.writer import to_model
-
-    function, model = _user_function(name), to_model(program)
-    return lambda: lambda feed: function(model, feed)
-
-
-def compile_outside(name: str, program: Program, options: Mapping[str, Any]) -> Callable[[Feed], dict[str, Any]]:
-    # Starting is the runtime's own work, so it happens within a run, where a failure is a finding.
-    session = cache(_starter(name, program, options))
-
-    def run(inputs: Feed) -> dict[str, Any]:
-        bound = zip(program.input_names, bind_inputs(program, inputs), strict=True)
-        # Copies, so that a runtime which writes to its inputs cannot change what the next run gets.
-        feed = {key: copy.deepcopy(value) for key, value in bound if key in inputs and value is not None}
-        try:
-            results = session()(feed)
-        except (SetupError, KeyboardInterrupt):
-            raise
-        except BaseException as error:
-            raise RuntimeFailure(error) from error
+    def run(inputs: Mapping[str, Any]) -> dict[str, Any]:
+        results = session(dialect.model_inputs(program, _feed(program, inputs)))
         if isinstance(results, Mapping):
-            results = [results[key] for key in program.output_names if key in results]
-        if not isinstance(results, list | tuple) or len(results) != len(program.output_names):
-            raise RuntimeFailure(f"it should return a list of {len(program.output_names)} outputs.")
-        return dict(zip(program.output_names, map(_as_output, results), strict=True))
+            results = [results[name] for name in program.output_names if name in results]
+        elif isinstance(results, list | tuple):
+            results = dialect.program_outputs(program, list(results))
+        if not isinstance(results, list) or len(results) != len(program.output_names):
+            raise RuntimeFailure(f"it should return a list of {counted(len(program.output_names), 'output')}.")
+        outputs = zip(program.outputs.items(), results, strict=True)
+        return {name: _as_output(name, declared, result) for (name, declared), result in outputs}
 
     return run
 
 
-def _as_output(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_as_output, value))
+def _dialect_for(host: Host, program: Program) -> Dialect:
+    """The program's own if the runtime takes that, and otherwise the first that it can be exported to."""
+    own, taken = dialect_of(program), host.runtime.dialects
+    if own.name in taken or "*" in taken:
+        return own
+    dialects = list(map(find_dialect, taken))
+    for dialect in dialects:
+        if dialect.can_express(program):
+            return dialect
+    titles = " or ".join(dialect.title for dialect in dialects) or "no"
+    raise UnsupportedError(f"{host.name} takes {titles} programs, and this is a {own.title} program.")
+
+
+def _function_session(host: LocalHost, runtime: UserFunction, dialect: Dialect, program: Program) -> Session:
+    # The first is made now, so that a program which the dialect cannot express is refused before any run.
+    unused = [dialect.to_model(program)]
+
+    def run(feed: dict[str, Any]) -> Any:
+        model = unused.pop() if unused else dialect.to_model(program)
+        with host.sorting_errors():
+            return runtime.function(model, feed)
+
+    return run
+
+
+def _file_session(host: Host, dialect: Dialect, program: Program, options: Mapping[str, Any]) -> Session:
+    folder = scratch_folder()
+    session = host.session(dialect.write_model(program, Path(folder.name)), options)
+
+    def run(feed: dict[str, Any]) -> Any:
+        try:
+            return session(feed)
+        except RuntimeFailure as failure:
+            # The folder's name is random, and would make each failure look like a new one.
+            failure.args = (str(failure).replace(folder.name, "."),)
+            failure.headline = failure.headline.replace(folder.name, ".")
+            raise
+
+    return run
+
+
+def _feed(program: Program, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """An input that is left to its default, and an empty optional, are left out. One that nothing reads may be None."""
+    feed, defaults = {}, program.defaults
+    for (name, declared), value in zip(program.inputs.items(), bind_inputs(program, inputs), strict=True):
+        is_absent = inputs.get(name) is None
+        if not (is_absent and (name in defaults or isinstance(declared, OptionalType))):
+            feed[name] = map_tensors(_as_input, value)
+    return feed
+
+
+def _as_input(array: np.ndarray) -> np.ndarray:
+    """A copy, so that a runtime which writes to its inputs cannot change what the next run gets."""
+    if not array.dtype.hasobject:
+        return array.copy()
+    return np.array([item.decode(errors="surrogateescape") for item in array.flat], object).reshape(array.shape)
+
+
+def _as_output(name: str, declared: AnyType, value: Any) -> Any:
     try:
-        return None if value is None else plain_array(np.array(value))
-    except (ReprokitError, ValueError) as error:
-        raise RuntimeFailure(f"it returned something that is not a tensor: {error}") from None
+        return _as_tensors(value)
+    except (ReprokitError, ValueError, TypeError) as error:
+        if _holds_tensors(declared):
+            raise RuntimeFailure(f"it returned something that is not a tensor: {error}") from None
+        raise SetupError(
+            f"The output {name!r} is not made of tensors, and reprokit cannot compare it. Its type is {declared}."
+        ) from None
 
 
-def require_available(name: str) -> None:
-    if ":" in name:
-        _user_function(name)
-    elif name == "onnxruntime":
-        _onnxruntime_module()
+def _as_tensors(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_tensors, value))
+    if value is None:
+        return None
+    array = np.array(value)
+    if array.dtype.names and array.dtype.names[0] in DTYPES:
+        array = array.view(DTYPES[array.dtype.names[0]].numpy)
+    return plain_array(array)
+
+
+def _holds_tensors(declared: AnyType) -> bool:
+    if isinstance(declared, SequenceType | OptionalType):
+        return _holds_tensors(declared.element)
+    if isinstance(declared, TupleType):
+        return all(map(_holds_tensors, declared.elements))
+    return isinstance(declared, TensorType)

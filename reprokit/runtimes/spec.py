@@ -7,22 +7,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
 
-from reprokit.backends import OWN_BACKENDS
+from reprokit.backends import OWN_BACKENDS, executable, own_backend
 from reprokit.errors import ExecutionError, InputError, suggestion
 from reprokit.ir.program import Program
 from reprokit.plan.functions import Functions
-from reprokit.privacy import without_paths
-from reprokit.runtimes.catalog import backend_names, find_runtime
-from reprokit.runtimes.compiling import compile_program, require_installed
+from reprokit.privacy import anonymous_text, without_paths
+from reprokit.runtimes.catalog import backend_names, built_in_options, find_runtime, is_backend_name
 from reprokit.runtimes.environment import describe_environment
+from reprokit.runtimes.failures import RuntimeFailure
+from reprokit.runtimes.hosts import Host, host_of, runtime_version
 from reprokit.runtimes.options import PYTHON, THREADS, checked_option, default_of, join_options, split_options
 from reprokit.runtimes.outcome import Outcome
-from reprokit.runtimes.outside import RuntimeFailure
+from reprokit.runtimes.outside import compile_outside
 from reprokit.runtimes.workers import Lost, Workers
 
 DEFAULT_TIMEOUT = 600.0
 DEBUG_TIMEOUT = 60.0
 """Shorter, since a search may meet the same hang many times."""
+_MOST_THREADS = 1024
 LONGEST_MESSAGE = 2000
 """The characters of a runtime's message that an outcome keeps."""
 
@@ -43,8 +45,8 @@ class BackendSpec:
     @classmethod
     def parse(cls, text: str, threads: int | None = None, options: Mapping[str, Any] | None = None) -> BackendSpec:
         """`NAME[,KEY=VALUE]...` or `MODULE:OBJECT`. Nothing of the user's is imported yet."""
-        name, pairs = split_options(text)
-        if ":" not in name and name not in OWN_BACKENDS and name not in backend_names():
+        name, pairs = split_options(text, is_backend_name)
+        if ":" not in name and not is_backend_name(name):
             known = [*backend_names(), "MODULE:FUNCTION"]
             if name.partition(",")[0] in known:
                 raise InputError(f"In {text!r}, each option must be written as KEY=VALUE, after a comma.")
@@ -68,10 +70,14 @@ class BackendSpec:
     @property
     def resolved_options(self) -> dict[str, Any]:
         """A checked value for each option that the runtime declares."""
+        if not self._declared and not self.own_options:
+            return {}
         inherited = self._inherited_name()
         threads = {THREADS: self.threads} if self.threads else {}
-        given = {key: value for key, value in {**self.options, **threads}.items() if key in self._declared}
-        given |= {key: value for key, value in self.own_options.items() if key != PYTHON}
+        given = {**threads, **self.options} if THREADS in self.own_options else {**self.options, **threads}
+        # An option for the whole command may be meant for another runtime. One that no runtime has is a mistake.
+        for_others = built_in_options() - {*self._declared, *self.own_options}
+        given = {key: value for key, value in given.items() if key != PYTHON and key not in for_others}
         checked = {key: checked_option(self.name, self._declared, key, value) for key, value in given.items()}
         return self._options_recorded_as(inherited) | checked
 
@@ -112,10 +118,10 @@ class BackendSpec:
 
     @property
     def _declared(self) -> Mapping[str, Any]:
-        return find_runtime(self.name).options if self.is_outside else {}
+        return find_runtime(self.name).runtime.options if self.is_outside else {}
 
     def _is_storable(self, key: str) -> bool:
-        return key != PYTHON and key in self._declared and key not in find_runtime(self.name).local_options
+        return key != PYTHON and key in self._declared and key not in find_runtime(self.name).runtime.local_options
 
     def _inherited_name(self) -> str:
         """The remembered set-up that fills in the options that were not given."""
@@ -141,28 +147,33 @@ class BackendSpec:
         stated = dict(split_options(name)[1])
         return all(value == theirs[key] for key, value in ours.items() if key != THREADS or key in stated)
 
+    @property
+    def _host(self) -> Host:
+        python = self.options.get(PYTHON)
+        return host_of(self.name, None if python is None else str(python))
+
     def require_installed(self) -> None:
         """Raises if the runtime is missing or an option is wrong, so that no work starts in vain."""
-        require_installed(self.name)
-        _ = self.resolved_options
+        if self.is_outside:
+            _ = self.resolved_options
+            self._host.require_installed()
 
     def environment(self) -> dict[str, str]:
         """This machine, with the backend's version or device."""
-        return describe_environment([self.name])
+        facts = describe_environment([self.name])
+        if self.is_outside and (version := runtime_version(self._host)):
+            facts[self._bare_name] = anonymous_text(version)
+        return facts
 
     def compile(
         self, program: Program, seed: int = 0, functions: Functions | None = None, fusion: bool = True
     ) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
         """A function from inputs to outputs, in this process. An outside runtime's error is a `RuntimeFailure`."""
-        return compile_program(
-            program,
-            self.name,
-            self.threads,
-            seed=seed,
-            fusion=fusion,
-            options=self.resolved_options,
-            functions=functions,
-        )
+        if self.threads is not None and not 1 <= self.threads <= _MOST_THREADS:
+            raise InputError(f"The number of threads must be from 1 to {_MOST_THREADS}, not {self.threads}.")
+        if self.is_outside:
+            return compile_outside(self._host, program, self.resolved_options)
+        return executable(program, own_backend(self.name, self.threads, fusion), seed, functions)
 
     def runner(
         self, program: Program, seed: int = 0, functions: Functions | None = None
@@ -174,10 +185,14 @@ class BackendSpec:
             try:
                 return Outcome(source, outputs=run(inputs), is_exact=not self.is_outside)
             except RuntimeFailure as error:
-                message = without_paths(str(error))[:LONGEST_MESSAGE]
-                return Outcome(source, "error", message=message, is_unsupported="NOT_IMPLEMENTED" in message)
+                message, headline = (
+                    anonymous_text(text, program)[:LONGEST_MESSAGE] for text in (str(error), error.headline)
+                )
+                return Outcome(
+                    source, error.status, message=message, is_unsupported=error.is_unsupported, headline=headline
+                )
             except ExecutionError as error:
-                return Outcome(source, "error", message=without_paths(str(error)), is_exact=True)
+                return Outcome(source, "error", message=without_paths(str(error), program), is_exact=True)
 
         return outcome
 

@@ -1,0 +1,93 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import reprokit as rk
+from reprokit.runtimes.in_worker import checkpoint
+from reprokit.runtimes.spec import BackendSpec
+from reprokit.runtimes.workers import Lost, Workers
+from tests.support import assert_same_bits, normal
+
+STUCK = """
+import ctypes, os, subprocess, sys
+from reprokit.runtimes.workers import Workers
+
+def stuck(_):
+    children = [subprocess.Popen(["sleep", "100"], start_new_session=escapes) for escapes in (False, True)]
+    print(os.getpid(), *(child.pid for child in children), flush=True)
+    ctypes.PyDLL(None).sleep(100)
+
+with Workers(2, timeout=float(sys.argv[1])) as workers:
+    list(workers.map(stuck, [1, 2]))
+"""
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("ending", ["timeout", "SIGINT", "SIGTERM", "SIGKILL"])
+def test_no_process_or_file_outlives_the_run(ending, tmp_path):
+    command = [sys.executable, "-c", STUCK, "2" if ending == "timeout" else "100"]
+    options = {"env": os.environ | {"TMPDIR": str(tmp_path)}, "start_new_session": True, "text": True}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, **options) as parent:
+        pids = []
+        while len(pids) < 6:
+            pids += map(int, parent.stderr.readline().split() or ["the script has ended"])
+        if ending != "timeout":
+            assert all(map(is_running, pids))
+            os.killpg(parent.pid, signal.Signals[ending])
+        parent.wait(30)
+    deadline = time.monotonic() + 20
+    while (any(map(is_running, pids)) or any(tmp_path.iterdir())) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert list(filter(is_running, pids)) == [] and list(tmp_path.iterdir()) == []
+
+
+def dying_with_a_child(_):
+    if os.fork() == 0:
+        time.sleep(100)
+    os._exit(3)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+def test_a_crash_is_seen_although_a_child_holds_the_pipe():
+    with Workers(timeout=30) as workers:
+        assert workers.call(dying_with_a_child, None) == Lost("crash", "the process exited with status 3")
+
+
+def in_steps(steps):
+    for state, is_own_work, seconds in steps:
+        checkpoint(state, is_own_work)
+        time.sleep(seconds)
+    os._exit(1)
+
+
+def test_a_checkpoint_restarts_the_clock_and_is_reported_with_a_loss():
+    with Workers(timeout=1) as workers:
+        lost = workers.call(in_steps, [("ours", True, 1.2), ("theirs", False, 100)])
+        assert (lost.status, lost.checkpoint) == ("timeout", "theirs")
+        assert workers.call(in_steps, []).checkpoint is None
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["cpu", "onnxruntime", *(pytest.param(name, marks=pytest.mark.outside_runtime) for name in ("openvino", "tvm"))],
+)
+def test_a_worker_runs_after_the_parent_has_run_on_threads(name):
+    x = normal(256, 256)
+    program, spec = rk.trace(x)(lambda x: np.tanh(x @ x)), BackendSpec.parse(name, threads=2)
+    run = spec.compile(program)
+    outputs = run({"x": x})
+    with Workers(timeout=60) as workers:
+        assert_same_bits(spec.isolated(workers, program, {"x": x})[0].outputs, outputs)
