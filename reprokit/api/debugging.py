@@ -1,28 +1,29 @@
-"""The public functions of this package."""
+"""The public functions that find the op at fault: `locate`, `reduce` and `fuzz`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from reprokit.api.outputs import bundle_output
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.policy import Policy
-from reprokit.bundles.storage import read_bundle, require_bundle_name, write_bundle
+from reprokit.bundles.storage import read_bundle, write_bundle
 from reprokit.debug.fuzzing import FuzzReport, find_failures
 from reprokit.debug.locating import Diagnosis, locate_in_bundle
 from reprokit.debug.oracle import Oracle
-from reprokit.debug.reduction import Reduction, reduce_bundle
+from reprokit.debug.reduction import Reduction, reduce_bundle, reduce_with_command
 from reprokit.dialects.filters import Filters, NameFilter
 from reprokit.errors import InputError
 from reprokit.files import PathLike
-from reprokit.runtimes.compiling import require_installed
-from reprokit.runtimes.outside import import_user_modules
 from reprokit.runtimes.spec import DEBUG_TIMEOUT, BackendSpec
+from reprokit.runtimes.user_modules import import_user_modules
 from reprokit.runtimes.workers import Workers
 
 
 def _runtime(name: str, threads: int | None, options: Mapping[str, Any] | None) -> BackendSpec:
-    require_installed(name)
-    return BackendSpec(name, threads, options or {})
+    runtime = BackendSpec.parse(name, threads, options)
+    runtime.require_installed()
+    return runtime
 
 
 def _loaded(bundle: Bundle | PathLike) -> Bundle:
@@ -71,20 +72,19 @@ def reduce(
     """
     if (backend is None) == (check is None):
         raise InputError("Give either a backend or a check command.")
-    if path is not None:
-        require_bundle_name(path)
-        if not isinstance(bundle, Bundle) and Path(path).resolve() == Path(bundle).resolve():
-            raise InputError(f"{path}: the reduced bundle would replace the original. Give another name.")
 
     def keep(best: Bundle) -> None:
         if path is not None:
             write_bundle(best, path)
 
     import_user_modules(imports)
-    loaded = _loaded(bundle)
-    runtime = BackendSpec("check") if backend is None else _runtime(backend, threads, options)
-    with Workers(jobs, timeout, imports) as workers:
-        return reduce_bundle(loaded, Oracle.for_bundle(loaded, runtime, workers, policy), check, budget, keep)
+    with bundle_output(path), Workers(jobs, timeout, imports) as workers:
+        loaded = _loaded(bundle)
+        if backend is not None:
+            oracle = Oracle.for_bundle(loaded, _runtime(backend, threads, options), workers, policy)
+            return reduce_bundle(loaded, oracle, budget, keep)
+        oracle = Oracle.for_bundle(loaded, BackendSpec("check"), workers, policy)
+        return reduce_with_command(loaded, oracle, str(check), budget, keep)
 
 
 def fuzz(

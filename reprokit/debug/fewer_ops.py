@@ -1,13 +1,9 @@
-"""Candidates with fewer ops or outputs. Each pass yields its boldest first."""
+"""Candidates with fewer ops or outputs. Each pass yields the one that removes most first."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-import numpy as np
-
 from reprokit.debug.bypassing import bypass_choices, bypassed
-from reprokit.ir.graph import Op
-from reprokit.ir.types import DType, TensorType
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Cutter, Example, Values
 
@@ -36,7 +32,7 @@ def bisected(example: Example, values: Values) -> Candidates:
 
 
 def without_chunks(example: Example, values: Values) -> Candidates:
-    """What the dropped ops gave is fed in as it was."""
+    """Drops runs of ops. Their results become inputs, with the values that they had."""
     cutter, ops = Cutter(example.program), surgery.working_ops(example.program.ops)
     for chunk in chunks(ops):
         dropped = {id(op) for op in chunk}
@@ -44,14 +40,22 @@ def without_chunks(example: Example, values: Values) -> Candidates:
 
 
 def single_ops(example: Example, values: Values) -> Candidates:
-    """A wrong value can be masked by the ops after it, in every half that has both."""
+    """Each op alone. Later ops can mask a wrong value, and then no half or quarter that holds the op fails."""
     cutter, ops = Cutter(example.program), surgery.working_ops(example.program.ops)
     if len(ops) > 2:
         yield from (cutter.subset([op], values) for op in ops)
 
 
+def folded_constants(example: Example, values: Values) -> Candidates:
+    """All the ops that depend on no input give way to their results, as constants."""
+    cutter, ops = Cutter(example.program), surgery.working_ops(example.program.ops)
+    rest = [op for op in ops if not cutter.constants.issuperset(op.results)]
+    if len(rest) < len(ops):
+        yield cutter.subset(rest, values)
+
+
 def bypasses(example: Example, values: Values) -> Candidates:
-    """Inside loops and branches too. Ops that nothing uses there go first, since they need no stand-in."""
+    """Replaces an op by one of its operands, also inside loops and branches. Unused ops there are dropped first."""
     program = example.program
     live = surgery.without_dead_ops(program.body, at_any_depth=True)
     yield surgery.assemble(program, live.ops, live.results, example.input_values())
@@ -62,18 +66,6 @@ def bypasses(example: Example, values: Values) -> Candidates:
         yield bypassed(example, dict(chunk))
     for identity, ways in choices.items():
         yield from (bypassed(example, {identity: way}) for way in ways)
-
-
-def constant_results(example: Example, _: Values) -> Candidates:
-    """A branch or a loop's body has to give something, even where the fault needs none of its ops."""
-    program = example.program
-    for region in surgery.inner_regions(program.body):
-        for op in surgery.working_ops(region.ops):
-            declared = op.results[0].type if len(op.results) == 1 and op.results[0] in region.results else None
-            if isinstance(declared, TensorType) and isinstance(declared.dtype, DType):
-                shape = [extent if isinstance(extent, int) else 1 for extent in declared.shape or ()]
-                zeros = Op("core.constant", (), op.results, {"value": np.zeros(shape, declared.dtype.numpy)})
-                yield Example(program.replace(op, zeros), example.inputs)
 
 
 def fewer_outputs(example: Example, _: Values) -> Candidates:

@@ -1,97 +1,155 @@
-"""Hunting for failures with generated programs."""
+"""Searching runtimes for failures with generated programs."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.names import SUFFIX
-from reprokit.bundles.storage import write_bundle
-from reprokit.debug.blame import UNDEFINED, WRONG, Blame
-from reprokit.debug.examples import positions_in, with_positions
-from reprokit.debug.locating import Diagnosis, locate_failure
-from reprokit.debug.oracle import Oracle, Trial, failure_kind
-from reprokit.debug.reduction import bundle_of
-from reprokit.debug.shrinking import Shrinker
+from reprokit.bundles.storage import read_bundle, write_bundle
+from reprokit.debug.causes import Cause, find_cause, without_needless_specials
+from reprokit.debug.examples import with_positions
+from reprokit.debug.locating import locate_failure
+from reprokit.debug.oracle import Oracle, Trial
+from reprokit.debug.same_fault import SameFault
+from reprokit.debug.suspects import cut_out, suspects_in
+from reprokit.debug.trial_bundles import failure_bundle
+from reprokit.debug.undefined_results import without_undefined
 from reprokit.dialects.filters import Filters
-from reprokit.dialects.onnx.generator import generate
-from reprokit.errors import SetupError
+from reprokit.errors import InputError, ReprokitError, SetupError, counted
+from reprokit.ir.dialect import Dialect, all_dialects, find_dialect
 from reprokit.ir.equality import structural_digest
-from reprokit.judging.judge import Finding
+from reprokit.privacy import anonymous_text
 from reprokit.progress import report_progress
-from reprokit.rewriting.surgery import Cutter, Example, working_ops
-from reprokit.runtimes.outside import is_outside
+from reprokit.rewriting.surgery import Example
+from reprokit.runtimes.catalog import find_runtime
 from reprokit.runtimes.spec import BackendSpec
 from reprokit.runtimes.workers import Workers
 
 _SECONDS_TO_REDUCE = 30
-_NO_KERNEL = "NOT_IMPLEMENTED"
+_LONGEST_NAME = 80
+_UNSUPPORTED, _NOT_COMPARED = "the runtime does not support it", "could not be compared"
 
 
 @dataclass
 class FuzzReport:
     programs: int = 0
     compared: int = 0
-    occurrences: Counter[str] = field(default_factory=Counter)
+    """The runs that gave a verdict, passing or failing, over all the runtimes."""
     findings: dict[str, Path] = field(default_factory=dict)
-    """For each distinct failure, its description and its bundle."""
+    """For each distinct failure, its title and its bundle."""
+    occurrences: Counter[str] = field(default_factory=Counter)
+    """By title, how many failures had that cause."""
     dismissed: Counter[str] = field(default_factory=Counter)
-    """Runs that were no finding, by the reason."""
+    """The runs that gave no verdict, by the reason."""
 
 
-def _describe(blame: Blame, location: Diagnosis) -> str:
-    """Failures with the same description count as one."""
-    if cause := re.match(r"undefined in [^;]*", blame.message):
-        how = cause[0] if blame.verdict == UNDEFINED else f"{blame.verdict}, {cause[0]}"
-    else:
-        how = WRONG if blame.verdict == WRONG else str(failure_kind(Finding(blame.verdict, blame.message)))
-    return f"{' + '.join(sorted({other.op for other in _group_of(blame, location)}))}: {how}"
+def _generator_for(runtime: BackendSpec) -> Dialect:
+    """Our own backends take every dialect."""
+    taken = map(find_dialect, find_runtime(runtime.name).dialects) if runtime.is_outside else all_dialects()
+    titles = []
+    for dialect in taken:
+        if dialect.has_generator:
+            return dialect
+        titles.append(dialect.title)
+    raise InputError(f"{runtime.label} takes {' and '.join(titles)} programs, and there is no generator for those.")
 
 
-def _group_of(blame: Blame, location: Diagnosis) -> list[Blame]:
-    return [other for other in location.ops if other is blame or other.name in blame.together_with]
+def _holds_same_failure(path: Path, bundle: Bundle) -> bool:
+    try:
+        earlier = read_bundle(path)
+    except ReprokitError:
+        return False
+    return (earlier.identity(), earlier.known_failures) == (bundle.identity(), bundle.known_failures)
 
 
-def _reduced(trial: Trial, blame: Blame, location: Diagnosis, oracle: Oracle) -> Trial:
-    """It keeps its description: an undefined result must not turn into a wrong one, or the other way round."""
-
-    def is_alike(other: Trial | None) -> bool:
-        if other is None or other.finding is None:
-            return False
-        found = locate_failure(other, oracle)
-        return _describe(blame, location) in (_describe(other_blame, found) for other_blame in found.ops)
-
-    def judge(examples: Sequence[Example]) -> list[Trial | None]:
-        return [other if is_alike(other) else None for other in oracle.trials(examples)]
-
-    program, group = trial.example.program, {other.position for other in _group_of(blame, location)}
-    ops = [op for op in working_ops(program.ops) if not group.isdisjoint(positions_in(op))]
-    cut = Cutter(program).subset(ops, oracle.observe(trial.example))
-    shrinker = Shrinker(oracle, (cut and judge([cut])[0]) or trial, judge, time.monotonic() + _SECONDS_TO_REDUCE)
-    return shrinker.shrink()
+def _store(bundle: Bundle, folder: Path) -> Path:
+    """Nothing in the folder is replaced. A finding that an earlier run wrote is not written twice."""
+    words = re.sub(r"\W+", "-", re.sub(r"\b\w+\.(?=\w)", "", bundle.title))[:_LONGEST_NAME].strip("-")
+    stem = f"{words}-{structural_digest(bundle.title)[:3].hex()}"
+    paths = (folder / f"{stem}{f'-{number}' if number > 1 else ''}{SUFFIX}" for number in itertools.count(1))
+    path = next(path for path in paths if not (path.exists() or path.is_symlink()) or _holds_same_failure(path, bundle))
+    if not path.exists():
+        write_bundle(bundle, path)
+    return path
 
 
-def _examine(
-    trial: Trial, oracle: Oracle, seed: int, report: FuzzReport, folder: Path, announce: Callable[[str, Path], None]
-) -> None:
-    location, backend = locate_failure(trial, oracle), oracle.runtime.recorded_name
-    if not location.ops:
-        report.dismissed["only rounding" if location.is_only_rounding else "no op could be named"] += 1
-    for blame in location.ops:
-        description = f"{backend}, {_describe(blame, location)}"
-        if description not in report.findings and _NO_KERNEL not in blame.message:
+class _Campaign:
+    """The search of one runtime."""
+
+    def __init__(self, oracle: Oracle, report: FuzzReport, keep: Callable[[Bundle], None]) -> None:
+        self.oracle, self.dialect, self._report, self._keep = oracle, _generator_for(oracle.runtime), report, keep
+        self.compared, self.last_obstacle = 0, ""
+        self._titles: list[tuple[Cause, str]] = []
+        """Each cause met so far, with the title of the finding that stands for it."""
+
+    def try_all(self, seeds: Sequence[int], examples: Sequence[Example]) -> None:
+        for seed, example, trial in zip(seeds, examples, self.oracle.trials(examples), strict=True):
+            if trial is None:
+                (outcome,) = self.oracle.theirs([example])
+                if isinstance(outcome, SetupError):
+                    raise outcome
+                self._dismiss(_NOT_COMPARED, str(outcome) if isinstance(outcome, ReprokitError) else "")
+            elif trial.outcome.is_unsupported:
+                self._dismiss(_UNSUPPORTED, trial.outcome.headline)
+            elif trial.finding is None and trial.expected is None:
+                self._dismiss(_NOT_COMPARED, "")
+            else:
+                self.compared += 1
+                self._report.compared += 1
+                for fault, suspects in self._faults(trial) if trial.finding else ():
+                    self._report.occurrences[self._title_of(fault, suspects, seed)] += 1
+
+    def _dismiss(self, reason: str, message: str) -> None:
+        self._report.dismissed[reason] += 1
+        self.last_obstacle = message or self.last_obstacle
+
+    def _faults(self, trial: Trial) -> Iterator[tuple[Trial, frozenset[int]]]:
+        """Each fault cut out, with the positions of its ops. A failure for which no op can be named stays whole."""
+        is_explained = False
+        for suspects in suspects_in(locate_failure(trial, self.oracle)):
+            cut = cut_out(trial, suspects.positions, self.oracle)
+            # An op that the runtime lacks may be one that it optimises away in the whole program.
+            if cut is not None and not cut.outcome.is_unsupported:
+                is_explained = True
+                yield cut, suspects.positions
+        if not is_explained:
+            yield trial, frozenset()
+
+    def _isolated(self, trial: Trial) -> tuple[Trial, Cause]:
+        trial = without_needless_specials(without_undefined(trial, self.oracle, self.oracle.trials), self.oracle)
+        return trial, find_cause(trial, self.oracle)
+
+    def _known_title(self, cause: Cause) -> str | None:
+        return next((title for known, title in self._titles if known.covers(cause)), None)
+
+    def _title_of(self, trial: Trial, suspects: frozenset[int], seed: int) -> str:
+        """The title of the finding with this cause. A new one is reduced and kept."""
+        trial, first_cause = self._isolated(trial)
+        if title := self._known_title(first_cause):
+            return title
+
+        def has_symptom(candidate: Trial) -> bool:
+            return find_cause(candidate, self.oracle).symptom == first_cause.symptom
+
+        # Where no op was named, the symptom may come from ops that have no part in the failure.
+        guard = SameFault(trial, self.oracle, self.oracle.trials, suspects, has_symptom if suspects else None)
+        trial, cause = self._isolated(guard.shrink(time.monotonic() + _SECONDS_TO_REDUCE)[0])
+        title = self._known_title(cause)
+        if title is None:
+            title = anonymous_text(f"{self.oracle.runtime.recorded_name}, {cause.title}", trial.example.program)
             notes = f"Found by fuzzing, from seed {seed}."
-            draft = Bundle(trial.example.program, [], title=description, notes=notes, tags=["fuzz"])
-            name = re.sub(r"\W+", "-", f"{backend} {blame.op.rpartition('.')[2]} {blame.verdict}")
-            report.findings[description] = path = folder / f"{name}-{structural_digest(description)[:3].hex()}{SUFFIX}"
-            write_bundle(bundle_of(_reduced(trial, blame, location, oracle), draft, oracle, is_known=True), path)
-            announce(description, path)
+            draft = Bundle(trial.example.program, [], title=title, notes=notes, tags=["fuzz"])
+            self._keep(failure_bundle(trial, draft, self.oracle, is_known=True))
+        self._titles += [(cause, title), (first_cause, title)] if suspects else [(cause, title)]
+        return title
 
 
 def find_failures(
@@ -104,30 +162,30 @@ def find_failures(
     announce: Callable[[str, Path], None],
     filters: Filters,
 ) -> FuzzReport:
+    """Raises if a runtime gave no verdict on any program, since finding nothing then says nothing about it."""
+    report, deadline = FuzzReport(), time.monotonic() + (budget or math.inf)
+
+    def keep(bundle: Bundle) -> None:
+        report.findings[bundle.title] = _store(bundle, folder)
+        announce(bundle.title, report.findings[bundle.title])
+
+    campaigns = [_Campaign(Oracle(runtime, workers), report, keep) for runtime in runtimes]
+    if not campaigns:
+        raise InputError("Give at least one backend to fuzz.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise SetupError(f"{folder}: cannot be made: {error.strerror}.") from None
-    report, deadline = FuzzReport(), time.monotonic() + (budget or float("inf"))
-    oracles = [Oracle(runtime, workers) for runtime in runtimes]
-    seeds = itertools.islice(itertools.count(first_seed), count)
+    seeds, portable = itertools.islice(itertools.count(first_seed), count), any(x.is_outside for x in runtimes)
     while time.monotonic() < deadline and (batch := list(itertools.islice(seeds, workers.count))):
-        generated = [
-            generate(seed, portable=any(is_outside(runtime.name) for runtime in runtimes), filters=filters)
-            for seed in batch
-        ]
-        examples = [Example(with_positions(program), inputs) for program, inputs in generated]
-        for oracle in oracles:
-            for seed, example, trial in zip(batch, examples, oracle.trials(examples), strict=True):
-                if trial is None:
-                    (outcome,) = oracle.theirs([example])
-                    if isinstance(outcome, SetupError) and not is_outside(oracle.runtime.name):
-                        raise outcome
-                    report.dismissed["could not be compared"] += 1
-                elif _NO_KERNEL in trial.outcome.message:
-                    report.dismissed["the runtime has no kernel"] += 1
-                elif trial.finding is not None:
-                    _examine(trial, oracle, seed, report, folder, announce)
+        for campaign in campaigns:
+            generated = (campaign.dialect.generate(seed, portable, filters) for seed in batch)
+            campaign.try_all(batch, [Example(with_positions(program), inputs) for program, inputs in generated])
         report.programs += len(batch)
         report_progress(f"Fuzzing ({len(report.findings)} findings), programs", report.programs, count or 0)
+    for campaign in campaigns:
+        if not campaign.compared:
+            reason = campaign.last_obstacle and f" The last reason was: {campaign.last_obstacle}"
+            programs = counted(report.programs, "program")
+            raise InputError(f"Nothing was compared on {campaign.oracle.runtime.label}, out of {programs}.{reason}")
     return report

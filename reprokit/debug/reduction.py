@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from reprokit.bundles.bundle import Bundle, Feed
+from reprokit.bundles.bundle import Bundle
 from reprokit.debug.command_check import CommandCheck
-from reprokit.debug.examples import examples_of, typed_outputs, without_positions
+from reprokit.debug.examples import examples_of
 from reprokit.debug.failures import first_failure
+from reprokit.debug.locating import locate_failure
 from reprokit.debug.oracle import Oracle, Trial, failure_kind
-from reprokit.debug.shrinking import Shrinker
+from reprokit.debug.same_fault import SameFault
+from reprokit.debug.shrinking import Tester
 from reprokit.debug.sizes import Size
-from reprokit.errors import InputError
-from reprokit.runtimes.environment import describe_environment
-from reprokit.runtimes.outside import DEFAULT_OPTIONS
-from reprokit.version import NUMERICS
+from reprokit.debug.stored_outputs import cut_against_stored, kinds_we_cannot_run, stored_failure
+from reprokit.debug.suspects import cut_out, suspects_in
+from reprokit.debug.trial_bundles import bundle_of, failure_bundle
+from reprokit.debug.undefined_results import undefined_cause, without_undefined
+from reprokit.errors import InputError, ReprokitError, counted
+from reprokit.judging.statuses import DIFFERS
+from reprokit.replaying.anonymizing import anonymous_bundle
+from reprokit.rewriting.surgery import Example
+
+_MOST_ELEMENTS_KEPT_AT_ONCE = 4_000_000
 
 
 @dataclass
@@ -30,55 +39,143 @@ class Reduction:
     checks: int
     is_out_of_time: bool
     notes: list[str] = field(default_factory=list)
+    """What else the user should know about the result, a sentence each."""
 
 
-def bundle_of(trial: Trial, original: Bundle, oracle: Oracle, is_known: bool, is_checked: bool = False) -> Bundle:
-    """`is_known` marks it as a known failure. With `is_checked` a command judged it, so no backend is said to fail."""
-    assert trial.finding is not None
-    program, inputs = typed_outputs(trial.example, (trial.expected or trial.outcome).outputs)
-    name = oracle.runtime.recorded_name
-    failures = {} if is_checked else {name: trial.finding.signature}
-    tolerances = {output: given for output, given in oracle.policy.outputs.items() if output in program.output_names}
-    return replace(
-        original,
-        program=without_positions(program),
-        feeds=[Feed(inputs, [trial.expected] if trial.expected else [], [] if is_checked else [trial.outcome])],
-        policy=replace(oracle.policy, outputs=tolerances),
-        failures=failures,
-        known_failures=failures if is_known else {},
-        runtime_options={name: DEFAULT_OPTIONS[name] | dict(oracle.runtime.options)} if name in DEFAULT_OPTIONS else {},
-        environment=describe_environment([name]),
-        functions=original.functions if program.env_functions() else {},
-        numerics=NUMERICS,
-        edited=[],
+class _Progress:
+    """The best trial so far, which it hands to `keep` as a bundle.
+
+    Writing a large one takes longer than finding the next, so that waits until the search ends or is interrupted.
+    """
+
+    def __init__(self, first: Trial, as_bundle: Callable[[Trial], Bundle], keep: Callable[[Bundle], None]) -> None:
+        self.first, self._as_bundle, self._keep = first, as_bundle, keep
+        self.notes: list[str] = []
+        self.is_out_of_time = False
+        self.best = first
+        self._kept: Bundle | None = None
+        self.improve(first)
+
+    def improve(self, trial: Trial) -> None:
+        if trial is not self.best:
+            self.best, self._kept = trial, None
+        if Size(trial.example).elements <= _MOST_ELEMENTS_KEPT_AT_ONCE:
+            self.kept()
+
+    def kept(self) -> Bundle:
+        if self._kept is None:
+            self._keep(bundle := self._as_bundle(self.best))
+            self._kept = bundle
+        return self._kept
+
+    def result(self, checks: int, signature: str = "") -> Reduction:
+        before, after = Size(self.first.example), Size(self.best.example)
+        ops, elements = (before.ops, after.ops), (before.elements, after.elements)
+        signature = signature or str(failure_kind(self.best.finding))
+        return Reduction(self.kept(), signature, ops, elements, checks, self.is_out_of_time, self.notes)
+
+
+def _is_same_symptom(part: Trial, whole: Trial) -> bool:
+    """An op's wrong values can show as a wrong shape in a later op, so any two differences count as one symptom."""
+    are_differences = all(trial.finding and trial.finding.status == DIFFERS for trial in (part, whole))
+    return are_differences or failure_kind(part.finding) == failure_kind(whole.finding)
+
+
+def _cut_to_suspects(progress: _Progress, oracle: Oracle, deadline: float) -> frozenset[int]:
+    """Improves to the ops of one fault that `locate` finds. Returns their positions, or none if it finds none."""
+    first = progress.first
+    if Size(first.example).ops < 2 or time.monotonic() > deadline:
+        return frozenset()
+    faults = list(suspects_in(locate_failure(first, oracle)))
+    for suspects in faults:
+        cut = cut_out(first, suspects.positions, oracle)
+        if cut is not None and _is_same_symptom(cut, first):
+            progress.improve(cut)
+            if others := [blame for fault in faults if fault is not suspects for blame in fault.blames]:
+                progress.notes.append(
+                    f"The original also fails in {counted(len(others), 'other op')}, such as {others[0].name} "
+                    f"({others[0].op}). `reprokit locate` lists them."
+                )
+            return suspects.positions
+    return frozenset()
+
+
+def _shrink(progress: _Progress, oracle: Oracle, test: Tester, suspects: frozenset[int], deadline: float) -> None:
+    if time.monotonic() <= deadline:
+        progress.improve(without_undefined(progress.best, oracle, test))
+    best, progress.is_out_of_time = SameFault(progress.best, oracle, test, suspects).shrink(deadline, progress.improve)
+    progress.improve(best)
+    if cause := undefined_cause(best, oracle):
+        progress.notes.append(f"The failure needs a result that is {cause}.")
+
+
+def _deadline(budget: float | None) -> float:
+    return time.monotonic() + (budget or math.inf)
+
+
+def reduce_with_command(
+    bundle: Bundle, oracle: Oracle, command: str, budget: float | None, keep: Callable[[Bundle], None]
+) -> Reduction:
+    """As `reduce_bundle`, with a command in the place of the oracle's runtime."""
+    deadline, bundle = _deadline(budget), anonymous_bundle(bundle)
+    check = CommandCheck(command, oracle, bundle.program)
+    check.require_working()
+    first = check.first_failure(examples_of(bundle))
+    if first is None or first.finding is None:
+        raise InputError("There is nothing to reduce: the check does not fail on it.")
+    progress = _Progress(first, lambda trial: bundle_of(trial, bundle, oracle), keep)
+    try:
+        _shrink(progress, oracle, check.trials, frozenset(), deadline)
+    finally:
+        progress.kept()
+    return progress.result(oracle.checks, first.finding.message)
+
+
+def _no_failure(bundle: Bundle, oracle: Oracle) -> InputError:
+    name, kinds = oracle.runtime.recorded_name, kinds_we_cannot_run(bundle.program)
+    if not kinds:
+        return InputError(f"There is nothing to reduce: {name} agrees with our own outputs on every feed.")
+    if all(any(own.source != name and not own.has_digests for own in feed.expected) for feed in bundle.feeds):
+        return InputError(f"There is nothing to reduce: {name} gives the stored outputs on every feed.")
+    return InputError(
+        f"No failure was found, but {', '.join(kinds)} could not be checked: we cannot run it, and the bundle has no "
+        "outputs from elsewhere. Record it with --expect, or reduce it with --check."
     )
 
 
-def reduce_bundle(
-    bundle: Bundle, oracle: Oracle, command: str | None, budget: float | None, keep: Callable[[Bundle], None]
-) -> Reduction:
-    """`keep` is given each best result so far, the original first."""
-    deadline = time.monotonic() + (budget or float("inf"))
-    check = None if command is None else CommandCheck(command, oracle, bundle.program)
-    if check is not None:
-        check.require_working()
-    examples = examples_of(bundle)
-    first = first_failure(examples, oracle) if check is None else check.first_failure(examples)
-    if first is None:
-        agreement = f"{oracle.runtime.name} agrees with our own outputs on every feed"
-        raise InputError(f"There is nothing to reduce: {'the check does not fail on it' if check else agreement}.")
-    if check is not None:
-        check.keep_as_valid_as(first)
-    is_known = oracle.runtime.recorded_name in bundle.known_failures
+def _find_failure(bundle: Bundle, examples: Sequence[Example], oracle: Oracle) -> tuple[Trial, bool]:
+    """A failing trial, and whether it fails only against the outputs that the bundle stores."""
+    untried = None
+    try:
+        if trial := first_failure(examples, oracle):
+            return trial, False
+    except ReprokitError as error:
+        untried = error
+    if trial := stored_failure(bundle.feeds, examples, oracle):
+        return trial, True
+    raise untried or _no_failure(bundle, oracle)
 
-    def as_bundle(trial: Trial) -> Bundle:
-        return bundle_of(trial, bundle, oracle, is_known, is_checked=check is not None)
 
-    keep(as_bundle(first))
-    shrinker = Shrinker(oracle, first, (check or oracle).trials, deadline, lambda trial: keep(as_bundle(trial)))
-    best = shrinker.shrink()
-    assert best.finding is not None
-    signature = best.finding.message if check and best.finding.message else str(failure_kind(best.finding))
-    before, after = Size(first.example), Size(best.example)
-    ops, elements = (before.ops, after.ops), (before.elements, after.elements)
-    return Reduction(as_bundle(best), signature, ops, elements, oracle.checks, shrinker.is_out_of_time)
+def _stored_outputs_note(trial: Trial) -> str:
+    if kinds := kinds_we_cannot_run(trial.example.program):
+        reason = f"We cannot run {', '.join(kinds)}, so only the bundle's stored outputs show the failure"
+    else:
+        reason = "The runtime agrees with our own outputs, so the bundle's stored outputs may be what is wrong"
+    return f"{reason}. They hold only for the original values, which limits how far this can be reduced."
+
+
+def reduce_bundle(bundle: Bundle, oracle: Oracle, budget: float | None, keep: Callable[[Bundle], None]) -> Reduction:
+    """`keep` is given the best result so far as the search goes on, and when it ends in any way."""
+    deadline, bundle = _deadline(budget), anonymous_bundle(bundle)
+    first, is_stored_only = _find_failure(bundle, examples_of(bundle), oracle)
+    is_known = oracle.runtime.find_recorded(bundle.known_failures) is not None
+    progress = _Progress(first, lambda trial: failure_bundle(trial, bundle, oracle, is_known), keep)
+    try:
+        if is_stored_only:
+            progress.improve(cut_against_stored(first, oracle))
+            progress.notes.append(_stored_outputs_note(progress.best))
+        else:
+            _shrink(progress, oracle, oracle.trials, _cut_to_suspects(progress, oracle, deadline), deadline)
+    finally:
+        progress.kept()
+    return progress.result(oracle.checks)

@@ -15,11 +15,13 @@ class Size:
         self._tensors = tensors_of(example).values()
         self.ops = len(surgery.working_ops(example.program.walk()))
         self.elements = sum(tensor.size for tensor in self._tensors)
-        self._counts = self.ops, len(example.program.output_names), self.elements
+        region_results = sum(len(op.results) for op in example.program.walk() if op.regions)
+        axes = sum(tensor.ndim for tensor in self._tensors)
+        self._counts = self.ops, len(example.program.output_names), region_results, self.elements, axes
 
     @cached_property
     def _complexity(self) -> int:
-        """It reads every weight several times, so it waits until the counts are tied."""
+        """This reads the tensors' data, so it is computed only to break a tie."""
         return sum(map(complexity, self._tensors))
 
     def __lt__(self, other: Size) -> bool:

@@ -1,0 +1,144 @@
+"""Finding the cause of a small failure by experiment, so that failures with one cause can count as one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reprokit.debug.oracle import Oracle, Trial, failure_kind, is_ok
+from reprokit.debug.special_values import LARGE_NUMBER, SPECIALS, Special
+from reprokit.debug.tensors import tensors_of, with_dtype, with_tensors
+from reprokit.debug.undefined_results import undefined_cause
+from reprokit.ir.dialect import dialect_of
+from reprokit.ir.types import as_dtype, float32, float64
+from reprokit.judging.statuses import DIFFERS, ERROR
+from reprokit.privacy import anonymous_text
+from reprokit.rewriting import surgery
+from reprokit.rewriting.surgery import Example
+
+_LONGEST_HEADLINE = 160
+_FEWEST_TELLING_WORDS = 3
+_INT32 = np.iinfo(np.int32)
+
+
+class Cause(NamedTuple):
+    title: str
+    symptom: str
+    """What goes wrong and on what data, without the names and numbers that vary between programs."""
+    ops: frozenset[str] = frozenset()
+    """The kinds of op that it takes. None if the cause lies in no op in particular."""
+
+    def covers(self, other: Cause) -> bool:
+        """A failure that needs some ops together is also the cause of one that needs those and more."""
+        is_combination = len(self.ops) > 1 and self.ops < other.ops
+        return self.symptom == other.symptom and (self.ops == other.ops or is_combination)
+
+
+def _arrays(outputs: dict[str, Any]) -> list[np.ndarray]:
+    return [x for x in outputs.values() if isinstance(x, np.ndarray)]
+
+
+def _gives_same_numbers(first: Trial, second: Trial | None) -> bool:
+    if second is None or not is_ok(second.outcome):
+        return False
+    pairs = zip(_arrays(first.outcome.outputs), _arrays(second.outcome.outputs), strict=False)
+    return all(np.array_equal(a.astype(np.float64), b.astype(np.float64), equal_nan=True) for a, b in pairs)
+
+
+def _computes_in_float32(trial: Trial, oracle: Oracle) -> bool:
+    """The runtime gets the float32 version right, and gives those very numbers for the float64 one."""
+    if not any(x.dtype == np.float64 for x in tensors_of(trial.example).values()):
+        return False
+    narrow = oracle.trial(with_dtype(trial.example, float64, float32))
+    return narrow is not None and narrow.finding is None and _gives_same_numbers(trial, narrow)
+
+
+def _exceeds_32_bits(x: np.ndarray) -> bool:
+    return x.dtype in (np.int64, np.uint64) and bool(((x < _INT32.min) | (x > _INT32.max)).any())
+
+
+def _needs_64_bits(trial: Trial) -> bool:
+    expected = _arrays(trial.expected.outputs) if trial.expected else []
+    return any(map(_exceeds_32_bits, [*tensors_of(trial.example).values(), *expected]))
+
+
+def _narrowed_integers(example: Example) -> Iterator[Example]:
+    """A conversion to 32 bits either wraps or saturates."""
+    yield with_tensors(example, lambda x: x.astype(np.int32).astype(x.dtype) if _exceeds_32_bits(x) else x)
+    yield with_tensors(example, lambda x: x.clip(_INT32.min, _INT32.max) if _exceeds_32_bits(x) else x)
+
+
+def _computes_in_int32(trial: Trial, oracle: Oracle) -> bool:
+    """The runtime neither reads nor gives any bit above the 32nd, and is right where none is needed."""
+    if not _needs_64_bits(trial) or any(map(_exceeds_32_bits, _arrays(trial.outcome.outputs))):
+        return False
+    for example in _narrowed_integers(trial.example):
+        narrow = oracle.trial(example)
+        if narrow is not None and _gives_same_numbers(trial, narrow):
+            if narrow.finding is None:
+                return True
+            if _needs_64_bits(narrow) or undefined_cause(narrow, oracle):
+                small = oracle.trial(LARGE_NUMBER.removed_from(example))
+                # A product of small numbers overflows too, and then only ones are small enough.
+                if small is not None and _needs_64_bits(small):
+                    small = oracle.trial(with_tensors(example, lambda x: x.clip(-1, 1) if x.dtype.kind == "i" else x))
+                return small is not None and small.finding is None
+    return False
+
+
+def without_needless_specials(trial: Trial, oracle: Oracle) -> Trial:
+    """Takes out each kind of special value without which the example still fails in the same way."""
+    for special in SPECIALS:
+        if special.is_in_example(trial.example):
+            plainer = oracle.failing(special.removed_from(trial.example))
+            if plainer is not None and failure_kind(plainer.finding) == failure_kind(trial.finding):
+                trial = plainer
+    return trial
+
+
+def _fails_in_any_op(trial: Trial, special: Special, oracle: Oracle) -> bool:
+    """A control experiment: the dialect's trivial program, with and without the special value."""
+    program, data = trial.example.program, next(filter(special.is_in, tensors_of(trial.example).values()))
+    trivial = Example(dialect_of(program).trivial_program(program), {"x": np.zeros(2, np.float32)})
+    control = with_tensors(with_dtype(trivial, float32, as_dtype(data.dtype)), lambda _: data)
+    with_special, without = oracle.trials([control, special.removed_from(control)])
+    is_same = with_special is not None and failure_kind(with_special.finding) == failure_kind(trial.finding)
+    return is_same and without is not None and without.finding is None
+
+
+def _in_no_op(symptom: str, seen_in: str) -> Cause:
+    return Cause(f"any op: {symptom} (seen in {seen_in})", symptom)
+
+
+def _symptom(trial: Trial) -> str:
+    assert trial.finding is not None
+    if trial.finding.status != DIFFERS:
+        return str(failure_kind(trial.finding))
+    kind = min((difference.kind for difference in trial.finding.differences), default="values")
+    return "wrong" if kind == "values" else f"wrong {kind}"
+
+
+def find_cause(trial: Trial, oracle: Oracle) -> Cause:
+    """For a trial that has been through `without_needless_specials`, so that each special value in it is needed."""
+    assert trial.finding is not None
+    status, program = trial.finding.status, trial.example.program
+    ops = frozenset(op.kind for op in surgery.working_ops(program.walk()))
+    listing, symptom = " + ".join(sorted(ops)), _symptom(trial)
+    if status == DIFFERS and _computes_in_float32(trial, oracle):
+        return _in_no_op("float64 is computed in 32 bits", listing)
+    if status == DIFFERS and _computes_in_int32(trial, oracle):
+        return _in_no_op("64-bit integers are computed in 32 bits", listing)
+    if undefined := undefined_cause(trial, oracle):
+        symptom = undefined if status == DIFFERS else f"{status}, {undefined}"
+    elif status == ERROR:
+        headline = anonymous_text(trial.outcome.headline, program)[:_LONGEST_HEADLINE]
+        # A message that says something is the runtime's own account of the cause, whichever op meets it.
+        is_telling = len(headline.split()) >= _FEWEST_TELLING_WORDS
+        return Cause(f"{listing}: {status}: {headline}", symptom, frozenset() if is_telling else ops)
+    elif specials := [special for special in SPECIALS if special.is_in_example(trial.example)]:
+        symptom += f" with {' and '.join(special.name for special in specials)}"
+        if len(specials) == 1 and _fails_in_any_op(trial, specials[0], oracle):
+            return _in_no_op(symptom, listing)
+    return Cause(f"{listing}: {symptom}", symptom, ops)
