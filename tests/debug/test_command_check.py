@@ -1,6 +1,10 @@
 """`reduce --check`."""
 
+import signal
+import subprocess
 import sys
+import time
+from pathlib import Path
 
 import onnx
 import pytest
@@ -42,3 +46,29 @@ def test_a_check_keeps_its_exit_status_and_sees_only_valid_models(tmp_path):
     assert len(seen) == reduction.checks
     for path in seen:
         onnx.checker.check_model(onnx.load_from_string(path.read_bytes()), full_check=True)
+
+
+def is_running(pid):
+    status = Path(f"/proc/{pid}/stat")
+    return status.exists() and status.read_text().rpartition(") ")[2][0] != "Z"
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda ending: ending.name)
+def test_the_children_of_a_check_end_with_reprokit(ending, tmp_path):
+    rk.write_bundle(bundle_of("lstm"), tmp_path / "a.repro.zip")
+    check = "sleep 100 & sleep 0.3; echo $! > child; wait # {}"
+    command = [sys.executable, "-m", "reprokit", "reduce", "a.repro.zip", "--check", check, "-o", "small.repro.zip"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
+        assert eventually(lambda: (tmp_path / "child").exists() and (tmp_path / "child").read_text().strip())
+        child = int((tmp_path / "child").read_text())
+        assert is_running(child)
+        process.send_signal(ending)
+    assert eventually(lambda: not is_running(child))
