@@ -1,6 +1,8 @@
 """What `reduce` keeps, and how small it gets."""
 
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -19,13 +21,19 @@ from tests.support import model_of, node_program, normal
 FLOAT, INT64, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
 
 
+def statuses(bundle, runtime):
+    """On a healthy runtime, and on the given one."""
+    with tempfile.TemporaryDirectory() as folder:
+        rk.write_bundle(bundle, Path(folder) / "small.repro.zip")
+        return [result.status for result in rk.replay(folder, ["onnxruntime", runtime]).results]
+
+
 def reduced(bundle, mistake):
     """Also checks that the result is a valid model, which a healthy runtime passes and the mistaken one fails."""
     reduction = rk.reduce(bundle, named(mistake))
     small = reduction.bundle
     onnx.checker.check_model(to_model(small.program), full_check=True)
-    results = rk.replay(small, ["onnxruntime", named(mistake)]).results
-    assert [result.status for result in results] == ["passed", "differs"]
+    assert statuses(small, named(mistake)) == ["passed", "differs"]
     return reduction
 
 
@@ -173,8 +181,7 @@ def test_an_op_that_we_cannot_run_is_reduced_against_the_given_outputs():
     reduction = rk.reduce(bundle, runtime)
     assert [op.label for op in reduction.bundle.program.ops if op.label] == ["s", "y"]
     assert "SkipLayerNormalization" in reduction.notes[0]
-    statuses = [result.status for result in rk.replay(reduction.bundle, ["onnxruntime", runtime]).results]
-    assert statuses == ["passed", "differs"]
+    assert statuses(reduction.bundle, runtime) == ["passed", "differs"]
     with pytest.raises(rk.ReprokitError, match="nothing to reduce: onnxruntime gives the stored outputs"):
         rk.reduce(bundle, "onnxruntime")
 
