@@ -11,8 +11,8 @@ from reprokit.loops.expressions import machine_type
 
 
 def scalar_type(dtype: DType) -> str:
-    held = machine_type(dtype)
-    return {32: "float", 64: "double"}[held.bits] if held.is_float else f"i{held.bits}"
+    register = machine_type(dtype)
+    return {32: "float", 64: "double"}[register.bits] if register.is_float else f"i{register.bits}"
 
 
 def memory_type(dtype: DType) -> str:
@@ -142,8 +142,8 @@ class Writer:
     def write(self, pointer: Operand, value: Operand) -> None:
         self.do(f"store {value}, {self._access(pointer, value.width)}")
 
-    def write_past_caches(self, pointer: Operand, value: Operand) -> None:
-        """For whole cache lines, which are then not read first."""
+    def write_non_temporal(self, pointer: Operand, value: Operand) -> None:
+        """A non-temporal store. It must cover whole cache lines, which are then not read from memory first."""
         vector = self.convert("bitcast", pointer, f"{value.type}*")
         self.do(f"store {value}, {vector}, align 64, !nontemporal !{{i32 1}}")
 

@@ -77,7 +77,7 @@ class Renderer(Writer):
         self.known, self.bound = outer
 
     def hoist(self, expressions: Sequence[Expr]) -> None:
-        """Compute now each part of the expressions that the loops about to be opened cannot change."""
+        """Loop-invariant code motion: compute the subexpressions that do not depend on the loops about to be opened."""
         for node in postorder(expressions, self.known):
             if node.free <= self.bound:
                 self.value(node)
@@ -170,7 +170,7 @@ class Renderer(Writer):
         return self.resize(value, element, source.is_signed)
 
     def load(self, pointer: Operand, index: Expr, size: int) -> Operand:
-        """An index that may be out of range reads some element within it."""
+        """An index that is out of range reads the first element instead."""
         position = self.value(index)
         if not within(index, size):
             position = self.resize(position, self._index_type([index, constant(size, int64)], position.width))
@@ -211,7 +211,7 @@ class Renderer(Writer):
         return [self.operand(self.expanded(value), width) for value in neutral_of(node)]
 
     def reduce(self, node: Expr) -> list[Operand]:
-        """One thread plays all 32 lanes, for as many results at once as its vectors are wide."""
+        """One thread emulates the numerics contract's 32 lanes, for one result in each lane of its own vectors."""
         axis, *bodies = node.args
         assert isinstance(axis, Var)
         width, reducer, counter = self.width_of(node), reducer_of(node), self.counter_type(axis.size)
@@ -249,7 +249,7 @@ class Renderer(Writer):
         return self.binary("add" if left.element.startswith("i") else "fadd", left, right)
 
     def zero(self, node: Expr, width: int = 0, negative: bool = False) -> Operand:
-        """-0.0 is the zero that changes nothing it is added to."""
+        """With `negative` it is -0.0, the additive identity: adding +0.0 would turn -0.0 into +0.0."""
         return self.splat(_constant(constant(-0.0 if negative else 0, node.dtype)), width)
 
     def contract(self, node: Expr) -> Operand:

@@ -1,4 +1,4 @@
-"""The document: the plain data that JSON and msgpack both spell. `docs/format.md` describes it."""
+"""The document: the plain data that both the JSON and the msgpack codec encode. `docs/format.md` describes it."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ class Spelling:
     write_column: Callable[[np.ndarray], Any]
     read_column: Callable[[Any, str], np.ndarray]
     write_tensor: Any = None
-    """From an array to what stands for its data."""
+    """Encodes an array's data."""
     read_tensor: Any = None
-    """From a dtype, a shape and what stands for the data, to the array."""
+    """Decodes an array from its dtype, its shape and its encoded data."""
 
 
 def expect(value: Any, kind: Any, place: str) -> Any:
@@ -178,7 +178,7 @@ class _Reader:
             return any(a is not b for a, b in zip(before, table.programs, strict=True))
 
         for program in self.programs:
-            # An inner program that was rebuilt in canonical form outdates the digests of the outer one.
+            # Rebuilding an inner program in canonical form makes the digests of the outer one stale.
             outdated = relink(program.columns.table) | relink(program.columns.notes)
             checked[id(program)] = (Program.from_columns(program.columns) if outdated else program).validated()
         relink(root)

@@ -1,4 +1,4 @@
-"""The JSON spelling of a document."""
+"""The JSON encoding of a document."""
 
 import binascii
 import json

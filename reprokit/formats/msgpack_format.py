@@ -1,4 +1,4 @@
-"""The msgpack spelling: one array holding the document and then the data of its tensors, which is never copied."""
+"""The msgpack encoding: one array with the document and then the data of its tensors, which is read without copying."""
 
 import io
 import os
@@ -14,7 +14,7 @@ from reprokit.formats.document import Spelling, expect, from_document, to_docume
 from reprokit.ir.tensors import tensor_bytes, tensor_from_bytes
 from reprokit.ir.types import DType
 
-# A msgpack bin ends at 4 GiB, so the data of one tensor may take several.
+# A msgpack bin holds at most 4 GiB, so the data of one tensor may take several.
 CHUNK_BYTES = 1 << 30
 _BIN_32 = struct.Struct(">BI")
 _BIN_LENGTHS = {b"\xc4": 1, b"\xc5": 2, b"\xc6": 4}
@@ -43,7 +43,7 @@ def write_msgpack(value: Any, stream: BinaryIO) -> None:
     packer = msgpack.Packer()
     head = packer.pack_array_header(1 + len(chunks)) + packer.pack(document)
     if chunks and isinstance(stream, io.BufferedWriter) and hasattr(os, "posix_fallocate"):
-        # Writing into space that is reserved at once takes a third less time.
+        # Preallocating the output is faster than growing it.
         size = len(head) + sum(_BIN_32.size + len(chunk) for chunk in chunks)
         os.posix_fallocate(stream.fileno(), stream.tell(), size)
     stream.write(head)

@@ -24,7 +24,7 @@ class Line(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a name from a file cannot drive the terminal."""
+    """`text` with control characters escaped, so that a name from a file cannot inject terminal escape sequences."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

@@ -33,7 +33,7 @@ def parse_leniently(text: str) -> Any:
     """The TVM graph in `text`, or None."""
     try:
         document = json.loads(text) if '"root_index"' in text else None
-        # Unlike strict JSON, this parser lets half a surrogate pair through, which no file of ours could hold.
+        # This parser accepts unpaired surrogates, which we could not save again. Encoding the text rejects them.
         json.dumps(document, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
         return None

@@ -33,6 +33,6 @@ def open_zip(stream: BinaryIO, what: str) -> zipfile.ZipFile:
 
 
 def is_content(entry: zipfile.ZipInfo) -> bool:
-    """Whether it is a file, and not one that macOS adds."""
+    """Whether the entry is a file, other than the metadata files that macOS adds to a zip."""
     parts = entry.filename.split("/")
     return parts[-1] not in ("", ".DS_Store") and parts[0] != "__MACOSX"

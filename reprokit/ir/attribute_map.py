@@ -10,7 +10,7 @@ class AttributeMap(Mapping[str, Any]):
     def __init__(self, positions: Mapping[str, int], values: Sequence[Any]) -> None:
         """`positions` says where each name's value stands. All ops with the same names share it."""
         self._positions = positions
-        # A tuple around a lone value would take as much memory as this object does.
+        # A single value is stored bare, because a tuple around it would double this object's size.
         self._values: Any = values[0] if len(values) == 1 else tuple(values)
 
     def __getitem__(self, name: str) -> Any:

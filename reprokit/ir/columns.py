@@ -136,7 +136,7 @@ class Columns:
             raise FormatError("the start of a region has operands, or its end has results.")
         if self.attribute_count[opens | closes][1:].any():
             raise FormatError("the start or end of an inner region has attributes.")
-        # Between two markers all rows are in one region, so only the markers are walked in Python.
+        # All rows between two `ir.region` or `ir.yield` rows are in one region, so Python loops over those rows only.
         markers = (opens | closes).nonzero()[0]
         stack: list[int] = []
         end_of, region_after = {-1: 0}, []
@@ -176,7 +176,7 @@ class Columns:
         values = tuple(map(Value, types, self.input_names + value_names[len(self.input_names) :]))
         results = _runs(values, self.result_count)
         operands = _runs(tuple(map((*values, None).__getitem__, self.operands.tolist())), self.operand_count)
-        # An op often takes just what another gives. One tuple then serves both, which saves memory.
+        # An op's operands are often exactly another op's results. Sharing that tuple saves memory.
         shared = dict(zip(results, results, strict=True))
         notes = [EMPTY] * len(results)
         for row, entry in zip(self.noted_rows.tolist(), self.note_references.tolist(), strict=True):
@@ -267,7 +267,7 @@ def flatten(body: Region, attributes: Mapping[str, Any], output_names: list[str]
     try:
         operands = [numbers[operand] for row in rows for operand in row.operands]
     except (KeyError, TypeError):
-        # By id, because what stands in a value's place need not be hashable.
+        # Compared by id, because a malformed op may have an unhashable object as an operand.
         known = set(map(id, numbers))
         row, stray = next((row, operand) for row in rows for operand in row.operands if id(operand) not in known)
         raise ProgramError(f"{row.describe()} uses {brief(stray)}, which this program does not define.") from None
@@ -303,7 +303,7 @@ def flatten(body: Region, attributes: Mapping[str, Any], output_names: list[str]
 
 
 def _require_strings(names: list[Any]) -> None:
-    """Or the program could be built, but neither compared nor saved."""
+    """A name that is not a string would let the program be built, but neither compared nor saved."""
     if not all(issubclass(kind, str) for kind in set(map(type, names))):
         wrong = next(name for name in names if not isinstance(name, str))
         raise ProgramError(f"A name, a label or an op's kind must be a string, not {brief(wrong)}.")

@@ -17,7 +17,8 @@ class Digest:
     """BLAKE3 over a run of items, each preceded by its length in bytes."""
 
     def __init__(self, purpose: str, expected_bytes: int = 0) -> None:
-        # A count gives this hasher a pool of its own. The shared pool of `blake3.AUTO` hangs in a forked worker.
+        # With an explicit thread count the hasher has its own pool. The shared pool of `blake3.AUTO` hangs after a
+        # fork.
         self._state = blake3(max_threads=(os.cpu_count() or 1) if expected_bytes >= _THREADED_BYTES else 1)
         self.raw(purpose.encode())
 

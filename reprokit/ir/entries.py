@@ -1,4 +1,4 @@
-"""How one value is spelled as a table entry (a tag and a payload), and how it is made again."""
+"""Encoding one value as a table entry (a tag and a payload), and decoding it again."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def payload_of(tag: str) -> int:
 
 
 def plain_numbers(integers: np.ndarray, floats: np.ndarray) -> bool:
-    """Whether no number in the columns should have been spelled as `bigint` or by its bits."""
+    """Whether all numbers are canonical: none of them needs the `bigint` tag, or to be stored by its bits."""
     is_big = (integers < -_SAFE_INTEGER) | (integers > _SAFE_INTEGER)
     is_special = ~np.isfinite(floats) | ((floats == 0) & np.signbit(floats))
     return not (is_big.any() or is_special.any())
@@ -124,7 +124,7 @@ def bound_variables(values: Iterable[Any]) -> set[int]:
 
 
 class StructuralView:
-    """Describes values with the names of variables blanked wherever those are not structure."""
+    """Describes values for structural comparison, with variable names blanked where they do not affect meaning."""
 
     def __init__(self, values: Sequence[Any], map_free_vars: bool) -> None:
         self._values, self._map_free_vars = values, map_free_vars
@@ -174,7 +174,7 @@ def collect(
         key: Hashable = entry
         if payload == CHILDREN:
             key = entry = tag, payload, tuple([by_id[id(child)] for child in content])
-            # Two equal lists must not come back as one, or a change to one would show in the other.
+            # Equal lists are not deduplicated: after loading, mutating one would also change the other.
             if tag[0] == "*" or (isinstance(value, list | dict) and not structural):
                 key = identity
         elif payload == TENSORS:

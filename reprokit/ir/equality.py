@@ -1,4 +1,4 @@
-"""Structural equality and hash, which both rest on one digest, and the search for where two objects differ."""
+"""Structural equality and hashing, both derived from one digest, and the search for the first difference."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def structural_hash(a: Any, map_free_vars: bool = False) -> int:
 
 
 class AccessPath(NamedTuple):
-    """The way from an object to a part of it."""
+    """The fields and indices that lead from an object to a part of it."""
 
     parent: AccessPath | None = None
     step: str = "<root>"
@@ -219,7 +219,7 @@ def _compare_mappings(path: AccessPath, left: Mapping[Any, Any], right: Mapping[
 
 
 def _one_sided(path: AccessPath, step: str, left: str | None, right: str | None) -> Mismatch:
-    """The side that lacks the item gets the path of its container, so that both paths can be followed."""
+    """For an item that only one side has. The other side gets the path of the container, so both paths are valid."""
     paths = (path if shown is None else path / step for shown in (left, right))
     return Mismatch(next(paths), next(paths), left or "nothing", right or "nothing")
 

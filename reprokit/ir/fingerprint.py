@@ -1,4 +1,4 @@
-"""A fingerprint of what a Python function does, blind to where it is and how it is laid out."""
+"""A fingerprint of a Python function's code that ignores its location, formatting and comments."""
 
 import ast
 import dis

@@ -20,7 +20,7 @@ ATTRIBUTE_DOCS = "attribute_docs"
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Value:
-    """An input, a region's argument or an op's result. Its name is not structure."""
+    """An SSA value: an input, a region's argument or an op's result. Structural equality ignores its name."""
 
     type: AnyType
     name: str = ""
@@ -53,7 +53,7 @@ class Op(NamedTuple):
     regions: tuple[Region, ...] = ()
     label: str = ""
     notes: Mapping[str, Any] = EMPTY
-    """Doc strings, metadata and source locations: saved, and not structure."""
+    """Doc strings, metadata and source locations. They are saved, but structural equality ignores them."""
 
     def describe(self) -> str:
         """The op in the user's own names, for messages."""
@@ -87,7 +87,7 @@ class Op(NamedTuple):
         raise ProgramError(f"{self.describe()} has no attribute {name!r}.{hint}")
 
     def set_attribute(self, attribute: Attribute | str, value: Any = None) -> Op:
-        """A new op with one attribute set, given whole or as a name and a value. See `Program.replace`."""
+        """A new op with one attribute set, given as an `Attribute` or as a name and a value. See `Program.replace`."""
         if isinstance(attribute, str):
             untyped_empty = type(value) in (list, tuple) and not value
             attribute = Attribute(attribute, () if untyped_empty else attribute_value(attribute, value))

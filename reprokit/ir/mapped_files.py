@@ -1,4 +1,4 @@
-"""Tensor data that stays in its file, so that a model's weights are not held twice once they are packed."""
+"""Memory-mapped tensor data, so that a model's weights are not in memory twice once they are packed."""
 
 import mmap
 from typing import BinaryIO
@@ -16,7 +16,7 @@ def map_file(stream: BinaryIO) -> np.ndarray:
 
 
 def release_mapped_pages() -> None:
-    """For when a pass over some data has ended. What is needed again is fetched again."""
+    """Drop the mapped pages from this process's resident memory. The system reads them in again on demand."""
     if _mappings and hasattr(mmap, "MADV_DONTNEED"):
         for mapping in list(_mappings):
             mapping.madvise(mmap.MADV_DONTNEED)

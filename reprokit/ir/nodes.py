@@ -35,7 +35,7 @@ class Field:
 
     @property
     def mark(self) -> str:
-        """What stands before the field's name in a file."""
+        """The prefix of the field's name in a file, which records `binding` and `structural`."""
         return "^" if self.binding else "" if self.structural else "~"
 
     @classmethod
@@ -131,7 +131,7 @@ class Node:
 
     type_key: ClassVar[str] = ""
     has_identity: ClassVar[bool] = False
-    """True for variables: two of them are two things, even with the same fields."""
+    """True for variables, which are compared by identity: two with equal fields are still distinct."""
     _fields: ClassVar[dict[str, Field]] = {}
 
     def __init_subclass__(cls, key: str = "", override: bool = False) -> None:
@@ -199,7 +199,7 @@ class Node:
 
 
 def _picklable(value: Any) -> Any:
-    """Read-only dictionaries cannot be pickled or copied. A node that held one freezes it again."""
+    """Read-only dictionaries cannot be pickled, so they become plain ones. Restoring the node freezes them again."""
     if type(value) is types.MappingProxyType:
         return {key: _picklable(item) for key, item in value.items()}
     return tuple(map(_picklable, value)) if type(value) is tuple else value

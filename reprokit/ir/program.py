@@ -21,10 +21,7 @@ DEFAULTS = "defaults"
 
 
 class Program(Digestible):
-    """An immutable tensor program. It is held as columns; op objects are made on the first walk.
-
-    `==` is structural equality.
-    """
+    """An immutable tensor program, stored as columns. Op objects are made on the first walk. `==` is structural."""
 
     columns: Columns
     _body: Region
@@ -61,7 +58,7 @@ class Program(Digestible):
         return self._digests[key]
 
     def with_defaults_under(self, keys: Sequence[str | int]) -> Program:
-        """For comparing inputs by position: each default stands under the key at its input's position."""
+        """This program with its defaults renamed by `keys`, one for each input, to compare inputs by position."""
         defaults = self.attributes.get(DEFAULTS)
         if not isinstance(defaults, Mapping):
             return self
@@ -82,7 +79,7 @@ class Program(Digestible):
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:
-        """What bears on the meaning of the whole program, such as its opsets."""
+        """The attributes that affect the meaning of the whole program, such as its opsets."""
         return MappingProxyType(self.columns.program_attributes())
 
     @property

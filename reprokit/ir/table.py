@@ -75,7 +75,7 @@ class Table:
         return digest.raw(b"".join(inner))
 
     def is_all_structure(self) -> bool:
-        """Whether encoding the same values for their structure alone would give this very table."""
+        """Whether the table has nothing that structural equality ignores, so that it can be digested as it is."""
         return not self.programs and not any(map(_NOT_ONLY_STRUCTURE.search, self.tags))
 
     def is_tagged(self, *prefixes: str) -> np.ndarray:
@@ -141,7 +141,7 @@ class Table:
             objects[where] = np.fromiter(_MADE_IN_BULK[tag](self, positions[where]), object, len(where))
         result: list[Any] = objects.tolist()
         starts, children = self._layout.starts.tolist(), self.children.tolist()
-        # Children mostly come after their parent, so going backwards finds them made.
+        # Children mostly come after their parent, so in reverse order they are already built when it needs them.
         tuples = self._entries_of("tuple")[::-1]
         for entry, position in zip(tuples.tolist(), positions[tuples].tolist(), strict=True):
             inner = children[starts[position] : starts[position + 1]]
@@ -170,7 +170,7 @@ class Table:
             canonical &= self._is_spelled_canonically(entry)
         if not (canonical and first_use_order(references, count)):
             return False
-        # Entries that each have a tag of their own cannot be equal.
+        # If every entry has a different tag, there can be no duplicates.
         return count == len(self.tags) or not self._may_have_duplicates()
 
     def _is_spelled_canonically(self, entry: int) -> bool:
@@ -194,7 +194,7 @@ class Table:
         is_walked_once = self.is_tagged(*_WALKED_ONCE)
         unfolded = np.ones(count)
         for _ in range(MAXIMUM_DEPTH):
-            # Each round drops the edges into entries that have no edges left, whose unfolded size is then known.
+            # A topological sort from the leaves: once all children of an entry are done, its size as a tree is known.
             is_parent = np.zeros(count, bool)
             is_parent[parents] = True
             keep = is_parent[children]
@@ -210,7 +210,7 @@ class Table:
         raise FormatError(f"values are nested more than {MAXIMUM_DEPTH} deep.")
 
     def _may_have_duplicates(self) -> bool:
-        """Compares 64-bit summaries. A false alarm only costs a rebuild."""
+        """Compares 64-bit hashes of the entries. A collision only costs an unnecessary rebuild."""
         payloads, _, starts = self._layout
         summaries = np.zeros(len(self.tag), np.uint64)
         summaries[payloads == INTEGERS] = self.integers.view(np.uint64)
@@ -227,7 +227,7 @@ class Table:
         running = np.zeros(len(places) + 1, np.uint64)
         _scramble((places << 32 | self.children).view(np.uint64) + 1).cumsum(out=running[1:])
         summaries[payloads == CHILDREN] = running[starts[1:]] - running[starts[:-1]]
-        # Two variables are two things, even with the same fields.
+        # Variables have identity, so two with equal fields are not duplicates.
         summaries = (_scramble(summaries) + self.tag.astype(np.uint64))[~self.is_tagged("*")]
         summaries.sort()
         return bool((summaries[1:] == summaries[:-1]).any())
@@ -275,7 +275,7 @@ def names_in_first_use_order(references: np.ndarray, names: Sequence[str]) -> bo
 def encode(
     values: Sequence[Any], *, structural: bool = False, map_free_vars: bool = False, frozen: bool = False
 ) -> tuple[Table, np.ndarray]:
-    """A table of `values`, and the entry of each. With `structural`, all that is not structure is left out."""
+    """A table of `values`, and the entry of each. With `structural`, what structural equality ignores is left out."""
     records, roots = entries.collect(values, structural, map_free_vars, frozen)
     order = list(dict.fromkeys(roots))
     numbers = {record: number for number, record in enumerate(order)}

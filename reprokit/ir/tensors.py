@@ -18,7 +18,7 @@ _frozen: dict[int, bytes | None] = {}
 
 
 def map_tensors(change: Callable[[Any], Any], value: Any) -> Any:
-    """Over a tensor, a sequence, an empty optional, or a dictionary of these."""
+    """Apply `change` to each tensor in a tensor, a sequence, an empty optional, or a dictionary of these."""
     if isinstance(value, list):
         return [map_tensors(change, item) for item in value]
     if isinstance(value, Mapping):
@@ -68,7 +68,7 @@ def freeze_array(array: np.ndarray) -> np.ndarray:
 
 
 def borrow_array(array: np.ndarray) -> np.ndarray:
-    """A view that is digested at most once. It must not outlive the call that its owner passed it to."""
+    """A read-only view whose digest is cached. The owner can still write, so it must not outlive the current call."""
     return array if id(array) in _frozen else adopt_array(array.view(np.ndarray))
 
 

@@ -123,7 +123,7 @@ def trunc(x: Expr) -> Expr:
 
 
 def _is_known_number(x: Expr) -> bool:
-    """Against such a bound, as in Relu and Clip, one comparison does all that a maximum or a minimum must."""
+    """Against such a bound, as in Relu and Clip, a maximum or minimum needs only one comparison."""
     return x.op == "const" and x.value & sign_bit(x.dtype) - 1 <= constant(math.inf, x.dtype).value
 
 
@@ -196,7 +196,7 @@ def _float_modulo(x: Expr, y: Expr, source: DType) -> Expr:
         estimate = convert(int64, convert(float64, left) * convert(float64, right) / modulus)
         return (left * right - estimate * b) % b
 
-    # One squaring for each bit of the gap, but for the top five, which a shift takes at once.
+    # One squaring for each bit of the exponents' difference, except the top five bits, which one shift handles.
     steps = 4 if source is float32 else 7
     power = (constant(1, int64) << (gap >> steps & 31)) % b
     for bit in reversed(range(steps)):
@@ -232,8 +232,8 @@ def floor_divide(x: Expr, y: Expr) -> Expr:
     if not x.dtype.is_float:
         return truncate_divide(x, y) - correction
     nearly = (x - fmod(x, y)) / y - correction
-    whole = floor(nearly) + Cast(x.dtype, nearly - floor(nearly) > 0.5)
-    return Select(y == 0, x / y, Select(nearly == 0, copysign(0, x / y), whole))
+    rounded = floor(nearly) + Cast(x.dtype, nearly - floor(nearly) > 0.5)
+    return Select(y == 0, x / y, Select(nearly == 0, copysign(0, x / y), rounded))
 
 
 def _shift(op: str, x: Expr, count: Expr, beyond: Any) -> Expr:
@@ -250,12 +250,12 @@ def left_shift(x: Expr, count: Expr) -> Expr:
 
 @function("i")
 def right_shift(x: Expr, count: Expr) -> Expr:
-    """A negative or oversized count shifts everything out, which leaves -1 of a negative number."""
+    """A negative or oversized count shifts all bits out, which gives -1 for a negative number and 0 otherwise."""
     return _shift("shift_down", x, count, raw("shift_down", x, x.dtype.bits - 1) if x.dtype.is_signed else 0)
 
 
 def integer_power(x: Expr, y: Expr) -> Expr:
-    """Exact and wrapping. A negative power is the truncated reciprocal, and 0 to one is 0."""
+    """Exact, with wraparound. A negative exponent gives the truncated reciprocal, or 0 if the base is 0."""
     result, square = constant(1, x.dtype), x
     for bit in range(y.dtype.bits - y.dtype.is_signed):
         result, square = Select(y & (1 << bit) != 0, result * square, result), square * square

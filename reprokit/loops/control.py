@@ -1,4 +1,4 @@
-"""Control flow between whole tensors, with shapes that do not depend on the path taken."""
+"""Loops and branches over tensors, with shapes that do not depend on the path taken."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class MadeBefore:
 
 
 class Body(NamedTuple):
-    """A part of the graph that runs under control: all steps made since `start`."""
+    """The body of a loop or of a branch: all steps made since the serial number `start`."""
 
     start: int
     results: Sequence[Tensor]
@@ -33,7 +33,7 @@ class Body(NamedTuple):
 class Loop(Producer):
     """While the first carried value is true, replace all carried values by the first results of the body.
 
-    The second carried value counts the rounds. Each further result is stacked over all `length` rounds.
+    The second carried value counts iterations. Each further result is stacked over all `length` iterations.
     """
 
     initial: Sequence[Tensor]

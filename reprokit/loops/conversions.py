@@ -19,7 +19,7 @@ class Layout(NamedTuple):
 
     @property
     def has_one_zero(self) -> bool:
-        """The `fnuz` formats spend the pattern of -0.0 on their NaN."""
+        """The `fnuz` formats have no -0.0: its bit pattern is their NaN."""
         return self.nan == 0x80
 
 
@@ -76,7 +76,7 @@ def canonical_nan(x: Expr) -> Expr:
     else:
         # The type has one NaN, or none.
         return x
-    # In integers: a compiler may treat one float NaN as good as another.
+    # Done on the bits, because a compiler may replace one float NaN by any other.
     return reinterpret(x.dtype, Select(_is_nan(x), nan, bits_of(x)))
 
 
@@ -117,7 +117,7 @@ def _float_to_integer(x: Expr, target: DType, limits: tuple[int, int]) -> Expr:
 
 
 def _rounded_to_odd(x: Expr) -> Expr:
-    """An integer as float64, with any lost bits gathered in one, so that a second rounding is as good as a first."""
+    """An integer as float64, rounded to odd, so that rounding it again gives the correctly rounded value."""
     if x.dtype.bits < 64:
         return convert(float64, x)
     sticky = (x >> 11 << 11) | Select(x & 0x7FF != 0, 0x800, constant(0, x.dtype))

@@ -61,7 +61,10 @@ def define(function: Callable[..., Any], *parameters: Placeholder) -> LoopOp:
 
 
 class _Instance:
-    """Copies a loop form with concrete extents. Every variable is made anew, so none can claim a false range."""
+    """Copies a loop form with concrete extents.
+
+    Variables are made anew, so a file cannot declare a false range for one.
+    """
 
     def __init__(self, steps: dict[Any, Any], check: Check) -> None:
         self.steps, self._check = steps, check
@@ -122,7 +125,8 @@ class _Instance:
 
     def _add_procedure(self, procedure: Procedure) -> None:
         buffers = [self._buffer(buffer) for buffer in procedure.buffers]
-        # One flag for each round of the outermost loop keeps those rounds independent, and says where it went wrong.
+        # One failure flag for each iteration of the outermost loop keeps the iterations independent, and locates a
+        # failure.
         rounds = self._expression(procedure.body.extent, {}) if isinstance(procedure.body, For) else None
         failed = Buffer(boolean, [max(rounds.value, 0)] if rounds is not None and rounds.op == "const" else [])
         self._is_checked = False
@@ -171,7 +175,7 @@ class _Instance:
             )
         if (failure := out_of_range(used)) is _FALSE:
             return result
-        # The statement is skipped, so that no value from outside a buffer can steer what follows.
+        # The failing statement is skipped, so that no value read out of bounds can affect what follows.
         self._is_checked = True
         return If(failure, Store(failed, counters[: failed.ndim], True), result)
 

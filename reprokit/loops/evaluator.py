@@ -25,8 +25,8 @@ from reprokit.loops.reductions import CHUNK, CONTRACTION_BLOCK, LANES, Reducer, 
 from reprokit.loops.statements import Block, For, If, Local, Procedure, Statement, Store
 from reprokit.loops.tensors import Computed, Constant, Produced, Step, Tensor, ancestors
 
-# Elements evaluated at once: the temporaries of a long expression then stay in the cache.
-# It is whole chunks, so that the order of a reduction does not depend on it.
+# How many elements are evaluated at once, so that the temporaries of a long expression stay in the cache. It is a
+# multiple of the chunk size, so that the order of a reduction does not depend on it.
 _PIECE = 32 * CHUNK
 _PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "sqrt", "floor", "rint")},
@@ -54,7 +54,7 @@ class _Graph:
         self._expanded = {} if expanded is None else expanded
 
     def expand(self, expression: Expr) -> Expr:
-        # Statements and reducers ask for the same few expressions in every round.
+        # Statements and reducers evaluate the same few expressions in every iteration, so the expansion is cached.
         expanded = self._expanded.get(expression)
         return expand(expression, self._expanded) if expanded is None else expanded
 
@@ -180,7 +180,8 @@ class _Scope:
             return sum(map(operator.mul, args, coefficients), np.int64(offset))
         if op == "load":
             array = self._graph.values[node.value].view(dtype)
-            # What an index out of range reads never reaches a result: a Select drops it, or a check fails.
+            # Indices are clamped. A value read out of range never reaches a result: a Select drops it, or a check
+            # fails.
             index = tuple(np.minimum(np.maximum(i, 0), extent - 1) for i, extent in zip(args, array.shape, strict=True))
             return array[index] if array.size else np.zeros((), dtype)
         if op == "item":
@@ -189,7 +190,7 @@ class _Scope:
         return args[0].astype(dtype) if op == "convert" else args[0].view(dtype)
 
     def _along(self, axis: Var, positions: range, bodies: Sequence[Expr]) -> list[np.ndarray]:
-        """Each body for each position, along a new first axis."""
+        """The value of each body at each of the positions, along a new first axis."""
         shape = (len(positions),) + (1,) * self._depth
         outer = {node: value for node, value in self._known.items() if axis not in node.free}
         outer[axis] = np.arange(positions.start, positions.stop).reshape(shape)
@@ -226,12 +227,17 @@ class _Scope:
 
     def _reduce_chunks(self, reducer: Reducer, values: Sequence[np.ndarray]) -> list[np.ndarray]:
         """One result for each chunk of the first axis."""
-        whole = len(values[0]) // CHUNK * CHUNK
+        in_full_chunks = len(values[0]) // CHUNK * CHUNK
         groups = []
-        if whole:
-            groups.append([x[:whole].reshape(whole // CHUNK, CHUNK, *x.shape[1:]).swapaxes(0, 1) for x in values])
-        if whole < len(values[0]):
-            groups.append([x[whole:, None] for x in values])
+        if in_full_chunks:
+            groups.append(
+                [
+                    x[:in_full_chunks].reshape(in_full_chunks // CHUNK, CHUNK, *x.shape[1:]).swapaxes(0, 1)
+                    for x in values
+                ]
+            )
+        if in_full_chunks < len(values[0]):
+            groups.append([x[in_full_chunks:, None] for x in values])
         return _concatenate_each([self._reduce_chunk(reducer, group) for group in groups])
 
     def _reduce_chunk(self, reducer: Reducer, values: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ from reprokit.loops.pairs import exact_sum
 
 
 def _sum_rounded_to_odd(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """An inexact sum gets an odd last bit, so that rounding it again to fewer bits is as good as rounding once."""
+    """The sum rounded to odd, so that rounding it again to fewer bits gives the correctly rounded sum."""
     total, error = exact_sum(a, b)
     bits = total.view(np.int64)
     is_inexact = np.abs(error) > 0

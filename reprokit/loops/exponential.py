@@ -49,7 +49,7 @@ def in_float64(definition: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
 
 
 def _limited(x: Expr, low: float, high: float) -> Expr:
-    """Cheaper than `clip`, and NaN still passes."""
+    """Clamps `x` with fewer instructions than `clip`. A NaN stays NaN."""
     above = Select(x < low, low, x)
     return Select(above > high, high, above)
 
@@ -101,7 +101,7 @@ def _expm1_pair(x: Expr) -> Pair:
 def exp(x: Expr) -> Expr:
     if x.dtype is not float32:
         return _exp_64(as_pair(x))
-    # A node of its own, because some CPUs do `scale` in one instruction with the same bits.
+    # `scale` stays one node, because some CPUs compute it in one instruction with the same bits.
     return make("scale", float32, _exp_parts_32(_limited(x, -105, 89)))
 
 
@@ -254,17 +254,17 @@ def power(x: Expr, y: Expr) -> Expr:
     if not x.dtype.is_float:
         return integer_power(x, y)
     size, wide_y = abs(x), Cast(float64, y)
-    # Past this the result is 0, 1 or infinite already, and the product below stays finite.
+    # `y` is clamped so that the product stays finite. Beyond that bound the result is 0, 1 or infinite anyway.
     exponent = _log_pair(as_pair(Cast(float64, size)), x.dtype is float64) * _limited(wide_y, -(2.0**70), 2.0**70)
     magnitude = Cast(x.dtype, _exp_64(Pair(exponent.high, _limited(exponent.low, -1e-9, 1e-9))))
     extreme = Select((size == 0) == (y < 0), math.inf, constant(0, x.dtype))
     magnitude = Select((size == 0) | isinf(x), extreme, magnitude)
-    is_whole = floor(y) == y
-    is_odd = is_whole & (floor(y * 0.5) != y * 0.5)
+    is_integer = floor(y) == y
+    is_odd = is_integer & (floor(y * 0.5) != y * 0.5)
     result = Select(is_odd & (bits_of(x) >= sign_bit(x.dtype)), -magnitude, magnitude)
-    result = Select(isnan(x) | isnan(y) | ((x < 0) & ~isinf(x) & ~is_whole), math.nan, result)
+    result = Select(isnan(x) | isnan(y) | ((x < 0) & ~isinf(x) & ~is_integer), math.nan, result)
     result = Select(x == 1, 1, result)
-    # With a constant exponent all the rest folds away, and the bits are those of a variable one.
+    # For a constant exponent these special cases fold to one, with the same bits as for a variable exponent.
     root = Select(x == -math.inf, math.inf, abs(sqrt(x)))
     for exponent_value, shortcut in ((0, 1), (1, x), (2, x * x), (3, x * x * x), (-1, 1 / x), (0.5, root)):
         result = Select(y == exponent_value, shortcut, result)

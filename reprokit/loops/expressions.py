@@ -1,4 +1,4 @@
-"""Scalar expressions. Equal expressions are one object, so a shared subexpression is computed once."""
+"""Scalar expressions. They are hash-consed: equal expressions are one object, so a common one is computed once."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def signed_type(dtype: DType) -> DType:
 
 
 def machine_type(dtype: DType) -> DType:
-    """The type in which a backend holds a value: a narrow one is just its bits."""
+    """The type of a value in a backend's registers. A narrow type is an unsigned integer of its bits."""
     return unsigned_type(dtype) if is_narrow(dtype) else dtype
 
 
@@ -91,7 +91,7 @@ class Expr(Operators, Node, key="loops.Expr"):
     args: tuple[Expr, ...]
     value: Any
     free: ClassVar[frozenset[Var]]
-    """The variables that it depends on."""
+    """Its free variables."""
     # Checking and printing an expression take the whole language, which is built on this class. So `validation`
     # and `printing` supply these two.
     from_checked_fields: ClassVar[Callable[[dict[str, Any]], Expr]]
@@ -356,7 +356,7 @@ def canonical(value: Any) -> Any:
 
 
 def postorder(roots: Iterable[Expr], done: Container[Expr] = (), enter_binders: bool = True) -> Iterator[Expr]:
-    """Each expression under `roots` once, after its arguments. Those in `done` are left out with all below them."""
+    """Each expression under `roots` once, after its arguments. The walk stops at those in `done`."""
     seen: set[Expr] = set()
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:

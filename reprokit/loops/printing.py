@@ -1,4 +1,4 @@
-"""Loop forms as text. The text is complete and uses no names from outside, so it also serves as a kernel's key."""
+"""Loop forms as text. The text is complete and independent of the user's names, so it is also a kernel's cache key."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

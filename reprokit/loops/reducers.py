@@ -1,4 +1,4 @@
-"""The built-in reducers. They take the names of Python's own, so they are kept apart from code that uses those."""
+"""The built-in reducers. They shadow Python's `sum`, `max` and others, so they have a module of their own."""
 
 import math
 from typing import Any
@@ -26,7 +26,7 @@ def order_key(value: Any) -> Any:
     if not value.dtype.is_float:
         return Cast("uint8" if value.dtype is boolean else arithmetic_type(value.dtype), value)
     wide = Cast(arithmetic_type(value.dtype), value)
-    # Adding +0.0 turns -0.0 into it.
+    # Adding +0.0 turns -0.0 into +0.0.
     return _flip_negatives(bitcast(signed_type(wide.dtype), wide + 0.0))
 
 
@@ -35,7 +35,7 @@ def max(value: Any, axes: Axes) -> Expr:
     wide = widened(value)
     if not wide.dtype.is_float:
         return reduce_by_name("max", wide, axes)
-    # One integer instruction for each element, where the float rule takes several. A canonical NaN is above inf.
+    # Comparing the ordered bits takes one instruction, and IEEE's maximum several. A canonical NaN sorts above inf.
     integer = signed_type(wide.dtype)
     highest = reduce_by_name("max", _flip_negatives(bitcast(integer, wide)), axes)
     return Select(highest == integer.limits[0], -math.inf, bitcast(wide.dtype, _flip_negatives(highest)))

@@ -82,7 +82,7 @@ BUILT_IN = {"sum": "if", "product": "if", "max": "bi", "min": "bi", "argmax": "i
 
 @cache
 def built_in_reducer(name: str, dtype: DType) -> tuple[Reducer, tuple[Expr, ...]]:
-    """A reducer, and values that leave any operand's bits unchanged, which can so stand for absent elements."""
+    """A reducer, and its neutral values: they leave any operand's bits unchanged, so they can be used as padding."""
     if name == "argmax":
         reducer = make_reducer(_first_best, (dtype.limits[0], int64.limits[1]), (dtype, int64))
         return reducer, reducer.identity
@@ -91,7 +91,7 @@ def built_in_reducer(name: str, dtype: DType) -> tuple[Reducer, tuple[Expr, ...]
         "product": (arithmetic.multiply, 1),
         "max": (arithmetic.maximum, lowest(dtype)),
         "min": (arithmetic.minimum, highest(dtype)),
-        # Which zero or NaN this gives may differ between backends, so no file may hold it.
+        # Backends may differ in which zero or NaN this gives, so it is refused in a saved program.
         "loose_max": (lambda left, right: Select(right > left, right, left), lowest(dtype)),
     }[name]
     reducer = _reducer_of_one(combine, identity, dtype)
@@ -122,7 +122,7 @@ def coordinates(position: Any, extents: Sequence[Any]) -> list[Any]:
 
 
 def one_axis(axes: Axes, bodies: Sequence[Expr]) -> tuple[Var, list[Expr]]:
-    """Several axes count as one that runs through them in row-major order."""
+    """Flatten several reduction axes into one that runs through them in row-major order."""
     given = [axes] if isinstance(axes, Expr) else list(axes)
     if not all(isinstance(axis, Var) and axis.extent is not None for axis in given) or len(set(given)) < len(given):
         raise ProgramError("A reduction runs over distinct variables made by reduce_axis.")
@@ -138,8 +138,8 @@ def one_axis(axes: Axes, bodies: Sequence[Expr]) -> tuple[Var, list[Expr]]:
 
 
 def reduction(reducer: str | Reducer, axis: Var, bodies: Sequence[Expr]) -> tuple[Expr, ...]:
-    whole = make("reduce", bodies[0].dtype, (axis, *bodies), reducer)
-    return tuple(make("item", body.dtype, (whole,), position) for position, body in enumerate(bodies))
+    node = make("reduce", bodies[0].dtype, (axis, *bodies), reducer)
+    return tuple(make("item", body.dtype, (node,), position) for position, body in enumerate(bodies))
 
 
 def widened(value: Any) -> Expr:

@@ -38,7 +38,7 @@ def bounds(expression: Expr) -> tuple[int, int]:
     if "_bounds" not in expression.__dict__:
         for node in postorder([expression], _Bounded(), enter_binders=False):
             limits = _FULL if node.dtype.is_float else node.dtype.limits
-            found = _unwrapped_bounds(node) if _is_whole(node.dtype) else None
+            found = _unwrapped_bounds(node) if _is_integer_or_bool(node.dtype) else None
             node.__dict__["_bounds"] = found if found and limits[0] <= found[0] and found[1] <= limits[1] else limits
     return expression.__dict__["_bounds"]
 
@@ -127,14 +127,14 @@ def _join_digits(terms: Terms) -> list[tuple[Expr, int]] | None:
     for low, coefficient in terms.items():
         if not (divisor := constant_divisor(low, "remainder")):
             continue
-        whole = low.args[0]
-        above = floor_divide(whole, divisor)
+        dividend = low.args[0]
+        above = floor_divide(dividend, divisor)
         for high, high_coefficient in terms.items():
             if high_coefficient != coefficient * divisor:
                 continue
             radix = constant_divisor(high, "remainder")
             if high is above or (radix and high.args[0] is above and radix * divisor <= _FULL[1]):
-                joined = whole if high is above else remainder(whole, divisor * radix)
+                joined = dividend if high is above else remainder(dividend, divisor * radix)
                 others = [(term, terms[term]) for term in terms if term is not low and term is not high]
                 return [(joined, coefficient), *others]
     return None
@@ -153,7 +153,7 @@ def _split(expression: Expr, divisor: int) -> tuple[Expr, Expr]:
 
 
 def _factor(expression: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
-    """A factor of `divisor` below which the small terms of `expression` stay."""
+    """The greatest factor of `divisor` for which `_split` leaves a rest below it, with the parts of that split."""
     factors = {math.gcd(coefficient, divisor) for coefficient in terms_of(expression)[0].values()}
     for factor in sorted(factors - {1, divisor}, reverse=True):
         multiples, rest = _split(expression, factor)
@@ -223,7 +223,7 @@ def _simplify_index(op: str, args: tuple[Expr, ...], value: Any) -> Expr | None:
     return None
 
 
-def _is_whole(dtype: DType) -> bool:
+def _is_integer_or_bool(dtype: DType) -> bool:
     """Whether a constant of `dtype` holds its value, and not its bits."""
     return not (dtype.is_float or is_narrow(dtype))
 
@@ -239,8 +239,8 @@ def build(op: str, dtype: DType, args: tuple[Expr, ...], value: Any = None) -> E
     elif op in _COMPARISONS:
         if (known := _compare(op, *args)) is not None:
             return make("const", boolean, (), int(known))
-    elif op in _FOLDED and all(argument.op == "const" and _is_whole(argument.dtype) for argument in args):
-        if _is_whole(dtype):
+    elif op in _FOLDED and all(argument.op == "const" and _is_integer_or_bool(argument.dtype) for argument in args):
+        if _is_integer_or_bool(dtype):
             result = _FOLDED[op](*(argument.value for argument in args))
             is_truth = op == "cast" and dtype is boolean
             return make("const", dtype, (), int(result != 0) if is_truth else wrap(result, dtype))

@@ -67,7 +67,7 @@ class Tensor(Liftable, Step):
             raise UnsupportedError(
                 f"A tensor has {len(extents)} axes, and at most {MAXIMUM_RANK} can be computed with."
             )
-        # Every index into a tensor, a view included, then fits the bits that a failed check reports it in.
+        # This bound lets a failed check encode any flat index, also one into a view, in its status value.
         if math.prod(extent for extent in extents if isinstance(extent, int) and extent) > MAXIMUM_ELEMENTS:
             raise UnsupportedError(f"A tensor of the shape {format_shape(extents)} has more than 2^40 elements.")
         self.__dict__.update(dtype=dtype, shape=extents)
@@ -163,7 +163,7 @@ def loaded_tensors(expressions: Iterable[Expr]) -> list[Tensor]:
 
 
 def ancestors(outputs: Iterable[Step], given: Container[Step] = ()) -> list[Step]:
-    """The steps that `outputs` need, oldest first. Those in `given` are left out with all behind them."""
+    """The steps that `outputs` depend on, in topological order. The search stops at those in `given`."""
     found: set[Step] = set()
     pending = list(outputs)
     while pending:

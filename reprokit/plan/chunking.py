@@ -1,4 +1,4 @@
-"""Reductions in the only form that renderers know: at most 1024 elements, with a value that stands for none.
+"""Splitting reductions into the only form that renderers take: at most 1024 elements, padded with a neutral value.
 
 Each rewrite here keeps the order of `docs/numerics.md`.
 """
@@ -22,7 +22,7 @@ from reprokit.loops.simplify import integer, rewrite, substitute
 
 FEW_CHUNKS = 8
 Lift = Callable[[Var, Expr], Callable[[Var], Expr]]
-"""Given an expression of a chunk's number, provides a way to get its value for another variable."""
+"""Takes a chunk variable and that chunk's partial result. Returns a function that gives it for another variable."""
 
 
 def neutral_of(node: Expr) -> Sequence[Expr]:
@@ -35,7 +35,10 @@ def combined(reducer: Reducer, left: Sequence[Expr], right: Sequence[Expr]) -> l
 
 
 def _with_presence(reducer: Reducer) -> Reducer:
-    """A user's identity may not be neutral in every bit, so a flag in front says whether there is a value at all."""
+    """A user's identity may change some bits, such as a zero's sign.
+
+    So a leading flag marks which values are padding.
+    """
 
     def combine(left: Any, right: Any) -> list[Expr]:
         parts = zip(combined(reducer, left[1:], right[1:]), left[1:], right[1:], strict=True)
@@ -45,7 +48,7 @@ def _with_presence(reducer: Reducer) -> Reducer:
 
 
 def _unmasked(reducer: Any, axis: Var, bodies: Sequence[Expr]) -> Sequence[Expr]:
-    """Each chunk is a reduction of its own length, so that no element needs a test."""
+    """Each chunk becomes a separate reduction of its exact length, so that no element needs a bounds test."""
     outer = Var("chunk", -(-axis.size // CHUNK))
     chosen: Sequence[Expr] = ()
     for chunk in range(outer.size):
@@ -79,7 +82,7 @@ def _in_place(chunk: Var, partial: Expr) -> Callable[[Var], Expr]:
 
 
 def chunk_reductions(expression: Expr, lift: Callable[[Expr], Lift | None] = lambda _: None) -> Expr:
-    """`lift(reduction)` may offer to keep the chunks' results in a tensor of their own."""
+    """Split each long reduction. `lift(reduction)` may choose to store the partial results in a tensor of their own."""
     items: dict[Expr, Sequence[Expr]] = {}
 
     def rule(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
@@ -87,18 +90,20 @@ def chunk_reductions(expression: Expr, lift: Callable[[Expr], Lift | None] = lam
             return constant(0, node.dtype)
         if node.op != "item":
             return None
-        whole = args[0]
-        if whole not in items:
-            axis, *bodies = whole.args
+        binder = args[0]
+        if binder not in items:
+            axis, *bodies = binder.args
             assert isinstance(axis, Var)
-            keep = lift(whole) or _in_place
+            keep = lift(binder) or _in_place
             if axis.size == 0:
-                items[whole] = reducer_of(whole).identity
-            elif isinstance(whole.value, Reducer):
-                items[whole] = _chunked(_with_presence(whole.value), axis, [constant(True, boolean), *bodies], keep)[1:]
+                items[binder] = reducer_of(binder).identity
+            elif isinstance(binder.value, Reducer):
+                items[binder] = _chunked(_with_presence(binder.value), axis, [constant(True, boolean), *bodies], keep)[
+                    1:
+                ]
             else:
-                items[whole] = _chunked(whole.value, axis, bodies, keep)
-        return items[whole][node.value]
+                items[binder] = _chunked(binder.value, axis, bodies, keep)
+        return items[binder][node.value]
 
     return rewrite(expression, {}, rule)
 
@@ -113,19 +118,19 @@ def unroll(expression: Expr, should_unroll: Callable[[Expr], bool]) -> Expr:
         return [[substitute(body, {axis: integer(k)}) for body in bodies] for k in range(axis.size)]
 
     def rule(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
-        if node.op == "contract" and should_unroll(whole := make(node.op, node.dtype, args)):
+        if node.op == "contract" and should_unroll(binder := make(node.op, node.dtype, args)):
             total = constant(0, node.dtype)
-            for left, right in elements(whole):
+            for left, right in elements(binder):
                 total = multiply_add(left, right, total)
             return total
-        if node.op != "item" or not should_unroll(whole := args[0]):
+        if node.op != "item" or not should_unroll(binder := args[0]):
             return None
-        if whole not in items:
-            lanes = elements(whole)
+        if binder not in items:
+            lanes = elements(binder)
             for distance in (16, 8, 4, 2, 1):
                 for lane, other in enumerate(lanes[distance : 2 * distance]):
-                    lanes[lane] = combined(reducer_of(whole), lanes[lane], other)
-            items[whole] = lanes[0]
-        return items[whole][node.value]
+                    lanes[lane] = combined(reducer_of(binder), lanes[lane], other)
+            items[binder] = lanes[0]
+        return items[binder][node.value]
 
     return rewrite(expression, {}, rule)

@@ -99,19 +99,19 @@ class EagerLowering(Lowering):
     def loop(
         self, going: Tensor | None, carried: Sequence[Lowered], body: LoopBody, length: int | None = None
     ) -> tuple[list[Lowered], list[Tensor] | None]:
-        rounds: list[list[Any]] = []
+        iterations: list[list[Any]] = []
         current, outer = list(carried), dict(self._arrays)
-        while len(rounds) < length if length is not None else self.value_of(as_flag(going)):  # type: ignore[arg-type]
-            going, updated, stacked = body(self._wrap(np.asarray(len(rounds), np.int64)), current)
+        while len(iterations) < length if length is not None else self.value_of(as_flag(going)):  # type: ignore[arg-type]
+            going, updated, stacked = body(self._wrap(np.asarray(len(iterations), np.int64)), current)
             data = self._realize([going, list(updated), list(stacked)])
-            rounds.append([item.array if isinstance(item, Constant) else item for item in data[2]])
+            iterations.append([item.array if isinstance(item, Constant) else item for item in data[2]])
             # Without this, every iteration's values would be kept until the loop ends.
             self._arrays = dict(outer)
             self._restart_state()
             going, current = self._wrap(data[:2])
-        if any(len({row.shape for row in rows}) > 1 for rows in zip(*rounds, strict=True)):
+        if any(len({row.shape for row in rows}) > 1 for rows in zip(*iterations, strict=True)):
             raise ShapeError("A value that is stacked over the rounds of a loop changes its shape.")
-        return current, self._wrap([np.stack(rows) for rows in zip(*rounds, strict=True)]) if rounds else None
+        return current, self._wrap([np.stack(rows) for rows in zip(*iterations, strict=True)]) if iterations else None
 
     def branch(
         self, condition: Tensor, then: Callable[[], Sequence[Lowered]], otherwise: Callable[[], Sequence[Lowered]]

@@ -232,7 +232,8 @@ def _lower_while_possible(lowering: Lowering, ops: Sequence[Op], start: int) -> 
         try:
             lowering.lower(ops[position])
         except (NeedsData, ReprokitError) as error:
-            # The ops before this one run first, since a failure among them is the one to report.
+            # End the segment here. An earlier op's pending check may fail when it runs, and that failure takes
+            # precedence.
             if isinstance(error, ReprokitError) and isinstance(state.status, Constant) and lowering.state is state:
                 raise
             lowering.state = state

@@ -23,12 +23,12 @@ from reprokit.plan.chunking import FEW_CHUNKS, Lift, chunk_reductions
 from reprokit.plan.kernels import Options
 
 _MOST_FUSED = 64
-"""Tensors in one kernel. Compile time grows faster than the kernel does."""
+"""The most tensors in one kernel. Compile time grows more than linearly with a kernel's size."""
 _MOST_RECOMPUTED = 4
 _MOST_STAGED_BYTES = 768 << 10
-"""For all stages of one kernel, which lie on a thread's stack."""
+"""For all stages of one kernel together. A stage is a row of an intermediate tensor, kept on the thread's stack."""
 SMALL = 4096
-"""Elements below which NumPy folds a constant sooner than a kernel compiles, and below which one thread is enough."""
+"""Up to this many elements, NumPy folds a constant faster than a kernel compiles, and one thread is enough."""
 
 
 class Form(NamedTuple):
@@ -41,13 +41,13 @@ class Form(NamedTuple):
 
     def at(self, index: Sequence[Expr]) -> Expr:
         done: dict[Expr, Expr] = dict(zip(self.axes, index, strict=True))
-        # The index may hold variables of an outer copy of the same reduction.
+        # Reduction variables are renamed, because the index may contain those of an outer copy of the same reduction.
         done.update({node.args[0]: Var("k", node.args[0].extent) for node in self.binders})  # type: ignore[attr-defined]
         return rewrite(self.body, done)
 
 
 class Group:
-    """One kernel in the making: a stored tensor, and all that is fused into it."""
+    """A fusion group, which becomes one kernel: a stored tensor, and all tensors that are fused into it."""
 
     def __init__(self, root: Tensor) -> None:
         self.root = root
@@ -64,7 +64,7 @@ class Group:
         """For the variable of each inner loop, the variables that the whole loop depends on."""
 
     def span(self, load: Expr) -> set[Var]:
-        """The variables of all loops that the load must lie in."""
+        """The variables of all loops that must enclose the load."""
         found: set[Var] = set()
         pending = list(load.free)
         while pending:
@@ -84,7 +84,7 @@ class Group:
         return math.prod(variable.size for variable in self.span(load) if variable in self.enclosing)
 
     def evaluations(self, load: Expr) -> int:
-        # The last chunk of a long reduction may be nearly empty, and then counts for nearly twice its elements.
+        # Padding the last chunk of a long reduction can nearly double the count, so it is halved.
         slack = 2 if any(v in self.enclosing and v.size == CHUNK for v in load.free) else 1
         is_per_row = self.rows is not None and self.depth(load) <= self.rows
         return self.points(self.rows if is_per_row else len(self.axes)) * self.inner_points(load) // slack  # type: ignore[arg-type]
@@ -203,7 +203,10 @@ class Fusion:
         self._forms[tensor] = Form(tensor.axes, body, [node for node in nodes if node.op in BINDERS], is_view)
 
     def _lifts(self, owner: Computed, reduction: Expr) -> bool:
-        """Many rows of a few chunks each keep the threads busy as they are, and are then read from memory once."""
+        """Whether to store a reduction's partial results, so that its chunks can run in parallel.
+
+        Many rows of a few chunks each are parallel enough as they are, and fusing them reads each row only once.
+        """
         axis = reduction.args[0]
         assert isinstance(axis, Var)
         loads = [node for node in postorder(reduction.args[1:]) if node.op == "load" and axis in node.free]
@@ -233,7 +236,7 @@ class Fusion:
         )
 
     def _inline(self, tensor: Computed, uses: list[tuple[Group, Expr]]) -> list[Expr] | None:
-        """What stands for each use of `tensor`, or None if it should be stored."""
+        """The expression that replaces each load of `tensor`, or None if it should be stored."""
         form = self._form(tensor)
         if form.is_view:
             return [form.at(load.args) for _, load in uses]
@@ -262,7 +265,10 @@ class Fusion:
         return [form.at(load.args) for load in loads] if fits else None
 
     def _claim_rows(self, group: Group, loads: list[Expr], tensor: Computed) -> bool:
-        """Whether the kernel can compute this result of a reduction once for each of its rows."""
+        """Whether the kernel can compute this result of a reduction once for each row.
+
+        If so, its row axes are now fixed.
+        """
         depth = group.depth(loads[0])
         if len(loads) > 1 or group.contracted or group.inner_points(loads[0]) > 1 or group.rows not in (None, depth):
             return False
@@ -274,6 +280,7 @@ class Fusion:
         return True
 
     def _stage(self, group: Group, loads: list[Expr], tensor: Computed) -> list[Expr] | None:
+        """Compute each row of `tensor` once into local memory, and give the reads of it. None if it does not fit."""
         if not self._options.staging or group.rows is None or group.rows == len(group.axes):
             return None
         rows, first = set(group.axes[: group.rows]), loads[0].args

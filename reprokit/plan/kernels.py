@@ -42,7 +42,7 @@ class Kernel:
     is_sequential: bool = False
     """Whether `body` is explicit loops, whose loads may see earlier stores. Otherwise it is one store."""
     rows: int | None = None
-    """If the lanes of a vector should run along the reductions: how many leading axes those depend on."""
+    """Set if the reductions are vectorized, not the output: the number of leading axes that they depend on."""
     contraction: Expr | None = None
     """The contraction to tile. The axes are then batch, row and column."""
 
@@ -95,7 +95,7 @@ class Kernel:
 
 
 class Repeat(NamedTuple):
-    """While the bool in `flag` is true."""
+    """Runs `body` while the bool in `flag` is true."""
 
     flag: Buffer
     body: Sequence[Action]

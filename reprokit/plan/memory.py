@@ -10,7 +10,7 @@ ALIGNMENT = 256
 
 
 def _lifetimes(actions: Sequence[Action]) -> dict[Buffer, list[int]]:
-    """The first and the last moment at which each buffer is needed."""
+    """The live range of each buffer: the first and the last action that uses it."""
     spans: dict[Buffer, list[int]] = {}
     now = 0
 
@@ -30,7 +30,7 @@ def _lifetimes(actions: Sequence[Action]) -> dict[Buffer, list[int]]:
             for body in action[1:]:
                 visit(body)  # type: ignore[arg-type]
             if isinstance(action, Repeat):
-                # What a loop takes from outside is needed again in its next round.
+                # A buffer that is live into a loop stays live to its end, because the next iteration reads it again.
                 touch([buffer for buffer, (first, last) in spans.items() if first <= start <= last])
 
     visit(actions)
@@ -38,7 +38,7 @@ def _lifetimes(actions: Sequence[Action]) -> dict[Buffer, list[int]]:
 
 
 def write_outputs_early(plan: Plan) -> None:
-    """An output is written as soon as it can be, so that what it is made from need not be kept to the end."""
+    """Move each kernel that writes an output up to its last dependency, which shortens its operands' live ranges."""
     outputs, written_at, places = set(plan.outputs), dict[Buffer, float](), list[float]()
     for position, action in enumerate(plan.actions):
         if isinstance(action, Kernel) and outputs.issuperset(action.written):

@@ -27,7 +27,7 @@ from reprokit.plan.schedule import (
     map_kernel,
     preferred_order,
     tiled_kernel,
-    with_constants_turned,
+    with_constants_transposed,
 )
 from reprokit.plan.sequential import sequential_kernel
 
@@ -79,8 +79,9 @@ class _Planner:
     def scope(
         self, results: Sequence[Tensor], destinations: Sequence[Destination], outer: Container[Step]
     ) -> list[Action]:
-        """Actions that store the results as if all at once: each may read what another one overwrites."""
-        # A copy is fused with whatever it copies, if nothing else needs that stored.
+        """Actions that store the results as a parallel assignment: one may read what another overwrites."""
+        # Each result is planned as a copy to its destination. The copy fuses with its source unless that must be
+        # stored.
         copies: dict[Tensor, Destination] = {
             loops.compute(result.shape, lambda *index, source=result: source[index]): destination
             for result, destination in zip(results, destinations, strict=True)
@@ -117,7 +118,7 @@ class _Planner:
         return self._constant.issuperset(loaded_tensors([expression]))
 
     def _add(self, kernel: Kernel) -> None:
-        """For a kernel that alone writes its buffer."""
+        """Add a kernel that is the only writer of its buffer. If it reads only constants, it runs once, at setup."""
         if self._constant.issuperset(kernel.read):
             self._constant.update(kernel.written)
             if not self._fold(kernel):
@@ -126,7 +127,10 @@ class _Planner:
             self._actions.append(kernel)
 
     def _fold(self, kernel: Kernel) -> bool:
-        """NumPy packs a few small weights sooner than their kernels compile. Many would share one kernel."""
+        """Evaluate a small setup kernel with NumPy, which is faster than compiling it.
+
+        Only the first few are, because in a large model many of them share one compiled kernel.
+        """
         (buffer,), constants = kernel.written, self.plan.constants
         is_quick = buffer.size <= SMALL and not any(node.op in BINDERS for node in postorder([kernel.store.value]))
         if not is_quick or self._folded >= _MOST_FOLDED or not constants.keys() >= set(kernel.read):
@@ -154,7 +158,7 @@ class _Planner:
         )
         if tiling is None:
             kernel = map_kernel(
-                axes, placement.buffer, position, with_constants_turned(axes, value, self._add, self._is_constant)
+                axes, placement.buffer, position, with_constants_transposed(axes, value, self._add, self._is_constant)
             )
         else:
             kernel = tiled_kernel(
@@ -214,11 +218,12 @@ class _Planner:
             self._placements[argument] = placements[position]
         stacked = []
         for result, placement in list(zip(loop.body.results, placements, strict=True))[len(loop.initial) :]:
-            # Filling it first keeps its memory for the whole loop, and defines the rounds that a failure cuts off.
+            # Zeroing it first makes it live for the whole loop, and defines the rows of iterations that a failure
+            # skips.
             self._copy(None, placement.buffer, placement.buffer.shape)
             if loop.length:
-                round_ = loops.clip(placements[1].load([]), 0, loop.length - 1)
-                stacked.append((result, Destination(placement.buffer, affine([(round_, result.size)]))))
+                iteration = loops.clip(placements[1].load([]), 0, loop.length - 1)
+                stacked.append((result, Destination(placement.buffer, affine([(iteration, result.size)]))))
         self._actions.append(Repeat(placements[0].buffer, self._body(loop.body, stacked + updates, loop.arguments)))
 
     def _branch(self, branch: Branch) -> None:
@@ -238,7 +243,7 @@ class _Planner:
 
 @dataclass(frozen=True)
 class _Outside:
-    """The steps that a body takes as they are."""
+    """The steps that are defined outside a body, and so are not planned inside it."""
 
     body: Body
     arguments: set[Step]

@@ -1,4 +1,4 @@
-"""The shape of one kernel: the order of its axes, which way its vectors run, and what it needs packed."""
+"""Scheduling one kernel: the order of its loops, which loop is vectorized, and which operands are packed."""
 
 from __future__ import annotations
 
@@ -102,7 +102,7 @@ def _split_axes(axes: list[Var], parts: list[Expr]) -> tuple[list[Var], list[Exp
 
 
 def _merge_axes(axes: list[Var], parts: list[Expr]) -> tuple[list[Var], list[Expr]]:
-    """Join neighbouring loops that every access walks through as one."""
+    """Collapse adjacent loops over which every access is contiguous."""
     sums = [terms_of(node)[0] for node in postorder(parts) if node.op == "affine"]
     alone = {*parts, *(argument for node in postorder(parts) if node.op != "affine" for argument in node.args)}
     runs: list[list[Var]] = []
@@ -128,7 +128,7 @@ def _runs_along_memory(node: Expr) -> bool:
 
 
 def _with_rows_clamped(value: Expr, lane: Var) -> Expr:
-    """Where a whole row is in its buffer or outside it, clamping the row once spares each vector a mask."""
+    """Where a row is either all inside its buffer or all outside, clamp its start once, so that loads need no mask."""
 
     def clamp(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
         if node.op != "load" or stride_in(args[0], lane) != 1 or within(args[0], node.value.size):
@@ -148,19 +148,19 @@ def _repacked(operand: Expr, order: Sequence[Var], add: Callable[[Kernel], None]
     return placement
 
 
-def with_constants_turned(
+def with_constants_transposed(
     axes: Sequence[Var], value: Expr, add: Callable[[Kernel], None], is_constant: Callable[[Expr], bool]
 ) -> Expr:
-    """Weights that a vector would have to gather, as those of a depthwise convolution, are laid out anew, once."""
+    """Transpose constants at setup where a vector would have to gather them, as in a depthwise convolution."""
 
-    def turn(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+    def transpose(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
         if node.op != "load" or (stride_in(args[0], axes[-1]) or 0) < 2 or not is_constant(node):
             return None
         order = [v for v in postorder(args) if isinstance(v, Var) and v is not axes[-1] and v.size > 1] + [axes[-1]]
-        is_whole = len(order) == len(node.free) and _size(order) <= node.value.size < _size(axes)
-        return _repacked(node, order, add).load(order) if is_whole else None
+        is_worth_packing = len(order) == len(node.free) and _size(order) <= node.value.size < _size(axes)
+        return _repacked(node, order, add).load(order) if is_worth_packing else None
 
-    return rewrite(value, {}, turn) if axes and axes[-1].size >= _LEAST_VECTOR else value
+    return rewrite(value, {}, transpose) if axes and axes[-1].size >= _LEAST_VECTOR else value
 
 
 def map_kernel(axes: Sequence[Var], buffer: Buffer, position: Expr, value: Expr) -> Kernel:
@@ -222,7 +222,7 @@ def tiled_kernel(
         width = options.panel_width(left.dtype, column.size)
         is_ready = _is_separable(right, depth) and stride_in(right.args[0], column) == 1 and column.size % width == 0
         step = stride_in(right.args[0], depth) if is_ready else None
-        # Rows of a wide matrix fall into the same cache sets, which repays a copy once they are used several times.
+        # The rows of a wide matrix map to the same cache sets, so packing pays off once they are read several times.
         if step is None or (step > width and (is_constant(right) or (row.size > 16 and step % 256 == 0))):
             panel, lane = Var("panel", -(-column.size // width)), Var("lane", width)
             inside = affine([(panel, width), (lane, 1)])

@@ -1,4 +1,4 @@
-"""Explicit loops as a kernel: the outer loops whose rounds are independent become its axes."""
+"""Explicit loops as a kernel. The outer loops whose iterations are independent become its parallel axes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ _MOST_LOCAL_ELEMENTS = 1 << 26
 
 
 def _is_independent(loop: For, shared: tuple[Buffer, ...]) -> bool:
-    """Whether each round touches its own part of every shared buffer: one index is always the round's number."""
+    """Whether iterations touch disjoint parts of each shared buffer: on some axis, the index is the loop variable."""
     accesses = [(node.value, node.args) for node in postorder(loop.expressions()) if node.op == "load"]
     accesses += [(part.buffer, part.indices) for part in loop.walk() if isinstance(part, Store)]
     for buffer in shared:

@@ -43,7 +43,7 @@ def _call_env_function(_: Array, function: EnvFunc, arguments: Sequence[Any], ke
     """Positional arguments become operands. Keyword arguments are constants, and are saved as an attribute."""
     if any(isinstance(value, Array) for value in keywords.values()):
         raise ProgramError(f"Pass traced arrays to the env function {function.name!r} by position.")
-    # An operand needs a dtype, so a number gets the one that it would have beside the first array.
+    # An operand needs a dtype, so a Python number is promoted as in arithmetic with the first array.
     arrays = [argument for argument in arguments if isinstance(argument, Array) and not argument.is_number]
     operands = [
         as_array(argument, common_dtype([*arrays[:1], argument]) if is_number(argument) else None)

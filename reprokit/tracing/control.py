@@ -26,7 +26,7 @@ def _next_value(old: Array, new: Any) -> Array:
 
 
 def _restarted(number: Any, new: Array) -> Array:
-    """A number has no dtype of its own: a total that starts as 0.0 takes that of what is added to it."""
+    """The initial `number` in the dtype of its next value: a total that starts as 0.0 adopts that of its terms."""
     fits = common_dtype([number, new]) is as_dtype(new.dtype)
     if not fits and (isinstance(number, Array) or not (number % 1 == 0 and new.dtype.type(number) == number)):
         raise ProgramError(f"A loop cannot carry a value that starts as {number!r} and then is {new.dtype}.")
@@ -76,7 +76,7 @@ def _trace_to_fixed_point(
     while True:
         region, updated = _trace_iteration(condition, body, starts, types, history[-1])
         history.append([new.memories for new in updated])
-        # One number at a time, because the dtypes of the others may follow from it.
+        # Retype one number and trace again, because the dtypes of the others may follow from it.
         for position, (start, new) in enumerate(zip(starts, updated, strict=True)):
             if start.is_number and not (new.is_number and new.dtype == start.dtype):
                 starts[position] = _restarted(values[position], new)

@@ -1,4 +1,4 @@
-"""NumPy's rules for the dtype in which operands meet."""
+"""NumPy's rules of type promotion."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -39,7 +39,7 @@ def promote_for(ufunc: np.ufunc, operands: Sequence[Any]) -> list[Array]:
     if common_dtype(operands).is_float:
         return promote(operands)
     given = [python_type_of(operand) if is_number(operand) else numpy_dtype_of(operand) for operand in operands]
-    # Only int and float stand for numbers there. A bool is the lowest dtype anyway.
+    # `resolve_dtypes` takes int and float for Python numbers, but not bool, which promotes like its dtype anyway.
     chosen = ufunc.resolve_dtypes((*(np.dtype(bool) if kind is bool else kind for kind in given), None))
     return list(map(as_array, operands, chosen))
 

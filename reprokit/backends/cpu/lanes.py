@@ -1,4 +1,4 @@
-"""Values that are spread over the lanes of a vector, and how they are loaded, stored and fetched ahead."""
+"""Vector values in a CPU kernel, and how they are loaded, stored and prefetched."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from reprokit.plan.schedule import stride_in
 _WIDEST_SHUFFLED_STRIDE = 4
 LEAST_STREAMED_BYTES = 1 << 24
 LINE_ELEMENTS = CACHE_LINE // 4
-"""Lanes that fill whole cache lines, for any dtype that is streamed."""
+"""A number of lanes that fills whole cache lines in every dtype that is streamed."""
 _PREFETCHED_LINES, _LEAST_PREFETCHED = 48, 1 << 21
 
 
@@ -29,7 +29,7 @@ def _bits(element: str) -> int:
 
 
 def _is_streamed(kernel: Kernel, target: Target) -> bool:
-    """Whether the output is too large for any cache, and is better written past them."""
+    """Whether the output is *streamed*: too large for any cache, and so written with non-temporal stores."""
     if kernel.kind in ("sequential", "tiled") or not kernel.axes or target.vector_bytes < 32:
         return False
     itemsize, points = kernel.store.buffer.dtype.itemsize, math.prod(axis.size for axis in kernel.axes)
@@ -70,17 +70,15 @@ class LaneRenderer(Renderer):
         width, element = self.value(index).width, pointer.element[:-1]
         first, step = (self.progression(index) if width else None) or (number(0), 0)
         if step == 1 and size >= _LEAST_PREFETCHED:
-            # A long expression fills the processor's window before the next load enters it, so that would wait.
+            # A long expression fills the reorder buffer, so without a prefetch the next load would be issued too late.
             line = CACHE_LINE * 8 // _bits(element)
             for ahead in range(0, width, line):
                 self.prefetch(self.offset(pointer, self.binary("add", first, _PREFETCHED_LINES * line + ahead)), 3)
         if 0 < abs(step) <= _WIDEST_SHUFFLED_STRIDE and within(index, size):
             reach = (width - 1) * step
-            whole = self.read(self.offset(pointer, self.binary("add", first, min(reach, 0))), abs(reach) + 1)
+            span = self.read(self.offset(pointer, self.binary("add", first, min(reach, 0))), abs(reach) + 1)
             return (
-                whole
-                if step == 1
-                else self.shuffle(whole, whole, [lane * step - min(reach, 0) for lane in range(width)])
+                span if step == 1 else self.shuffle(span, span, [lane * step - min(reach, 0) for lane in range(width)])
             )
         if step == 1 and fits_32_bits(index) and size < 1 << 31:
             inside = self.binary("icmp ult", self.operand(index, width, "i32"), size)
@@ -97,13 +95,13 @@ class LaneRenderer(Renderer):
         if op != "scale":
             return super().float_intrinsic(op, operands)
         width, lanes = operands[0].width, self.target.lanes(float32)
-        whole = [self.splat(x, width or lanes) for x in (operands[0], operands[2])]
+        vectors = [self.splat(x, width or lanes) for x in (operands[0], operands[2])]
         # Nothing is masked off, and the thread's rounding mode holds.
         options = Operand("poison", "float", lanes), number(-1, "i16"), number(4, "i32")
-        result = whole[0]
+        result = vectors[0]
         for start in range(0, result.width, lanes):
             taken = [min(start + lane, result.width - 1) for lane in range(lanes)]
-            arguments = (self.shuffle(x, x, taken) for x in whole)
+            arguments = (self.shuffle(x, x, taken) for x in vectors)
             part = self.call("llvm.x86.avx512.mask.scalef.ps.512", "float", lanes, *arguments, *options)
             every = range(result.width)
             spread = self.shuffle(part, part, [lane % lanes for lane in every])
@@ -150,11 +148,11 @@ class LaneRenderer(Renderer):
         is_aligned = self.binary("icmp eq", self._bytes_to_line(address), 0)
         assert self._lane is not None
         if self._lane.size * _bits(vector.element) % (8 * CACHE_LINE):
-            # A line that is written both ways is slow, so those near the ragged ends of a row go through the cache.
+            # Mixing both kinds of store in one cache line is slow, so the unaligned ends of a row use ordinary stores.
             inner = self.binary("sub", self._first_lane, vector.width)
             is_inner = self.binary("icmp ule", inner, max(self._lane.size - 3 * vector.width, 0))
             is_aligned = self.binary("and", is_aligned, is_inner)
-        for holds, write in ((True, self.write_past_caches), (False, self.write)):
+        for holds, write in ((True, self.write_non_temporal), (False, self.write)):
             with self.when(is_aligned, holds):
                 write(address, vector)
         return None
@@ -164,21 +162,22 @@ class LaneRenderer(Renderer):
         return self.binary("and", negated, CACHE_LINE - 1)
 
     def shift_to_line(self, axis: Var, position: Expr, width: int) -> Operand | None:
-        """If the output is streamed: the first place along `axis` at which it starts a cache line."""
+        """If the output is streamed: the first index along `axis` whose address is aligned to a cache line."""
         output = self.kernel.store.buffer
         if not self.is_streamed or stride_in(position, axis) != 1 or width * output.dtype.itemsize % CACHE_LINE:
             return None
         with self.binding({axis: number(0)}):
             address = self.offset(self.pointers[output], self.operand(position))
         if axis.size * output.dtype.itemsize % CACHE_LINE:
-            # The lines around the end of the row will go through the cache, and the stores behind would wait for them.
+            # The end of the row uses ordinary stores. A cache miss there would stall the non-temporal stores after
+            # them.
             line = CACHE_LINE // output.dtype.itemsize
             for place in range(axis.size - 2 * width, axis.size + 2 * width + line, line):
                 self.prefetch(self.offset(address, place), 3)
         return self.binary("udiv", self._bytes_to_line(address), output.dtype.itemsize)
 
-    def fetch_ahead(self, axis: Var, body: Expr) -> None:
-        """While a stage computes, memory is idle. So it fetches the output's row, and the input's next one."""
+    def prefetch_rows(self, axis: Var, body: Expr) -> None:
+        """A stage is compute-bound, so it prefetches the output's current row and the input's next row."""
         kernel, output = self.kernel, self.kernel.store.buffer
         if not kernel.rows or len(kernel.axes) != kernel.rows + 1 or kernel.axes[-1].size != axis.size:
             return

@@ -15,7 +15,7 @@ from reprokit.backends.cpu.rows import RowRenderer, row_tasks
 from reprokit.backends.cpu.runner import CompiledPlan, DriverCode, Setup
 from reprokit.backends.cpu.target import Target
 from reprokit.backends.cpu.tiles import TileRenderer, Tiles
-from reprokit.backends.cpu.transposes import TransposeRenderer, Turn
+from reprokit.backends.cpu.transposes import TransposeRenderer, Transposition
 from reprokit.backends.cpu.vectors import VectorRenderer, task_extents
 from reprokit.loops import Buffer
 from reprokit.plan.kernels import Action, Kernel, Plan, Repeat, byte_size
@@ -34,8 +34,8 @@ def _build(number: int, kernel: Kernel, target: Target) -> _Built:
     renderer: type[VectorRenderer]
     if kernel.contraction is not None:
         renderer, tasks = TileRenderer, Tiles.of(kernel, target).tasks
-    elif turn := Turn.of(kernel, target):
-        renderer, tasks = TransposeRenderer, math.prod(turn.task_extents(kernel))
+    elif transposition := Transposition.of(kernel, target):
+        renderer, tasks = TransposeRenderer, math.prod(transposition.task_extents(kernel))
     elif blocks := row_tasks(kernel):
         renderer, tasks = RowRenderer, blocks
     else:

@@ -1,7 +1,7 @@
-"""Kernels that pass over each row several times, as softmax and the norms do.
+"""Software pipelining for kernels that pass over each row several times, as softmax and the norms do.
 
-One pass waits for memory and the next for arithmetic, and each waits for the result of the one before. So the
-passes run in one loop, each on another row: while the first reads a row, the last writes one that was read earlier.
+Some passes are memory-bound and others compute-bound, and each depends on the one before. So all passes share one loop,
+each on a different row: while the first reads a row, the last writes one that was read earlier.
 """
 
 from __future__ import annotations
@@ -27,8 +27,11 @@ from reprokit.plan.kernels import Kernel
 _ROWS_PER_TASK = 16
 """Filling and draining the pipeline costs a few rows."""
 _LEAST_WORK = 200_000
-_LEAST_FOLLOWED = 512
-"""Reading the end of a stage just after it is written stalls, which only a long row repays by its smaller ring."""
+_LEAST_ROW_TO_SHARE_A_STEP = 512
+"""The least row length at which a reduction reads a stage in the same step that writes it.
+
+That makes the stage's ring buffer smaller, but stalls on store forwarding, which only pays off for long rows.
+"""
 _MOST_PASSES, _MOST_STAGED_BYTES = 20, 1 << 14
 
 
@@ -62,7 +65,7 @@ class _Pass(NamedTuple):
     lag: int
     """How many rows it is behind the first pass."""
     span: range
-    """Where in the common loop it runs. What does not fill a round of that loop comes after it."""
+    """Its range in the shared loop. A remainder of less than one vector is handled after that loop."""
 
 
 def _schedule(last_axis: Var, position: Expr, value: Expr) -> list[_Pass]:
@@ -70,16 +73,16 @@ def _schedule(last_axis: Var, position: Expr, value: Expr) -> list[_Pass]:
     longest, ends = max(axis.size for axis in (last_axis, *map(_axis, _binders([value])))), Counter[int]()
 
     def add(binder: Expr | None, axis: Var, bodies: Sequence[Expr]) -> None:
-        sources, whole = [passes[inner] for inner in _binders(bodies)], axis.size - axis.size % LANES
+        sources, vectorized = [passes[inner] for inner in _binders(bodies)], axis.size - axis.size % LANES
         lag, start = max((source.lag + 1 for source in sources), default=0), 0
         if binder is not None and binder.op == "reduce":
             offset = _offset_into({source.binder for source in sources if source.lag + 1 == lag}, axis, bodies)
-            if offset is not None and offset % LANES == 0 and longest >= _LEAST_FOLLOWED:
+            if offset is not None and offset % LANES == 0 and longest >= _LEAST_ROW_TO_SHARE_A_STEP:
                 lag, start = lag - 1, offset
-            # The chunks of a long reduction follow each other, so that the work is spread over the loop.
-            elif ends[lag] + whole <= longest:
-                start, ends[lag] = ends[lag], ends[lag] + whole
-        passes[binder] = _Pass(binder, axis, bodies, lag, range(start, start + whole))
+            # The chunks of a long reduction are placed end to end, to spread their work evenly over the loop.
+            elif ends[lag] + vectorized <= longest:
+                start, ends[lag] = ends[lag], ends[lag] + vectorized
+        passes[binder] = _Pass(binder, axis, bodies, lag, range(start, start + vectorized))
 
     for binder in _binders([value]):
         add(binder, _axis(binder), binder.args[1:])
@@ -88,7 +91,7 @@ def _schedule(last_axis: Var, position: Expr, value: Expr) -> list[_Pass]:
 
 
 def _offset_into(sources: set[Expr | None], axis: Var, bodies: Sequence[Expr]) -> int | None:
-    """Where a reduction starts in the stages, if it reads them in order and can thus follow on their heels."""
+    """The offset at which a reduction reads its stages, if it reads them in order and so can run in the same step."""
     places = {node.args[1] for node in postorder(bodies) if node.op == "element" and node.args[0] in sources}
     if len(places) != 1 or any(source is None or source.op != "stage" for source in sources):
         return None
@@ -99,8 +102,11 @@ def _offset_into(sources: set[Expr | None], axis: Var, bodies: Sequence[Expr]) -
 
 
 class RowRenderer(VectorRenderer):
-    """Until the pipeline is full, the later passes work on rubbish, and write it to the first row. That row is then
-    written again. While it drains, the earlier passes repeat the last row."""
+    """The pipeline has no prologue or epilogue.
+
+    While it fills, the later passes compute on undefined values and write them to the first row, which is overwritten
+    afterwards. While it drains, the earlier passes repeat the last row.
+    """
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
@@ -131,7 +137,7 @@ class RowRenderer(VectorRenderer):
             self._step()
 
     def _open_scope(self, step: Operand, lag: int) -> None:
-        """What the passes with this lag know of their row."""
+        """Bind the stages and reduction results of the row that the passes with this lag work on."""
         for binder, axis, _, own, _ in self._passes:
             if binder in self._rings and own <= lag:
                 slot = self.binary("urem", self.binary("add", step, self._depth - lag), self._depth - own + 1)
@@ -155,7 +161,7 @@ class RowRenderer(VectorRenderer):
         def advance(own: _Pass, first: Operand, lanes: int) -> None:
             with self._scope_of(own):
                 if own.binder in totals:
-                    return totals[own.binder].take_in(first, lanes)
+                    return totals[own.binder].accumulate(first, lanes)
                 with self.lanes(own.axis, first, lanes):
                     if own.binder is not None:
                         return self.store(self.known[own.binder], own.axis, own.axis.size, own.bodies[0])
@@ -178,7 +184,8 @@ class RowRenderer(VectorRenderer):
                     advance(own, first, LANES)
         for own in self._passes:
             if rest := own.axis.size % LANES:
-                # What is stored may step back to fill whole vectors. What is summed may not.
+                # A store's last vector may overlap the one before. A reduction's may not, or it would count elements
+                # twice.
                 lanes = self.target.lanes(float32)
                 rest = rest if own.binder in totals else min(-(-rest // lanes) * lanes, own.axis.size)
                 advance(own, number(own.axis.size - rest), rest)

@@ -49,7 +49,7 @@ class CompiledPlan(NamedTuple):
 
 
 class PackedConstant:
-    """The result of a setup kernel. It keeps its sources alive, because their addresses are part of its key."""
+    """The result of a setup kernel. It keeps its sources alive, because their addresses are part of its cache key."""
 
     def __init__(self, memory: np.ndarray, sources: list[np.ndarray]) -> None:
         self.memory, self.sources = memory, sources

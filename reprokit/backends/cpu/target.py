@@ -35,10 +35,10 @@ class Target(NamedTuple):
         return self.vector_bytes // max(dtype.itemsize, 4)
 
     def panel_width(self, dtype: DType, columns: int) -> int:
-        """The columns of a register tile: as many vectors as fit, or fewer where that wastes less on padding."""
+        """The width of a register tile: as many vectors as fit, or fewer where that wastes less on padding."""
         lanes, most = self.lanes(dtype), self.registers // 8
         widths = [lanes * vectors for vectors in range(most, 0, -1)]
-        # A tile one vector wide loads as often as it multiplies.
+        # Narrow tiles are penalized, because they need more loads for each multiplication.
         return min(
             widths, key=lambda width: -(-columns // width) * width * {1: 1.6, 2: 1.1, 3: 1.03}.get(width // lanes, 1)
         )

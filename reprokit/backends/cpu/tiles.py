@@ -1,7 +1,7 @@
 """Matmul and convolution on the CPU: one register tile, fed by a packed right operand and an unpacked left one.
 
-A task is one panel of columns by one chunk of rows. Its sums gather in a scratch tile, block of 256 by block,
-and the fused epilogue then reads them from there.
+A task is one panel of columns by one chunk of rows. It accumulates in a scratch tile, 256 steps of the contraction at a
+time, and the fused epilogue then reads the sums from there.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ class TileRenderer(VectorRenderer):
 
     def task(self, task: Operand) -> None:
         tiles = self._tiles
-        # Threads get neighbouring tasks, so the larger operand is the one that is divided among them.
+        # Each thread gets a range of consecutive tasks, so this order divides the larger operand among the threads.
         if self._row.size > self._column.size:
             batch, chunk, panel = self.unravel(task, (tiles.batches, tiles.chunks, tiles.panels))
         else:
@@ -80,13 +80,17 @@ class TileRenderer(VectorRenderer):
         with self.binding({self._batch: batch}):
             with self.loop(0, self._depth.size, CONTRACTION_BLOCK) as start:
                 self._block(panel, first_row, rows, start)
-            whole, rest = divmod(self._column.size, tiles.panel_width)
-            is_whole = self.binary("icmp slt", panel, whole)
-            for holds, columns in ((True, tiles.panel_width * bool(whole)), (False, rest)):
+            full_panels, rest = divmod(self._column.size, tiles.panel_width)
+            is_full = self.binary("icmp slt", panel, full_panels)
+            for holds, columns in ((True, tiles.panel_width * bool(full_panels)), (False, rest)):
                 if columns:
-                    with self.when(is_whole, holds):
+                    with self.when(is_full, holds):
                         self._epilogue(
-                            Var("panel", whole) if holds else integer(whole), panel, columns, first_row, rows
+                            Var("panel", full_panels) if holds else integer(full_panels),
+                            panel,
+                            columns,
+                            first_row,
+                            rows,
                         )
 
     def _block(self, panel: Operand, first_row: Operand, rows: Operand, start: Operand) -> None:
@@ -97,17 +101,18 @@ class TileRenderer(VectorRenderer):
             right = self.offset(self.pointers[self._right.value], self.operand(self.expanded(position)))
         offsets = None
         if stride_in(self._depth_part, self._depth) is None:
-            # A convolution walks its input in jumps. They are the same for every row, so they are tabled.
+            # A convolution's input offsets are not evenly spaced. They are the same for every row, so they go in a
+            # table.
             offsets = self.allocate("i64", CONTRACTION_BLOCK)
             with self.loop(0, count) as k, self.binding({self._depth: self.binary("add", start, k)}):
                 self.write(self.offset(offsets, k), self.operand(self.expanded(self._depth_part)))
         rest = self._row.size % tiles.tile_rows
-        whole = self.binary("sub", rows, self.binary("urem", rows, tiles.tile_rows))
-        with self.loop(0, whole, tiles.tile_rows) as row:
+        tiled_rows = self.binary("sub", rows, self.binary("urem", rows, tiles.tile_rows))
+        with self.loop(0, tiled_rows, tiles.tile_rows) as row:
             self._tile(tiles.tile_rows, first_row, row, right, offsets, start, count)
         if rest:
-            with self.when(self.binary("icmp slt", whole, rows)):
-                self._tile(rest, first_row, whole, right, offsets, start, count)
+            with self.when(self.binary("icmp slt", tiled_rows, rows)):
+                self._tile(rest, first_row, tiled_rows, right, offsets, start, count)
 
     def _tile(
         self,
@@ -157,7 +162,7 @@ class TileRenderer(VectorRenderer):
             self.write(place, total.get())
 
     def _prefetch(self, right: Operand, row: Operand, k: Operand, count: Operand) -> None:
-        """While a chunk works through one block of the packed operand, its tiles take turns to fetch the next."""
+        """Prefetch the next block of the packed operand. Each tile of the chunk prefetches a different part of it."""
         tiles = self._tiles
         step = -(-tiles.panel_width // max(min(tiles.chunk_rows, self._row.size) // tiles.tile_rows, 1))
         turn = self.binary("mul", self.binary("udiv", row, tiles.tile_rows), count)

@@ -1,4 +1,4 @@
-"""Kernels that read across the direction in which they write: square tiles are turned in registers."""
+"""Kernels whose loads are contiguous along another axis than their store: square tiles are transposed in registers."""
 
 from __future__ import annotations
 
@@ -15,21 +15,21 @@ from reprokit.loops.simplify import affine, rewrite, within
 from reprokit.plan.kernels import Kernel, byte_size
 from reprokit.plan.schedule import stride_in
 
-_MOST_TURNED = 4
+_MOST_TRANSPOSED = 4
 _TASK_SIDE = 64
 """A task is a square, so that both the lines it reads and those it writes stay in the cache."""
 _LEAST_FETCHED_BYTES = 1 << 20
 
 
-class Turn(NamedTuple):
-    """The axis along which some loads run, where the store runs along the last one."""
+class Transposition(NamedTuple):
+    """The loads that are contiguous along the axis `across`, while the store is contiguous along the last axis."""
 
     across: Var
     loads: list[Expr]
     side: int
 
     @classmethod
-    def of(cls, kernel: Kernel, target: Target) -> Turn | None:
+    def of(cls, kernel: Kernel, target: Target) -> Transposition | None:
         if kernel.kind != "map" or len(kernel.axes) < 2 or stride_in(kernel.store.indices[0], kernel.axes[-1]) != 1:
             return None
         nodes, last = list(postorder([kernel.store.value])), kernel.axes[-1]
@@ -39,7 +39,7 @@ class Turn(NamedTuple):
             if n.op == "load" and abs(stride_in(n.args[0], last) or 0) > 4 and within(n.args[0], n.value.size)
         ]
         for across in kernel.axes[:-1] if not any(node.op in BINDERS for node in nodes) else ():
-            loads = [load for load in strided if stride_in(load.args[0], across) == 1][:_MOST_TURNED]
+            loads = [load for load in strided if stride_in(load.args[0], across) == 1][:_MOST_TRANSPOSED]
             side = min(target.vector_bytes // 4, 1 << min(across.size, last.size).bit_length() - 1)
             if loads and side >= 4:
                 return cls(across, loads, side)
@@ -51,26 +51,29 @@ class Turn(NamedTuple):
 
 
 class TransposeRenderer(VectorRenderer):
-    """What is read across is first turned into a block on the stack, from which the output's rows are computed.
+    """Transposes the strided loads into a block on the stack, and computes the output's rows from that block.
 
-    A block is one tile, or a whole task if the output is streamed: its rows then each start at another column.
+    A block is one tile. For a streamed output it is a whole task, because each row's cache lines then start at a
+    different column.
     """
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
-        turn = Turn.of(kernel, target)
-        assert turn is not None
-        self._turn, self._last = turn, kernel.axes[-1]
-        self.is_streamed &= turn.across.size >= _TASK_SIDE
-        self._rows, self._pitch = (_TASK_SIDE, _TASK_SIDE + LINE_ELEMENTS) if self.is_streamed else (turn.side,) * 2
-        self._blocks = [Buffer(load.dtype, [self._rows * self._pitch]) for load in turn.loads]
+        transposition = Transposition.of(kernel, target)
+        assert transposition is not None
+        self._transposition, self._last = transposition, kernel.axes[-1]
+        self.is_streamed &= transposition.across.size >= _TASK_SIDE
+        self._rows, self._pitch = (
+            (_TASK_SIDE, _TASK_SIDE + LINE_ELEMENTS) if self.is_streamed else (transposition.side,) * 2
+        )
+        self._blocks = [Buffer(load.dtype, [self._rows * self._pitch]) for load in transposition.loads]
         self.pointers.update({own: self.allocate(memory_type(own.dtype), own.size) for own in self._blocks})
 
     def task(self, task: Operand) -> None:
-        across, last, side = self._turn.across, self._last, self._turn.side
-        *others, row_tasks, column_tasks = self._turn.task_extents(self.kernel)
+        across, last, side = self._transposition.across, self._last, self._transposition.side
+        *others, row_tasks, column_tasks = self._transposition.task_extents(self.kernel)
         if self.is_streamed:
-            # Streamed writes may land anywhere, so successive tasks follow what is read.
+            # Non-temporal stores need no locality, so consecutive tasks follow the order of the input.
             *outer, column_task, row_task = self.unravel(task, [*others, column_tasks, row_tasks])
         else:
             *outer, row_task, column_task = self.unravel(task, [*others, row_tasks, column_tasks])
@@ -84,23 +87,23 @@ class TransposeRenderer(VectorRenderer):
             blocks(row_task, across, self._rows) as row,
             blocks(column_task, last, _TASK_SIDE if self.is_streamed else side) as column,
         ):
-            # The last block of a side steps back to fit.
+            # The last block along an axis overlaps the one before, so that it is never partial.
             top, left = self.smaller(row, across.size - self._rows), self.smaller(column, last.size - self._pitch)
             self._block(top, left, column_task)
 
     def _block(self, top: Operand, left: Operand, column_task: Operand) -> None:
-        (across, loads, side), last, store = self._turn, self._last, self.kernel.store
+        (across, loads, side), last, store = self._transposition, self._last, self.kernel.store
         row, corner = Var("row", self._rows), Var("left", last.size)
         place = affine([(row, self._pitch), (last, 1), (corner, -1)])
-        turned: dict[Expr, Expr] = {load: own[place] for load, own in zip(loads, self._blocks, strict=True)}
-        position, value = (self.expanded(rewrite(part, turned)) for part in store.parts(Expr))
+        transposed: dict[Expr, Expr] = {load: own[place] for load, own in zip(loads, self._blocks, strict=True)}
+        position, value = (self.expanded(rewrite(part, transposed)) for part in store.parts(Expr))
         with (
             self.loop(0, self._pitch, side) as column,
             self.loop(0, self._rows, side) as down,
             self.binding({across: self.binary("add", top, down), last: self.binary("add", left, column)}),
         ):
             for load, own in zip(loads, self._blocks, strict=True):
-                self._turn_tile(load, self.offset(self.pointers[own], self.scaled(down, self._pitch, column)))
+                self._transpose_tile(load, self.offset(self.pointers[own], self.scaled(down, self._pitch, column)))
         with (
             self.loop(0, self._rows) as down,
             self.binding({row: down, across: self.binary("add", top, down), corner: left}),
@@ -121,13 +124,14 @@ class TransposeRenderer(VectorRenderer):
         assert progression is not None
         return self.read(self.offset(pointer, progression[0]), self.value(index).width)
 
-    def _turn_tile(self, load: Expr, target: Operand) -> None:
-        side, half = self._turn.side, self._turn.side // 2
+    def _transpose_tile(self, load: Expr, target: Operand) -> None:
+        side, half = self._transposition.side, self._transposition.side // 2
         start = self.offset(self.pointers[load.value], self.operand(self.expanded(load.args[0])))
         stride = stride_in(load.args[0], self._last) or 0
         lines = [self.read(self.offset(start, number * stride), side) for number in range(side)]
         if byte_size(load.value) >= _LEAST_FETCHED_BYTES:
-            # The processor does not foresee so many streams, so each tile fetches its like in the next task.
+            # The hardware prefetcher cannot track this many streams, so each tile prefetches the same tile of the next
+            # task.
             ahead = _TASK_SIDE if self.is_streamed else _TASK_SIDE * stride
             for number in range(side):
                 self.prefetch(self.offset(start, number * stride + ahead), 2)

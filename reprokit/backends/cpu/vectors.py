@@ -1,4 +1,4 @@
-"""Kernels for the CPU, with one loop variable at a time spread over the lanes of a vector."""
+"""Kernels for the CPU, vectorized along one loop at a time."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class VectorRenderer(LaneRenderer):
             self.hoist([self.expanded(self.kernel.store.value)])
         self.tasks(Operand("%first", "i64"), Operand("%last", "i64"))
         if self.is_streamed:
-            # Such stores are not ordered with the later ones that tell other threads of them.
+            # Non-temporal stores need a fence, or another thread could see the task as done before it sees its results.
             self.call("llvm.x86.sse.sfence", "void", 0)
         return self.function(f"i64 @{symbol}(i8** %slots, i64* %numbers, i64 %first, i64 %last)", "ret i64 0")
 
@@ -62,13 +62,13 @@ class VectorRenderer(LaneRenderer):
                         self.known.update(dict.fromkeys(guards if holds else (), number(1, "i1")))
                         self._store_over(inner, block, *parts)
             elif kernel.rows:
-                self._with_last_apart(kernel.axes[kernel.rows - 1], parts, partial(self._store_over, inner, block))
+                self._peel_last(kernel.axes[kernel.rows - 1], parts, partial(self._store_over, inner, block))
             else:
                 self._store_over(inner, block, *parts)
         return None
 
-    def _with_last_apart(self, axis: Var, parts: Sequence[Expr], render: Callable[..., None]) -> None:
-        """Only the last chunk of a long reduction needs its mask, so the others get a copy of the code without."""
+    def _peel_last(self, axis: Var, parts: Sequence[Expr], render: Callable[..., None]) -> None:
+        """Loop peeling: only the last chunk of a long reduction needs a mask, so the others get code without one."""
 
         def selects(expressions: Sequence[Expr]) -> int:
             return sum(node.op == "select" for node in postorder(expressions, self.known))
@@ -87,7 +87,10 @@ class VectorRenderer(LaneRenderer):
         return None
 
     def _guards(self) -> list[Expr]:
-        """The tests for the padding of a window. Most tasks lie inside it, and get a copy of the code without them."""
+        """The padding tests of a sliding window, to unswitch on.
+
+        Most tasks touch no padding, and run code without them.
+        """
         tests = [node.args[0] for node in postorder([self.kernel.store.value]) if node.op == "select"]
         guards = [
             self.expanded(test)
@@ -110,12 +113,15 @@ class VectorRenderer(LaneRenderer):
             self.store(self.pointers[target], position, target.size, value)
 
     def _vectors_at_once(self, axis: Var, value: Expr) -> int:
-        """An inner loop down columns should use several cache lines of each row that it visits."""
+        """How many vectors to process at once. A reduction down columns should use several cache lines of each row."""
         has_inner_loop = any(node.op in BINDERS for node in postorder([value], self.known))
         return 4 if has_inner_loop and axis.size >= 8 * self.target.lanes(float32) else self._chains(axis, [value])
 
     def _chains(self, axis: Var, values: Sequence[Expr]) -> int:
-        """The steps of a polynomial wait for each other, so several vectors take them side by side."""
+        """How many vectors to interleave.
+
+        A polynomial is one dependency chain, so several hide each other's latency.
+        """
         nodes = [node for node in postorder(values, self.known) if axis in node.free]
         steps = sum(node.op == "fma" for node in nodes)
         if not 4 <= steps <= 32 or self.kernel.work < _LEAST_INTERLEAVED_WORK:
@@ -123,7 +129,7 @@ class VectorRenderer(LaneRenderer):
         if any(node.op in BINDERS or node.dtype is float64 for node in nodes):
             return 1
         most, lanes = 4 if steps <= 12 and self.target.registers > 16 else 2, self.target.lanes(float32)
-        # The last vector steps back, which must not repeat much.
+        # The last vector overlaps the one before, and that must not repeat too much work.
         fitting = (n for n in (most, 2) if n * lanes <= axis.size and -axis.size % (n * lanes) <= axis.size // 8)
         return next(fitting, 1)
 
@@ -136,9 +142,9 @@ class VectorRenderer(LaneRenderer):
         block_size: int = _ELEMENTS_PER_TASK,
         position: Expr | None = None,
     ) -> Iterator[None]:
-        """Over the whole axis or one block. The last vector steps back to fit, so no lane is ever masked off.
+        """A loop over the axis, or over one block of it. The last vector overlaps the one before, so none needs a mask.
 
-        Given the `position` that is stored to, the blocks of a streamed output are moved to start at cache lines.
+        Given the `position` that is stored to, the blocks of a streamed output are shifted to start at cache lines.
         """
         width = min(width, axis.size)
         shift = None if position is None else self.shift_to_line(axis, position, width)
@@ -162,11 +168,11 @@ class VectorRenderer(LaneRenderer):
         row = self.allocate(memory_type(node.dtype), axis.size)
         if any(inner.op in BINDERS for inner in postorder([body], self.known)):
             with self.loop(0, axis.size) as position, self.binding({axis: position}):
-                self._with_last_apart(axis, [body], partial(self.store, row, axis, axis.size))
+                self._peel_last(axis, [body], partial(self.store, row, axis, axis.size))
         else:
             with self.vector_loop(axis, self._chains(axis, [body]) * self.target.lanes(float32)):
                 self.store(row, axis, axis.size, body)
-                self.fetch_ahead(axis, body)
+                self.prefetch_rows(axis, body)
         return row
 
     def reduce(self, node: Expr) -> list[Operand]:
@@ -176,24 +182,24 @@ class VectorRenderer(LaneRenderer):
         assert isinstance(axis, Var)
         self.hoist(bodies)
         totals, width = LaneTotals(self, node), max(self._chains(axis, bodies) * self.target.lanes(float32), LANES)
-        whole = axis.size - axis.size % width
-        if whole:
-            with self.loop(0, whole, width) as first:
-                totals.take_in(first, width)
-        if whole < axis.size:
-            totals.take_in(number(whole), axis.size - whole)
+        vectorized = axis.size - axis.size % width
+        if vectorized:
+            with self.loop(0, vectorized, width) as first:
+                totals.accumulate(first, width)
+        if vectorized < axis.size:
+            totals.accumulate(number(vectorized), axis.size - vectorized)
         return totals.results()
 
 
 class LaneTotals:
-    """A reduction to a single result, for which the 32 lanes of the contract are those of a vector."""
+    """The accumulators of a reduction to one result. The 32 lanes of the numerics contract are those of a vector."""
 
     def __init__(self, renderer: VectorRenderer, node: Expr) -> None:
         self._renderer, self._node, self._reducer = renderer, node, reducer_of(node)
         self._totals = [Variable(renderer, value) for value in renderer.neutral(node, LANES)]
 
-    def take_in(self, first: Operand, width: int) -> None:
-        """The elements from `first`, which is a multiple of the lanes."""
+    def accumulate(self, first: Operand, width: int) -> None:
+        """Accumulate `width` elements from `first`, which is a multiple of 32."""
         renderer, (axis, *bodies) = self._renderer, self._node.args
         assert isinstance(axis, Var)
         with renderer.lanes(axis, first, width):

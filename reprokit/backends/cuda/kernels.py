@@ -18,7 +18,7 @@ from reprokit.plan.kernels import Kernel
 SYMBOL = "kernel"
 BLOCK_THREADS = 256
 _SIDE = 16
-"""A tiled block is a square of threads this wide, and takes this many steps of the contraction at a time."""
+"""A tiled kernel's block is a square of threads this wide, and loads this many steps of the contraction at a time."""
 _HEADER = """target datalayout = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-f32:32:32-f64:64:64-v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"
 target triple = "nvptx64-nvidia-cuda"
 """  # noqa: E501
@@ -32,7 +32,10 @@ class Grid(NamedTuple):
 
 
 def _tile_side(kernel: Kernel) -> int:
-    """The results along each side of one thread's own tile. Larger ones reuse more, but leave fewer blocks."""
+    """The side of one thread's register tile.
+
+    A larger tile reuses more loads, but leaves fewer blocks to run in parallel.
+    """
     assert kernel.contraction is not None
     batches, rows, columns = (axis.size for axis in kernel.axes)
     for side in (8, 4) if kernel.contraction.dtype.bits <= 32 else (4,):
@@ -114,7 +117,7 @@ class CudaRenderer(Renderer):
                 self.statement(kernel.body)
 
     def reduce(self, node: Expr) -> list[Operand]:
-        """Where a whole warp wants the same result, the 32 lanes of the contract are its threads."""
+        """Where a warp computes one result, its 32 threads are the 32 lanes of the numerics contract."""
         if not self._is_whole_warp:
             return super().reduce(node)
         axis, *bodies = node.args
@@ -173,7 +176,7 @@ class CudaRenderer(Renderer):
         assert isinstance(depth, Var)
         side = _tile_side(self._kernel)
         span, index = side * _SIDE, self.counter_type(max(row.size, column.size, depth.size))
-        # The spare elements spread a column of the tile over the banks of shared memory.
+        # Padding the rows avoids bank conflicts in shared memory.
         pitch = span + 4
         tiles = [self._shared(name, memory_type(contraction.dtype), _SIDE * pitch) for name in ("left", "right")]
         block = self.unravel(
@@ -218,7 +221,7 @@ class CudaRenderer(Renderer):
         thread: Operand,
         side: int,
     ) -> None:
-        """Neighbouring threads read neighbouring addresses, whichever of the two axes those lie along."""
+        """Loads are coalesced: adjacent threads read adjacent addresses, whichever of the two axes is contiguous."""
         loads = [node for node in postorder([operand]) if node.op == "load"]
         runs_along_depth = any(terms_of(load.args[0])[0].get(depth) == 1 for load in loads)
         # Past the end of the contraction, -0.0 times +0.0 leaves every sum as it is, even a sum of -0.0.

@@ -73,7 +73,7 @@ traces("isfinite")(lambda x: ~(np.isnan(x) | np.isinf(x)))
 
 @traces("erf")
 def erf(x: Any) -> Array:
-    """This is also what `scipy.special.erf` comes to."""
+    """`scipy.special.erf` of a traced array dispatches here too."""
     return emit("erf", *promote_for(np.tanh, [x]))
 
 
@@ -101,7 +101,7 @@ def _reciprocal(x: Any) -> Array:
 @traces("logaddexp")
 def _logaddexp(left: Any, right: Any) -> Array:
     x, y = promote_for(np.logaddexp, [left, right])
-    # Equal infinities have no difference.
+    # The difference of equal infinities would be NaN.
     distance = where(x == y, 0, abs(x - y))
     return _ufunc("maximum", x, y) + _ufunc("log1p", _ufunc("exp", -distance))
 
@@ -112,7 +112,7 @@ def where(condition: Any, x: Any, y: Any) -> Array:
 
 
 def _limited(array: Array, name: str, limit: Any) -> Array:
-    """An integer number that lies beyond the array's range limits nothing, and must not wrap into that range."""
+    """Apply one bound of `clip`. A Python int outside the dtype's range is clamped to it, so that it does not wrap."""
     dtype = as_dtype(array.dtype)
     if _is_integer_number(limit) and dtype.is_integer and dtype is not int64:
         low, high = dtype.limits

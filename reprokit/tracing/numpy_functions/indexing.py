@@ -85,7 +85,10 @@ def _slice_between_traced_bounds(array: Array, axis: int, item: slice) -> Array:
 
 
 def _require_axes_in_place(items: list[Any]) -> None:
-    """NumPy pairs several index arrays, and moves the axes of one to the front if a slice parts it from an integer."""
+    """Refuse two cases of advanced indexing: several index arrays, and one that a slice separates from an integer.
+
+    NumPy broadcasts the arrays together in the first case, and moves the array's axes to the front in the second.
+    """
     places = [place for place, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
     arrays = sum(np.ndim(items[place]) > 0 for place in places)
     if arrays > 1 or (arrays and places[-1] - places[0] >= len(places)):

@@ -1,4 +1,4 @@
-"""The words that Python, the scheduler and a translated kernel share."""
+"""The layout, in 64-bit words, of the memory that Python, the scheduler and a translated kernel share."""
 
 # The machine: one launch's state.
 (

@@ -6,7 +6,7 @@ from reprokit.backends.cpu.intrinsics import call, load, store
 from reprokit.backends.cuda.emulator import layout
 
 _WARP = 32
-# A stamp is an epoch, which each barrier ends, and a thread.
+# For race detection, an access is stamped with its thread and its epoch, which is the number of barriers so far.
 _THREAD_BITS = 11
 _SEVERAL = (1 << _THREAD_BITS) - 1
 
@@ -65,7 +65,7 @@ def access(machine: int, thread: int, address: int, kind: int) -> int:
 
 @register_jitable
 def _run_warp(machine: int, first: int) -> int:
-    """Up to the next barrier or the end. Returns where the warp stands."""
+    """Run a warp to its next barrier or to its end, and return where it stopped."""
     resume, place = load(machine, layout.RESUME), 0
     while True:
         for thread in range(first, first + _WARP):

@@ -150,18 +150,18 @@ class Translator(Arithmetic):
 
     def _move(self, kind: str, target: str, source: str) -> None:
         sources, targets = _listed(source), _listed(target)
-        width, whole = bits_in(kind), number(0, f"i{bits_in(kind)}")
+        width, packed = bits_in(kind), number(0, f"i{bits_in(kind)}")
         for position, part in enumerate(sources):
             bits = self._read(part, kind if len(sources) == 1 else f"b{width // len(sources)}")
-            whole = self.binary(
+            packed = self.binary(
                 "or",
-                whole,
-                self.binary("shl", self.resize(bits, whole.element, False), position * width // len(sources)),
+                packed,
+                self.binary("shl", self.resize(bits, packed.element, False), position * width // len(sources)),
             )
         for position, part in enumerate(targets):
             self._set(
                 part,
-                self.resize(self.binary("lshr", whole, position * width // len(targets)), f"i{width // len(targets)}"),
+                self.resize(self.binary("lshr", packed, position * width // len(targets)), f"i{width // len(targets)}"),
             )
 
     def _transfer(self, is_store: bool, modifiers: Sequence[str], operands: Sequence[str]) -> None:
@@ -182,7 +182,10 @@ class Translator(Arithmetic):
                 self._set(value, self.read(self.offset(host, position)), kind[0] == "s")
 
     def _shuffle(self, mode: str, operands: Sequence[str]) -> None:
-        """Each thread posts its value and waits. Two sets of posts alternate, as one may run a shuffle ahead."""
+        """Each thread publishes its value and yields.
+
+        The exchange is double-buffered, as a thread may be one shuffle ahead.
+        """
 
         def post(thread: Operand) -> Operand:
             parity = self.binary("and", self.read(self._register("")), 1)
