@@ -17,7 +17,7 @@ from reprokit.replaying import feed_files
 from reprokit.replaying.feed_files import Source
 from reprokit.replaying.random_inputs import draw_inputs
 from reprokit.runtimes.compiling import compile_program
-from reprokit.runtimes.outside import RuntimeFailure
+from reprokit.runtimes.failures import RuntimeFailure
 from reprokit.runtimes.spec import BackendSpec
 from reprokit.runtimes.user_modules import import_user_modules
 from reprokit.runtimes.workers import Workers

@@ -8,8 +8,11 @@ from reprokit.backends.cuda import compiler
 from reprokit.backends.cuda.gpu import find_gpu
 from reprokit.errors import SetupError, counted
 from reprokit.limits import CACHE_LIMIT
+from reprokit.runtimes.catalog import installed_runtimes
 from reprokit.runtimes.environment import describe_environment
 from reprokit.version import NUMERICS
+
+_OPTIONAL_PACKAGES = ("onnx", "distributed")
 
 
 def _describe_cache() -> str:
@@ -22,7 +25,8 @@ def _describe_cache() -> str:
 
 def describe_machine(clear_cache: bool = False) -> dict[str, str]:
     facts = describe_environment() | {"threads": str(available_threads()), "numerics": str(NUMERICS)}
-    for package in ("onnx", "onnxruntime", "paddlepaddle", "distributed"):
+    facts |= installed_runtimes()
+    for package in _OPTIONAL_PACKAGES:
         facts[package] = next((found.version for found in metadata.distributions(name=package)), "not installed")
     try:
         facts["cuda compiler"] = compiler.toolchain()

@@ -12,7 +12,7 @@ from reprokit.cli.application import application
 from reprokit.cli.terminal import say_error
 from reprokit.errors import ExecutionError, ReprokitError
 from reprokit.reports.text import message_lines
-from reprokit.runtimes.outside import RuntimeFailure
+from reprokit.runtimes.failures import RuntimeFailure
 
 _FAILS, _NO_VERDICT = 1, 2
 

@@ -17,6 +17,7 @@ from reprokit.ir.program import Program
 from reprokit.ir.tensors import map_tensors
 from reprokit.ir.types import boolean, uint64
 from reprokit.loops import Constant, Placeholder, Tensor
+from reprokit.loops.control import Branch, Loop
 from reprokit.loops.evaluator import evaluate
 from reprokit.loops.expressions import Expr, Var, constant_value, postorder
 from reprokit.loops.tensors import Computed, Step, ancestors
@@ -207,8 +208,9 @@ def undefined_integers(program: Program, inputs: Mapping[str, Any], functions: F
     survey = _Survey(program, inputs, functions)
     small: set[Step] = set()
     for step in survey.steps():
-        is_plain = isinstance(step, Computed | Constant) or step in survey.arrays
-        if is_plain and isinstance(step, Tensor) and step.size <= _LARGEST_EVALUATED and small.issuperset(step.inputs):
+        # A loop may run for long, and the arguments of its body have no values here.
+        is_known = step in survey.arrays or not isinstance(step, Placeholder | Loop | Branch)
+        if is_known and getattr(step, "size", 0) <= _LARGEST_EVALUATED and small.issuperset(step.inputs):
             small.add(step)
     known, top_level = dict(survey.arrays), set(map(id, program.ops))
     for op, operands, results in survey.lowered:

@@ -70,10 +70,17 @@ def _feed_facts(number: int, feed: Feed) -> Iterator[tuple[str, str]]:
         yield f"  {outcome.source} gave", _outcome(outcome)
 
 
-def bundle_facts(bundle: Bundle) -> Iterator[tuple[str, str]]:
-    for name, text in (("Title", bundle.title), ("Notes", bundle.notes), ("Tags", ", ".join(bundle.tags))):
-        if text:
-            yield name, text
+def written_facts(bundle: Bundle) -> list[tuple[str, str]]:
+    """What its author wrote."""
+    facts = {"Title": bundle.title, "Notes": bundle.notes, "Tags": ", ".join(bundle.tags)}
+    return [(name, text) for name, text in facts.items() if text]
+
+
+def bundle_facts(bundle: Bundle) -> list[tuple[str, str]]:
+    return [*written_facts(bundle), *recorded_facts(bundle)]
+
+
+def recorded_facts(bundle: Bundle) -> Iterator[tuple[str, str]]:
     yield "Identity", bundle.identity()[:20]
     if bundle.edited:
         yield "Changed after recording", _listed([f"the expected output {name}" for name in bundle.edited])

@@ -31,14 +31,14 @@ def _render(template: str, **values: Any) -> bytes:
 
 
 def _bars(histogram: list[int]) -> list[tuple[str, int]]:
-    """The label and the count of each bar, without the empty ones at both ends."""
+    """The lower bound and the count of each bar, without the empty ones at both ends."""
     *magnitudes, nans = histogram
     used = [n for n, count in enumerate(magnitudes) if count]
     labels = [
         (str(1 << n >> 1) if n < 11 else f"2^{n - 1}", magnitudes[n])
         for n in range(min(used, default=0), max(used, default=-1) + 1)
     ]
-    return labels + [("NaN", nans)] * bool(nans)
+    return labels + [("NaN, ∞", nans)] * bool(nans)
 
 
 def replay_page(report: Report) -> bytes:

@@ -3,10 +3,15 @@
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 
-from reprokit.bundles.bundle import Bundle
-from reprokit.judging.judge import judge
-from reprokit.reports.contents import bundle_facts, fact_lines, listing
+from reprokit.bundles.bundle import Bundle, Feed
+from reprokit.errors import ReprokitError
+from reprokit.judging.judge import Judge
+from reprokit.privacy import anonymous_text
+from reprokit.replaying.anonymizing import anonymous_bundle
+from reprokit.reports.contents import fact_lines, listing, recorded_facts, written_facts
 from reprokit.reports.results import finding_details
 from reprokit.reports.text import one_line
 
@@ -27,21 +32,36 @@ def _command(bundle: Bundle, file_name: str) -> str:
     return shlex.join(words)
 
 
-def _findings(bundle: Bundle) -> Iterator[str]:
-    """For each outcome that was observed, the first expectation that it fails."""
+def _findings(bundle: Bundle, backend: str) -> Iterator[str]:
+    """Each expectation that a backend's recorded outcomes fail. The judge may run the program to find out."""
+    judge = Judge(bundle.program, bundle.policy, bundle.seed, bundle.functions)
     for number, feed in enumerate(bundle.feeds, start=1):
-        with_values = [expected for expected in feed.expected if not expected.has_digests]
-        for outcome in feed.observed:
-            findings = (judge(outcome, expected, bundle.policy) for expected in with_values)
-            if finding := next(filter(None, findings), None):
-                yield from finding_details(f"{outcome.source}, feed {number}: {finding.message}", finding.differences)
+        for outcome in (own for own in (*feed.observed, *feed.expected) if own.source == backend):
+            others = [expected for expected in feed.expected if expected is not outcome]
+            if outcome.has_digests:
+                outcome = replace(outcome, outputs=judge.values_of(outcome, feed.inputs))
+            for finding in judge.check(outcome, Feed(feed.inputs, others)).findings:
+                message = anonymous_text(finding.message, bundle.program)
+                yield from finding_details(f"{backend}, feed {number}: {message}", finding.differences)
+
+
+def _what_went_wrong(bundle: Bundle) -> Iterator[str]:
+    for backend, signature in (bundle.failures | bundle.known_failures).items():
+        details = []
+        # Where the details cannot be worked out on this machine, the recorded signature still says what failed.
+        with suppress(ReprokitError):
+            details = list(_findings(bundle, backend))
+        yield from details or [f"{backend}: {anonymous_text(signature, bundle.program)}"]
 
 
 def issue_body(bundle: Bundle, file_name: str) -> str:
+    """Paths and user names are left out, also if the bundle was stored with them. The user's own words stay."""
+    bundle = anonymous_bundle(bundle)
     parts = ["### To reproduce", "With the attached bundle:", _fenced([_command(bundle, file_name)], "sh")]
-    if findings := list(_findings(bundle)):
+    if findings := list(_what_went_wrong(bundle)):
         parts += ["### What went wrong", _fenced(findings)]
-    parts += ["### The bundle", _fenced(fact_lines(bundle_facts(bundle)))]
+    facts = [(name, anonymous_text(text, bundle.program)) for name, text in recorded_facts(bundle)]
+    parts += ["### The bundle", _fenced(fact_lines([*written_facts(bundle), *facts]))]
     if bundle.program.op_counts().total() <= _MOST_SHOWN_OPS:
         parts += ["### The program", _fenced(listing(bundle.program))]
     return "\n\n".join(parts)

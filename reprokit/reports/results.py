@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from reprokit.judging.comparison import Difference
+from reprokit.judging.differences import Difference
 from reprokit.judging.statuses import FAILURES, KNOWN_FAILURE, NOT_RUN, PASSED, TIMEOUT, UNCHECKED
 from reprokit.replaying.suite import Report
 from reprokit.replaying.verdict import Failure, Result
