@@ -35,6 +35,7 @@ from reprokit.runtimes.workers import Workers
 
 _SECONDS_TO_REDUCE = 30
 _LONGEST_NAME = 80
+_MOST_SETUP_ERRORS = 20
 _UNSUPPORTED, _NOT_COMPARED = "the runtime does not support it", "could not be compared"
 
 
@@ -87,17 +88,17 @@ class _Campaign:
     def __init__(self, oracle: Oracle, report: FuzzReport, keep: Callable[[Bundle], None]) -> None:
         self.oracle, self.dialect, self._report, self._keep = oracle, _generator_for(oracle.runtime), report, keep
         self.compared, self.last_obstacle = 0, ""
+        self._setup_errors = 0
         self._titles: list[tuple[Cause, str]] = []
         """Each cause met so far, with the title of the finding that stands for it."""
 
     def try_all(self, seeds: Sequence[int], examples: Sequence[Example]) -> None:
         for seed, example, trial in zip(seeds, examples, self.oracle.trials(examples), strict=True):
             if trial is None:
-                (outcome,) = self.oracle.theirs([example])
-                if isinstance(outcome, SetupError):
-                    raise outcome
-                self._dismiss(_NOT_COMPARED, str(outcome) if isinstance(outcome, ReprokitError) else "")
-            elif trial.outcome.is_unsupported:
+                self._dismiss_untried(example)
+                continue
+            self._setup_errors = 0
+            if trial.outcome.is_unsupported:
                 self._dismiss(_UNSUPPORTED, trial.outcome.headline)
             elif trial.finding is None and trial.expected is None:
                 self._dismiss(_NOT_COMPARED, "")
@@ -106,6 +107,15 @@ class _Campaign:
                 self._report.compared += 1
                 for fault, suspects in self._faults(trial) if trial.finding else ():
                     self._report.occurrences[self._title_of(fault, suspects, seed)] += 1
+
+    def _dismiss_untried(self, example: Example) -> None:
+        """An outside runtime's set-up may not suit one program. If it suits none of many in a row, it is broken."""
+        (outcome,) = self.oracle.theirs([example])
+        if isinstance(outcome, SetupError):
+            self._setup_errors += 1
+            if self._setup_errors >= _MOST_SETUP_ERRORS or not self.oracle.runtime.is_outside:
+                raise outcome
+        self._dismiss(_NOT_COMPARED, str(outcome) if isinstance(outcome, ReprokitError) else "")
 
     def _dismiss(self, reason: str, message: str) -> None:
         self._report.dismissed[reason] += 1

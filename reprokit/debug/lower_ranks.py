@@ -50,7 +50,7 @@ class _Axis(NamedTuple):
             if name in _AXIS_ATTRIBUTES and type(value) is int:
                 return self.renumbered([value])[0]
             change = self.renumbered if name in _AXIS_ATTRIBUTES else self.without_entry
-            return tuple(change(value)) if is_list and value else value
+            return (tuple(change(value)) or value) if is_list else value
 
         if surgery.is_constant(op):
             return op
@@ -92,4 +92,4 @@ def lower_ranks(oracle: Oracle, example: Example, _: Values) -> Candidates:
         if proposal.program not in seen:
             seen.add(proposal.program)
             if is_valid(oracle.expectations([proposal])[0]):
-                yield with_ranks_declared(proposal, ObservedValues(oracle, proposal))
+                yield with_ranks_declared(proposal, ObservedValues(oracle, proposal, all_branches=True))

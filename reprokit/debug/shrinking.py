@@ -71,13 +71,16 @@ class Shrinker:
 
     def run(self, passes: Sequence[Pass]) -> Trial:
         """Each pass repeats while it helps, and all repeat until none does."""
-        values, is_improved = ObservedValues(self.oracle, self.best.example), True
+        values, is_improved = self._values(), True
         while is_improved:
             is_improved = False
             for propose in passes:
                 while self._has_time() and self._improve(propose(self.best.example, values)):
-                    values, is_improved = ObservedValues(self.oracle, self.best.example), True
+                    values, is_improved = self._values(), True
         return self.best
+
+    def _values(self) -> Values:
+        return ObservedValues(self.oracle, self.best.example, all_branches=True)
 
     def _has_time(self) -> bool:
         self.is_out_of_time = time.monotonic() > self.deadline

@@ -52,9 +52,9 @@ def _inlined(example: Example, op: Op, region: Region, values: Values) -> Candid
 
 
 def inlined_regions(example: Example, values: Values) -> Candidates:
-    """A branch gives way to one of its sides, the taken one first, and a loop to one iteration of its body."""
+    """A branch gives way to one of its sides, and a loop to one iteration of its body."""
     for op in _holders(example):
-        for region in sorted(op.regions, key=lambda region: not any(x in values for x in region.results)):
+        for region in op.regions:
             yield from _inlined(example, op, region, values)
 
 

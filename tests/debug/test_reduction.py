@@ -112,7 +112,7 @@ def test_a_fault_in_a_loop_that_fills_a_sequence_ends_at_its_op():
         ("Transpose", [normal(2, 3, 4, 5)], {"perm": [3, 0, 2, 1]}, [1]),
         ("Concat", [normal(2, 3, 4), normal(2, 3, 5)], {"axis": 2}, [1, 1]),
         ("Conv", [normal(1, 2, 6, 6), normal(3, 2, 3, 3)], {"kernel_shape": [3, 3], "strides": [2, 2]}, [3, 3]),
-        ("Gather", [normal(5000, 8), np.array([[4321, 77]])], {}, [1, 0]),
+        ("Gather", [normal(5000, 8), np.array([[4321, 77]])], {}, [1, 1]),
     ],
 )
 def test_ranks_are_lowered_as_far_as_the_op_allows(op_type, arrays, attributes, ranks):
