@@ -7,7 +7,7 @@ from reprokit.api.outputs import bundle_output
 from reprokit.bundles.archive import Archive, Entry
 from reprokit.bundles.storage import read_bundle, write_bundle
 from reprokit.files import PathLike
-from reprokit.replaying.suite import find_bundles
+from reprokit.replaying.searching import find_bundles
 
 
 def add_bundles(folder: PathLike, paths: Iterable[PathLike]) -> Iterator[tuple[str, Path, bool]]:

@@ -7,8 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from reprokit.api.arguments import as_path
-from reprokit.bundles.containers import ARCHIVE_MARKER, TENSORS
-from reprokit.bundles.names import MANIFEST, PROGRAM, is_bundle_file, is_bundle_folder
+from reprokit.bundles.names import ARCHIVE_MARKER, MANIFEST, PROGRAM, TENSORS, is_bundle_file, is_bundle_folder
 from reprokit.bundles.storage import require_bundle_name
 from reprokit.errors import InputError, SetupError
 from reprokit.files import PathLike, is_same_file, protecting_inputs

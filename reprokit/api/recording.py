@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
-from reprokit.api.arguments import Names, as_names, as_path, as_policy, as_sources
+from reprokit.api.arguments import Names, as_names, as_policy, as_sources
 from reprokit.api.execution import gather_feeds
 from reprokit.api.loading import load_with_bundle
+from reprokit.api.outputs import bundle_output
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.policy import Policy
-from reprokit.bundles.storage import require_bundle_name, write_bundle
-from reprokit.errors import InputError, ReprokitError, SetupError
-from reprokit.files import PathLike
+from reprokit.bundles.storage import write_bundle
+from reprokit.errors import InputError, ReprokitError
+from reprokit.files import PathLike, is_same_file
 from reprokit.ir.program import Program
-from reprokit.privacy import without_paths
+from reprokit.privacy import anonymous_text
 from reprokit.replaying.feed_files import Source, read_expected
-from reprokit.replaying.recording import Recording, draft_of, make_feeds, record_bundle
-from reprokit.runtimes.compiling import require_installed
-from reprokit.runtimes.outside import import_user_modules
+from reprokit.replaying.recording import Recording, make_feeds, record_bundle
+from reprokit.replaying.updating import draft_from, dropped_expectations, require_no_edit_kept
 from reprokit.runtimes.spec import DEFAULT_TIMEOUT, BackendSpec
+from reprokit.runtimes.user_modules import import_user_modules
 from reprokit.runtimes.workers import Workers
 
 
@@ -56,42 +57,38 @@ def record(
 
     `program` may also be an `onnx.ModelProto`. If it is a bundle, whatever is not given here is taken from that.
     """
-    runtimes = [BackendSpec(name, threads, options or {}) for name in as_names(backend) or ["cpu"]]
-    for runtime in runtimes:
-        require_installed(runtime.name)
-    if path is not None:
-        _require_place(path)
     modules, remarks = import_user_modules(as_names(imports)), list[str]()
-    loaded, origin = load_with_bundle(program, weights)
-    base = origin or Bundle(loaded, [])
-    seed = base.seed if seed is None else seed
-    if origin and not (weights or dimensions or as_sources(inputs) or as_sources(expect)):
-        draft = draft_of(origin, runtimes)
-    else:
+    runtimes = [BackendSpec.parse(name, threads, options) for name in as_names(backend) or ["cpu"]]
+    for runtime in runtimes:
+        runtime.require_installed()
+    with bundle_output(path, may_replace=program):
+        loaded, origin = load_with_bundle(program, weights)
+        base = origin or Bundle(loaded, [])
+        seed = base.seed if seed is None else seed
         given = gather_feeds(origin, loaded, as_sources(inputs), seed, dimensions or {}, remarks)
         expected = read_expected(loaded, as_sources(expect))
         if expected and remarks:
             raise InputError("Expected outputs are given, but not the inputs that they belong to.")
-        draft = replace(base, program=loaded, feeds=make_feeds(loaded, given, expected), failures={}, known_failures={})
-    draft.policy, draft.seed = as_policy(policy).over(base.policy), seed
-    draft.title, draft.notes, draft.tags = title or base.title, notes or base.notes, as_names(tags) or base.tags
-    with Workers(1, timeout, modules) as workers:
-        recording = record_bundle(draft, runtimes, workers, digest_only)
-    recording.notes[:0] = remarks
-    names = [runtime.recorded_name for runtime in runtimes]
-    if known_failure and not recording.mark_known_failures(names):
-        raise InputError(f"It cannot be marked as a known failure, because it does not fail on {' or '.join(names)}.")
-    if path is not None:
-        write_bundle(recording.bundle, path)
+        draft = draft_from(base, loaded, make_feeds(loaded, given, expected), seed)
+        draft.policy = as_policy(policy).over(base.policy)
+        draft.title, draft.notes, draft.tags = title or base.title, notes or base.notes, as_names(tags) or base.tags
+        with Workers(1, timeout, modules) as workers:
+            recording = record_bundle(draft, runtimes, workers, digest_only)
+        require_no_edit_kept(base, recording.bundle)
+        dropped = dropped_expectations(base, recording.bundle)
+        if dropped and path is not None and isinstance(program, str | os.PathLike) and is_same_file(path, program):
+            raise InputError(f"{path}: recording over it would lose {dropped[0]}. Name another file.")
+        recording.notes[:0] = remarks
+        recording.notes += [f"The new bundle lacks {part}." for part in dropped]
+        recording.notes += [f"An earlier expectation is kept. {reason}" for reason in recording.not_renewed]
+        names = [runtime.with_recorded(base.runtime_options).recorded_name for runtime in runtimes]
+        if known_failure and not recording.mark_known_failures(names):
+            raise InputError(
+                f"It cannot be marked as a known failure, because it does not fail on {' or '.join(names)}."
+            )
+        if path is not None:
+            write_bundle(recording.bundle, path)
     return recording
-
-
-def _require_place(path: PathLike) -> None:
-    """Better now than after a long run."""
-    folder = as_path(path).parent
-    require_bundle_name(path)
-    if not folder.is_dir():
-        raise SetupError(f"{path}: cannot be written: there is no folder {folder}.")
 
 
 @contextmanager
@@ -104,7 +101,7 @@ def record_on_failure(
     try:
         yield
     except Exception as error:
-        notes = without_paths("".join(traceback.format_exception_only(error)).strip())
+        notes = anonymous_text("".join(traceback.format_exception_only(error)).strip())
         options["notes"] = f"{options.get('notes', '')}\n{notes}".strip()
         try:
             record(program, kept, path, **options)

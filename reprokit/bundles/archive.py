@@ -1,32 +1,36 @@
 """An archive: a folder of unzipped bundles that share their tensors.
 
 An entry is `entries/IDENTITY/NAME/`. Its tensors are written first and its folder is renamed into place last, so
-writers need no lock, and one that is killed leaves no entry behind.
+writers need no lock, and one that is killed leaves no entry behind. A further failure of the same program and inputs
+goes to `entries/IDENTITY-FAILURE/NAME/`, where FAILURE is a digest of how it fails.
 """
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import orjson
 
 from reprokit.bundles.bundle import Bundle
-from reprokit.bundles.containers import ARCHIVE_MARKER, TENSORS, open_container
-from reprokit.bundles.names import SUFFIX
+from reprokit.bundles.containers import open_container
+from reprokit.bundles.names import ARCHIVE_MARKER, ENTRIES, PROGRAM, SUFFIX, TENSORS, archive_entries
 from reprokit.bundles.storage import bundle_members, read_bundle, read_manifest
 from reprokit.errors import FormatError, ReprokitError, SetupError
 from reprokit.files import PathLike, is_inside, reading, replacing
 from reprokit.formats.document import check_format, expect
 from reprokit.formats.json_format import parse_json
+from reprokit.ir.equality import structural_digest
 
-FORMAT, VERSION = "reprokit-archive", 1
-_IDENTITY_DIGITS = 20
+FORMAT, VERSION = "reprokit-archive", 2
+_IDENTITY_DIGITS, _FAILURE_DIGITS = 20, 8
 # Git must never rewrite line ends in raw tensor data.
 _GIT_FILES = {".gitattributes": f"{TENSORS}/** binary\n", ".gitignore": ".*.partial\n"}
 
@@ -46,7 +50,7 @@ class Entry:
 
 def _read_entry(path: Path) -> Entry:
     with open_container(path) as container:
-        manifest, document = read_manifest(container), parse_json(container.read("program.json").tobytes())
+        manifest, document = read_manifest(container), parse_json(container.read(PROGRAM).tobytes())
         try:
             kinds = {kind for program in document["programs"] for kind in expect(program["kinds"], [str], "'kinds'")}
         except (KeyError, TypeError):
@@ -59,24 +63,37 @@ def _read_entry(path: Path) -> Entry:
     return Entry(str(path), identity, manifest["title"], manifest["tags"], ops, status, signatures)
 
 
+def _is_filed_under(entry: Path, identity: str) -> bool:
+    return entry.parent.name.partition("-")[0] == identity[:_IDENTITY_DIGITS]
+
+
 class Archive:
     def __init__(self, folder: PathLike, create: bool = False) -> None:
         self.folder = Path(folder)
         marker = self.folder / ARCHIVE_MARKER
         if create and not marker.exists():
             self._make_folder(self.folder)
-            texts = {name: text.encode() for name, text in _GIT_FILES.items() if not (self.folder / name).exists()}
-            texts[ARCHIVE_MARKER] = orjson.dumps({"format": FORMAT, "version": VERSION}) + b"\n"
-            for name, content in texts.items():
-                with replacing(self._own(self.folder / name)) as stream:
-                    stream.write(content)
+            for name, text in _GIT_FILES.items():
+                if not (self.folder / name).exists():
+                    self._write(self.folder / name, text.encode())
+            self._write_marker()
         if not marker.exists():
             raise FormatError(f"{folder}: it is not an archive. Make one with: reprokit archive add FOLDER BUNDLE")
         with reading(self._own(marker)) as stream:
-            check_format(parse_json(stream.read()), FORMAT, VERSION)
+            check_format(record := parse_json(stream.read()), FORMAT, VERSION)
+        self._version = record["version"]
+
+    def _write(self, path: Path, content: Any) -> None:
+        self._make_folder(self._own(path).parent)
+        with replacing(path) as stream:
+            stream.write(content)
+
+    def _write_marker(self) -> None:
+        self._write(self.folder / ARCHIVE_MARKER, orjson.dumps({"format": FORMAT, "version": VERSION}) + b"\n")
+        self._version = VERSION
 
     def _own(self, path: Path) -> Path:
-        """An archive that was cloned from a stranger may hold links."""
+        """`path`, unless it leads out of the archive. One that was cloned from a stranger may hold such links."""
         if not is_inside(path, self.folder):
             raise FormatError(f"{path}: it is a link that leads out of the archive.")
         return path
@@ -95,11 +112,12 @@ class Archive:
         try:
             for member, data in bundle_members(bundle).items():
                 target = self._own((self.folder if member.startswith(f"{TENSORS}/") else draft / name) / member)
-                # A shared tensor that has been damaged is mended, so that no entry is born damaged.
+                # A shared tensor that has been damaged is written again, or the new entry would be damaged too.
                 if not (target.is_file() and target.read_bytes() == bytes(data)):
-                    self._make_folder(target.parent)
-                    with replacing(target) as stream:
-                        stream.write(data)
+                    self._write(target, data)
+            # An older reprokit could not read the new entry, and the marker tells it so.
+            if self._version < VERSION:
+                self._write_marker()
             yield draft
         except OSError as error:
             raise SetupError(f"{self.folder}: cannot be written: {error.strerror}.") from None
@@ -107,35 +125,56 @@ class Archive:
             shutil.rmtree(draft, ignore_errors=True)
 
     def _hidden_folder(self) -> Path:
-        return self._own(self.folder / "entries") / f".{os.urandom(8).hex()}.partial"
+        return self._own(self.folder / ENTRIES) / f".{os.urandom(8).hex()}.partial"
 
     def _remove(self, entry: Path) -> None:
-        """In one step, since half an entry would be a damaged one."""
+        """By one rename, so that a writer that is killed leaves no half of an entry."""
         is_last = len(list(entry.parent.glob("*/"))) == 1
         shutil.rmtree((entry.parent if is_last else entry).rename(self._hidden_folder()), ignore_errors=True)
 
+    def entries_with(self, identity: str) -> dict[Path, set[str]]:
+        """The entries with this identity, each with the digests of its failures. A damaged one is left out."""
+        found = {}
+        for path in sorted(self.folder.glob(f"{ENTRIES}/{identity[:_IDENTITY_DIGITS]}*/[!.]*/")):
+            with suppress(FormatError):
+                if not (bundle := read_bundle(self._own(path))).edited:
+                    found[path] = bundle.failure_digests()
+        return found
+
     def add(self, bundle: Bundle, name: str) -> tuple[Path, bool]:
-        """The entry's folder, and whether it is new."""
-        home = self._own(self.folder / "entries" / bundle.identity()[:_IDENTITY_DIGITS])
-        if existing := next(home.glob("*/"), None):
-            return existing, False
+        """The entry's folder, and whether it is new. It is not if an entry has its identity and all its failures."""
+        failures = bundle.failure_digests()
+        return self._insert(bundle, name, lambda others: failures <= others)
+
+    def _insert(self, bundle: Bundle, name: str, is_duplicate: Callable[[set[str]], bool]) -> tuple[Path, bool]:
+        identity, failures = bundle.identity()[:_IDENTITY_DIGITS], bundle.failure_digests()
         stem = name[: -len(SUFFIX)] if name.lower().endswith(SUFFIX) else name
-        name = re.sub(r"[^\w.+-]+", "_", stem).strip(".")[:100] or "bundle"
-        with self._draft(bundle, name) as draft:
-            try:
-                draft.rename(home)
-            except OSError:
-                # Another writer was first.
-                if existing := next(home.glob("*/"), None):
-                    return existing, False
-                raise
-        return home / name, True
+        stem = re.sub(r"[^\w.+-]+", "_", stem).strip(".")[:100] or "bundle"
+        for attempt in itertools.count():
+            # Writers of one failure choose the same folders in the same order, so only one of them succeeds.
+            suffix = f"-{structural_digest([sorted(failures), attempt]).hex()[:_FAILURE_DIGITS]}" if attempt else ""
+            parent = self._own(self.folder / ENTRIES / f"{identity}{suffix}")
+            is_taken, siblings = any(parent.glob("*")), self.entries_with(identity)
+            if existing := next((path for path, others in siblings.items() if is_duplicate(others)), None):
+                return existing, False
+            if is_taken:
+                continue
+            name = stem + suffix * any(path.name == stem for path in siblings)
+            with self._draft(bundle, name) as draft:
+                try:
+                    draft.rename(parent)
+                    return parent / name, True
+                except OSError:
+                    # Another writer may have taken the folder meanwhile.
+                    if not any(parent.glob("*")):
+                        raise
+        raise AssertionError("the loop ends only by returning")
 
     def replace(self, entry: Path, bundle: Bundle) -> None:
-        """The new entry is complete, and in the archive, before the old one goes."""
+        """The new entry is complete, and in the archive, before the old one goes. It is never merged with another."""
         self._own(entry)
-        if not bundle.identity().startswith(entry.parent.name):
-            self.add(bundle, entry.name)
+        if not _is_filed_under(entry, bundle.identity()):
+            self._insert(bundle, entry.name, lambda others: False)
             return self._remove(entry)
         with self._draft(bundle, entry.name) as draft:
             spare = (draft / entry.name).rename(entry.with_name(f"{entry.name}.{os.urandom(4).hex()}"))
@@ -143,7 +182,7 @@ class Archive:
             spare.rename(entry)
 
     def paths(self) -> list[Path]:
-        return sorted(map(self._own, self.folder.glob("entries/[0-9a-f]*/*/")), key=lambda path: (path.name, path))
+        return sorted(map(self._own, archive_entries(self.folder)), key=lambda path: (path.name, path))
 
     def entries(self) -> Iterator[Entry]:
         """Reads no tensors."""
@@ -160,15 +199,12 @@ class Archive:
 
     def faults(self) -> Iterator[str]:
         """Checks every digest of every entry."""
-        for home in self.folder.glob("entries/[0-9a-f]*/"):
-            if not next(home.glob("*/"), None):
-                yield f"{home}: it is empty."
         for path in self.paths():
             try:
                 bundle = read_bundle(path)
                 if bundle.edited:
                     yield f"{path}: the expected output {bundle.edited[0]!r} does not match its digest."
-                elif not bundle.identity().startswith(path.parent.name):
+                elif not _is_filed_under(path, bundle.identity()):
                     yield f"{path}: it is filed under an identity that is not its own."
             except ReprokitError as error:
                 yield str(error)

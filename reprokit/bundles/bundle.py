@@ -22,7 +22,11 @@ class Feed:
     expected: list[Outcome] = field(default_factory=list)
     """Each must hold for a replay to pass."""
     observed: list[Outcome] = field(default_factory=list)
-    """What a runtime under test did at the time of recording. No verdict rests on it."""
+    """What each runtime under test did at the time of recording. A known failure is compared with it."""
+
+    def recorded_from(self, name: str) -> Outcome | None:
+        """What the backend of that name did at the time of recording."""
+        return next((outcome for outcome in (*self.observed, *self.expected) if outcome.source == name), None)
 
 
 @dataclass
@@ -35,7 +39,7 @@ class Bundle:
     notes: str = ""
     tags: list[str] = field(default_factory=list)
     known_failures: dict[str, str] = field(default_factory=dict)
-    """For a backend, the signature of the way in which it is known to fail."""
+    """By a backend's recorded name, the signature of its first failure. The feeds hold the rest of what it did."""
     failures: dict[str, str] = field(default_factory=dict)
     """Likewise for each backend that failed when this was recorded. No verdict rests on it."""
     runtime_options: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -46,17 +50,36 @@ class Bundle:
     edited: list[str] = field(default_factory=list)
     """Expected outputs whose stored data was changed after recording. Not itself stored."""
 
+    def mark_known_failure(self, name: str) -> None:
+        """Let replays on the backend `name`, which must be among `failures`, hold while it fails as it did then.
+
+        What it did on each feed must be in that feed's `observed`, under the same name. Where it is not, any failure
+        with the same signature holds.
+        """
+        self.known_failures = self.known_failures | {name: self.failures[name]}
+
     def identity(self) -> str:
         """A digest of the program, inputs, seed, expectations and policy."""
-
-        def digests(values: Any) -> Any:
-            return map_tensors(lambda x: (x if isinstance(x, Digested) else Digested.of(x)).digest, values)
-
         feeds = [
-            (digests(f.inputs), [(e.is_exact, e.status, e.message, digests(e.outputs)) for e in f.expected])
+            (_digests(f.inputs), [(e.is_exact, e.status, e.message, _digests(e.outputs)) for e in f.expected])
             for f in self.feeds
         ]
         return structural_digest([self.program, feeds, self.seed, without_widths(policy_record(self.policy))]).hex()
+
+    def failure_digests(self) -> set[str]:
+        """A digest of each recorded failure: the backend, its options, what it did, and whether that is known."""
+
+        def digest(name: str, signature: str) -> str:
+            outcomes = [own for feed in self.feeds for own in feed.observed if own.source == name]
+            behaviour = [(own.status, own.message, _digests(own.outputs)) for own in outcomes]
+            options = without_widths(self.runtime_options.get(name, {}))
+            return structural_digest([name, signature, options, behaviour, name in self.known_failures]).hex()
+
+        return {digest(*failure) for failure in (self.failures | self.known_failures).items()}
+
+
+def _digests(values: Any) -> Any:
+    return map_tensors(lambda x: (x if isinstance(x, Digested) else Digested.of(x)).digest, values)
 
 
 def policy_record(policy: Policy) -> dict[str, Any]:
@@ -66,7 +89,7 @@ def policy_record(policy: Policy) -> dict[str, Any]:
 
 
 def without_widths(value: Any) -> Any:
-    """JSON does not tell 1 from 1.0, so a digest of it must not."""
+    """With whole floats as integers. JSON does not tell 1 from 1.0, so a digest of JSON must not either."""
     if isinstance(value, dict):
         return {key: without_widths(item) for key, item in value.items()}
     if isinstance(value, list):

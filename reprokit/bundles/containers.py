@@ -15,18 +15,19 @@ from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 
-from reprokit.bundles.names import MANIFEST, innermost
+from reprokit.bundles.names import MANIFEST, TENSORS, archive_of, innermost
 from reprokit.errors import FormatError
 from reprokit.files import PathLike, is_inside, naming, reading, require_size
 from reprokit.formats.zips import ZIP_ERRORS, open_zip
 from reprokit.ir.mapped_files import map_file
 from reprokit.limits import JSON_LIMIT
 
-TENSORS, ARCHIVE_MARKER = "tensors", "reprokit-archive.json"
-_ALIGNMENT, _PADDING_FIELD, _PIECE = 64, 0xD935, 1 << 24
+_ALIGNMENT, _UNPACKED_AT_ONCE = 64, 1 << 24
+_PADDING_FIELD = 0xD935
+"""The extra field that Android's zipalign defines for padding, which other readers skip."""
 _LOCAL_HEADER, _ZIP64_FIELD_BYTES = struct.Struct("<26x2H"), 20
 """A member's own header ends with the lengths of its name and of its extra field."""
-_LEAST_MAPPED_BYTES, _ENCRYPTED = 1 << 17, 1
+_LEAST_MAPPED_BYTES, _ENCRYPTED_FLAG = 1 << 17, 1
 
 
 class Container(Protocol):
@@ -35,7 +36,7 @@ class Container(Protocol):
 
 
 def _require_json_size(name: str, size: int) -> None:
-    """Parsed, JSON takes many times its size."""
+    """JSON has a lower limit than tensors, since it takes many times its size once it is parsed."""
     if name.endswith(".json"):
         require_size(size, f"its {name} has", JSON_LIMIT)
 
@@ -53,7 +54,7 @@ def write_zip(stream: BinaryIO, members: Mapping[str, Any]) -> None:
                 member.write(data)
 
 
-class _Zip:
+class ZipContainer:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream, self._archive = stream, open_zip(stream, "a bundle")
         entries = self._archive.infolist()
@@ -77,7 +78,7 @@ class _Zip:
             raise FormatError(f"it lacks {name}.")
         _require_json_size(name, entry.file_size)
         try:
-            if entry.compress_type != zipfile.ZIP_STORED or entry.flag_bits & _ENCRYPTED:
+            if entry.compress_type != zipfile.ZIP_STORED or entry.flag_bits & _ENCRYPTED_FLAG:
                 return self._unpack(entry)
             self._stream.seek(entry.header_offset)
             skipped = sum(_LOCAL_HEADER.unpack(self._stream.read(_LOCAL_HEADER.size)))
@@ -94,25 +95,23 @@ class _Zip:
     def _unpack(self, entry: zipfile.ZipInfo) -> np.ndarray:
         data, filled = np.empty(entry.file_size, np.uint8), 0
         with self._archive.open(entry) as member:
-            while piece := member.read(_PIECE):
+            while piece := member.read(_UNPACKED_AT_ONCE):
                 data[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
                 filled += len(piece)
         return data[:filled]
 
 
-def archive_of(folder: Path) -> Path | None:
-    """The archive that a folder is an entry of."""
-    root = Path(os.path.abspath(folder)).parent.parent.parent
-    return root if (root / ARCHIVE_MARKER).is_file() else None
-
-
-class _Folder:
+class _FolderContainer:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._shared = folder, archive_of(folder) or folder
+        # Listing it raises the right error for a folder that is missing or may not be read.
+        os.listdir(folder)
+        self._folder, self._tensor_root = folder, archive_of(folder) or folder
+        if not is_inside(folder, self._tensor_root):
+            raise FormatError("it is a link that leads out of its archive.")
 
     def read(self, name: str, may_map: bool = False) -> np.ndarray:
         """Nothing is mapped, because each mapping keeps a file open, and a model may have thousands."""
-        root = self._shared if name.startswith(f"{TENSORS}/") else self._folder
+        root = self._tensor_root if name.startswith(f"{TENSORS}/") else self._folder
         path = root / name
         if not path.is_file() or not is_inside(path, root):
             raise FormatError(f"it lacks {name}.")
@@ -127,7 +126,7 @@ def open_container(path: PathLike) -> Iterator[Container]:
     if is_manifest or os.path.isdir(path):
         folder = Path(path).parent if is_manifest else Path(path)
         with naming(folder):
-            yield _Folder(innermost(folder))
+            yield _FolderContainer(innermost(folder))
     else:
         with reading(path) as stream:
-            yield _Zip(stream)
+            yield ZipContainer(stream)

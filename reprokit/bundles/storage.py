@@ -11,15 +11,13 @@ import numpy as np
 import orjson
 
 from reprokit.bundles.bundle import Bundle, Feed, policy_record, without_widths
-from reprokit.bundles.containers import TENSORS, Container, open_container, write_zip
-from reprokit.bundles.names import FORMAT, MANIFEST, PROGRAM, SUFFIX
+from reprokit.bundles.containers import Container, open_container, write_zip
+from reprokit.bundles.names import FORMAT, MANIFEST, PROGRAM, README, README_OPENING, SUFFIX, TENSORS
 from reprokit.bundles.policy import Policy, Tolerance
-from reprokit.bundles.receipts import Receipt
 from reprokit.errors import FormatError, InputError
 from reprokit.files import PathLike, replacing
 from reprokit.formats import json_format
 from reprokit.formats.document import check_format, describe_tensor, expect, expect_keys, from_document, tensor_header
-from reprokit.formats.round_trip import codec_that_changes
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.mapped_files import release_mapped_pages
 from reprokit.ir.program import Program
@@ -27,12 +25,13 @@ from reprokit.ir.tensors import map_tensors, tensor_bytes, tensor_digest, tensor
 from reprokit.ir.types import DType, tensor_type
 from reprokit.runtimes.outcome import Digested, Outcome
 
-VERSION = 1
+VERSION = 2
+"""Version 2 adds the policy's precision and options in a backend's name, so one reader serves both versions."""
 _DIGEST = re.compile("[0-9a-f]{64}")
 _FUNCTIONS = "functions.json"
 _PLAIN_FIELDS = {"title": str, "notes": str, "tags": [str], "numerics": int}
 _MAPPING_FIELDS = {"known_failures": str, "failures": str, "runtime_options": dict, "environment": str}
-_README = """This is a reprokit bundle: a tensor program, its inputs, and the outputs that it should give.
+_README = f"""{README_OPENING}: a tensor program, its inputs, and the outputs that it should give.
 
     reprokit show BUNDLE                     what is in it
     reprokit replay BUNDLE                   run it, and compare bit for bit
@@ -60,7 +59,7 @@ def bundle_members(bundle: Bundle) -> dict[str, Any]:
             f"The expected output {bundle.edited[0]!r} was changed after recording. "
             "Record it anew with replay --update."
         )
-    members: dict[str, Any] = {"README.txt": _README.encode()}
+    members: dict[str, Any] = {README: _README.encode()}
 
     def store(array: np.ndarray) -> str:
         digest = tensor_digest(array).hex()
@@ -127,11 +126,7 @@ def write_bundle(bundle: Bundle, path: PathLike) -> None:
 
 
 def read_manifest(container: Container) -> dict[str, Any]:
-    return _checked_manifest(container.read(MANIFEST).tobytes())
-
-
-def _checked_manifest(text: bytes) -> dict[str, Any]:
-    manifest = json_format.parse_json(text)
+    manifest = json_format.parse_json(container.read(MANIFEST).tobytes())
     check_format(manifest, FORMAT, VERSION)
     others = ("format", "version", "identity", "seed", "policy", *_MAPPING_FIELDS, "documents", "feeds")
     expect_keys(manifest, "the manifest", (*_PLAIN_FIELDS, *others), ("digest",))
@@ -148,19 +143,20 @@ def _checked_manifest(text: bytes) -> dict[str, Any]:
 
 
 class _Reader:
-    """For a replay, large tensors stay in the file, and the checks of its JSON are made only the first time."""
-
-    def __init__(self, container: Container, is_for_replay: bool = False) -> None:
-        self._container, self._is_for_replay = container, is_for_replay
+    def __init__(self, container: Container, may_map: bool = False) -> None:
+        self._container, self._may_map = container, may_map
+        self._manifest = read_manifest(container)
         self._spelling = replace(json_format.SPELLING, read_tensor=self._array)
         self._tensors: dict[Any, np.ndarray] = {}
+        # Each file is read once. A hostile manifest could otherwise fill the memory by listing it under many shapes.
         self._files: dict[str, np.ndarray] = {}
-        """An edited output is kept, so a manifest could have one file read again under any number of shapes."""
-        self.edited: list[str] = []
-        self.failing_codec: str | None = None
+        self._edited: list[str] = []
+
+    def program(self) -> Program:
+        return self._document(PROGRAM, Program)
 
     def bundle(self) -> Bundle:
-        manifest, program = self.manifest_and_program()
+        manifest, program = self._manifest, self.program()
         if not re.fullmatch(r"\d{1,19}", expect(manifest["seed"], str, "'seed'"), re.ASCII):
             raise FormatError("its seed is not a whole number.")
         return Bundle(
@@ -168,62 +164,30 @@ class _Reader:
             [self.feed(record, program) for record in expect(manifest["feeds"], list, "'feeds'")],
             _policy(manifest["policy"]),
             int(manifest["seed"]),
-            functions=self.functions(manifest),
-            edited=self.edited,
+            functions=self._document(_FUNCTIONS, dict) if _FUNCTIONS in manifest["documents"] else {},
+            edited=self._edited,
             **{name: manifest[name] for name in (*_PLAIN_FIELDS, *_MAPPING_FIELDS)},
         )
-
-    def manifest_and_program(self) -> tuple[dict[str, Any], Program]:
-        manifest_text = self._container.read(MANIFEST).tobytes()
-        try:
-            program_text = self._container.read(PROGRAM).tobytes()
-        except FormatError:
-            # The manifest has the better reason, if this is another kind of file or a newer format.
-            _checked_manifest(manifest_text)
-            raise
-        receipt = Receipt(manifest_text, program_text) if self._is_for_replay else None
-        if receipt and receipt.program_digest:
-            columns = self._as_stored(program_text).columns
-            return json_format.parse_json(manifest_text), Program.from_columns(columns, receipt.program_digest)
-        manifest = _checked_manifest(manifest_text)
-        program = self._document(PROGRAM, program_text, Program, manifest)
-        if receipt:
-            self.failing_codec = codec_that_changes(program)
-            # A program that another writer did not store in canonical form is rebuilt by every reader.
-            is_as_stored = self._as_stored(program_text).digest(structural=False) == program.digest(structural=False)
-            if is_as_stored and not self.failing_codec:
-                receipt.issue(program)
-        return manifest, program
-
-    def functions(self, manifest: dict[str, Any]) -> dict[str, Any]:
-        if _FUNCTIONS not in manifest["documents"]:
-            return {}
-        return self._document(_FUNCTIONS, self._container.read(_FUNCTIONS).tobytes(), dict, manifest)
 
     def _array(self, dtype: DType, shape: list[int], digest: Any, expected_output: str | None = None) -> np.ndarray:
         file = _tensor_file(digest)
         key = (file, dtype.name, *shape)
         if file not in self._files:
-            self._files[file] = self._container.read(file, may_map=self._is_for_replay)
+            self._files[file] = self._container.read(file, may_map=self._may_map)
         if key not in self._tensors:
             self._tensors[key] = tensor_from_bytes(dtype, shape, self._files[file])
         if tensor_digest(self._tensors[key]).hex() != digest:
             if expected_output is None:
                 raise FormatError(f"it is damaged: {file} does not match its digest.")
-            # Read with its checksum, which is what tells damage from an edit.
+            # This read checks the zip's checksum, which damage breaks and a deliberate edit does not.
             self._container.read(file)
-            self.edited.append(expected_output)
+            self._edited.append(expected_output)
         release_mapped_pages()
         return self._tensors[key]
 
-    def _as_stored(self, text: bytes) -> Program:
-        """For a program that has passed its checks. Its tensors are still held to their digests."""
-        document = json_format.parse_json(text)
-        document.pop("digest", None)
-        return from_document(document, self._spelling, validate=False)
-
-    def _document(self, name: str, text: bytes, kind: type, manifest: dict[str, Any]) -> Any:
-        value = expect(from_document(json_format.parse_json(text), self._spelling), kind, name)
+    def _document(self, name: str, kind: type) -> Any:
+        manifest, document = self._manifest, json_format.parse_json(self._container.read(name).tobytes())
+        value = expect(from_document(document, self._spelling), kind, name)
         if "digest" in manifest and manifest["documents"].get(name) != structural_digest(value).hex():
             raise FormatError(
                 f"its {name} is not the one that was recorded. "
@@ -288,17 +252,15 @@ def _policy(record: Any) -> Policy:
 
 def read_program(path: PathLike) -> Program:
     with open_container(path) as container:
-        return _Reader(container).manifest_and_program()[1]
+        return _Reader(container).program()
 
 
 def read_bundle(path: PathLike) -> Bundle:
     """Every digest is checked. An edited expected output is kept and flagged, so that replay can show where."""
     with open_container(path) as container:
-        return _Reader(container).bundle()
+        return read_container(container)
 
 
-def read_for_replay(path: PathLike) -> tuple[Bundle, str | None]:
-    """A bundle that is valid only while its file is not written to, and any codec that its program does not survive."""
-    with open_container(path) as container:
-        reader = _Reader(container, is_for_replay=True)
-        return reader.bundle(), reader.failing_codec
+def read_container(container: Container, may_map: bool = False) -> Bundle:
+    """With `may_map`, large tensors are views of the file, so the bundle is valid only while nothing writes to that."""
+    return _Reader(container, may_map).bundle()

@@ -1,31 +1,44 @@
-"""Whether a program survives both codecs."""
+"""Whether a program comes back unchanged from the writers and readers that `save` and `load` use."""
 
-from dataclasses import replace
-from typing import Any
-
-import msgpack
 import numpy as np
 
+from reprokit.errors import ReprokitError
 from reprokit.formats import json_format, msgpack_format
-from reprokit.formats.document import from_document, to_document
+from reprokit.ir.context import freeze
+from reprokit.ir.graph import Op
 from reprokit.ir.program import Program
+
+_MOST_TENSOR_BYTES, _KEPT_ELEMENTS = 1 << 24, 1 << 10
 
 
 def codec_that_changes(program: Program) -> str | None:
-    """Tensor data is passed by reference: its digests guard it, and copying weights would double a replay."""
-    arrays: list[np.ndarray] = []
-
-    def keep(array: np.ndarray) -> int:
-        arrays.append(array)
-        return len(arrays) - 1
-
-    by_reference: dict[str, Any] = {"write_tensor": keep, "read_tensor": lambda dtype, shape, number: arrays[number]}
-    text, binary = (replace(codec.SPELLING, **by_reference) for codec in (json_format, msgpack_format))
-    documents = {
-        "JSON": (json_format.parse_json(b"".join(json_format.json_pieces(program, text))), text),
-        "msgpack": (msgpack.unpackb(msgpack.packb(to_document(program, binary))), binary),
+    """The name of a codec that changes the program, or fails on it."""
+    sample = _with_short_weights(program)
+    codecs = {
+        "JSON": lambda: json_format.load_json(json_format.save_json(sample)),
+        "msgpack": lambda: msgpack_format.load_msgpack(msgpack_format.save_msgpack(sample)),
     }
-    # A copy with the digest of a valid program is valid.
-    digest = program.digest(structural=False)
-    copies = {name: from_document(*document, validate=False) for name, document in documents.items()}
-    return next((name for name, copy in copies.items() if copy.digest(structural=False) != digest), None)
+    for name, round_trip in codecs.items():
+        try:
+            copy = round_trip()
+        except ReprokitError:
+            return name
+        if not isinstance(copy, Program) or copy.digest(structural=False) != sample.digest(structural=False):
+            return name
+    return None
+
+
+def _with_short_weights(program: Program) -> Program:
+    """Of a large model only the start of each weight is kept, as JSON would take several times its size in memory."""
+    if sum(tensor.nbytes for tensor in program.columns.table.tensors) <= _MOST_TENSOR_BYTES:
+        return program
+
+    def shortened(op: Op, original: Op) -> Op:
+        starts = {
+            name: value.reshape(-1)[:_KEPT_ELEMENTS]
+            for name, value in op.attributes.items()
+            if isinstance(value, np.ndarray) and value.size > _KEPT_ELEMENTS
+        }
+        return op._replace(attributes=freeze({**op.attributes, **starts})) if starts else op
+
+    return program.map_ops(shortened)

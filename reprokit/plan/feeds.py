@@ -39,7 +39,8 @@ def bind_inputs(program: Program, inputs: Mapping[str, Any]) -> list[Any]:
     needed = [name for name in absent if name not in unread and not isinstance(declared[name], OptionalType)]
     if needed:
         raise InputError(f"No value is given for: {_listing({name: declared[name] for name in needed})}.")
-    return [None if name in absent else _bind(name, values[name], kind) for name, kind in declared.items()]
+    given = {name: _bind(name, value, declared[name]) for name, value in inputs.items() if value is not None}
+    return [given.get(name, values.get(name)) for name in declared]
 
 
 def _listing(inputs: Mapping[str, AnyType]) -> str:

@@ -12,14 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from reprokit.backends.cuda.presence import missing_driver
+from reprokit.backends.cuda.presence import NoGpuError, missing_driver
 from reprokit.bundles.containers import write_zip
 from reprokit.bundles.names import SUFFIX
 from reprokit.bundles.storage import bundle_members, read_bundle
 from reprokit.errors import ReprokitError, SetupError, missing_extra
 from reprokit.files import reading
 from reprokit.judging.statuses import UNCHECKED
-from reprokit.replaying.verdict import Case, Result, check_case, refusal, result_of
+from reprokit.replaying.suite import run_cases
+from reprokit.replaying.verdict import Case, Result, refusal
 from reprokit.runtimes.workers import Workers
 from reprokit.version import VERSION
 
@@ -41,8 +42,8 @@ def _check_remotely(case: Case, data: bytes, timeout: float | None, imports: tup
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / f"case{SUFFIX}"
         path.write_bytes(data)
-        here = replace(case, path=str(path))
-        return replace(result_of(here, _local.workers.call(check_case, here)), bundle=case.path)
+        (result,) = run_cases([replace(case, path=str(path))], _local.workers)
+        return replace(result, bundle=case.path)
 
 
 def _bundle_bytes(path: str) -> bytes:
@@ -98,7 +99,7 @@ def _require_scheduler(client: Any) -> None:
 def _submit(client: Any, case: Case, with_gpu: list[str], timeout: float | None, imports: tuple[str, ...]) -> Any:
     is_cuda = case.runtime.name == "cuda"
     if is_cuda and not with_gpu:
-        raise SetupError("no worker has a GPU.")
+        raise NoGpuError("no worker has a GPU.")
     _require_scheduler(client)
     arguments = (case, _bundle_bytes(case.path), timeout, imports)
     return client.submit(_check_remotely, *arguments, pure=False, workers=with_gpu if is_cuda else None)
@@ -117,4 +118,4 @@ def _without_verdict(case: Case, error: Exception) -> Result:
     if isinstance(error, ReprokitError):
         return refusal(case, error)
     message = f"the cluster lost this case: {type(error).__name__}: {error}"
-    return Result(case.path, case.runtime.name, UNCHECKED, message)
+    return Result(case.path, case.runtime.label, UNCHECKED, message)

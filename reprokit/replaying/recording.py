@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
-from reprokit.bundles.archive import Archive
+import numpy as np
+
 from reprokit.bundles.bundle import GIVEN, Bundle, Feed
-from reprokit.bundles.containers import archive_of
-from reprokit.bundles.policy import Policy
-from reprokit.bundles.storage import read_bundle, write_bundle
 from reprokit.errors import InputError, UnsupportedError, counted
-from reprokit.files import PathLike
 from reprokit.ir.program import Program
-from reprokit.ir.tensors import map_tensors
-from reprokit.judging.judge import Finding, judge
-from reprokit.plan.feeds import bind_inputs
+from reprokit.ir.tensors import map_tensors, plain_array
+from reprokit.ir.types import DType, TensorType
+from reprokit.judging.judge import Finding, Judge
+from reprokit.plan.feeds import bind_inputs, unread_inputs
 from reprokit.plan.functions import Functions
-from reprokit.privacy import without_private_notes
+from reprokit.replaying.anonymizing import anonymous_bundle
 from reprokit.runtimes.environment import describe_environment
 from reprokit.runtimes.outcome import Digested, Outcome
-from reprokit.runtimes.outside import DEFAULT_OPTIONS, is_outside
 from reprokit.runtimes.spec import BackendSpec
 from reprokit.runtimes.workers import Workers
 from reprokit.version import NUMERICS
@@ -34,12 +30,15 @@ class Recording:
     findings: dict[str, Finding] = field(default_factory=dict)
     """For each backend that ran, the first way in which it fails the bundle."""
     notes: list[str] = field(default_factory=list)
+    not_renewed: list[str] = field(default_factory=list)
+    """For each earlier expectation that was kept because nothing could take its place, the reason."""
 
     def mark_known_failures(self, backends: Collection[str]) -> bool:
-        """Of those of these backends that fail. Returns whether any does."""
-        known = {name: finding.signature for name, finding in self.findings.items() if name in backends}
-        self.bundle.known_failures |= known
-        return bool(known)
+        """Marks those of these backends that fail, and returns whether any does."""
+        failing = [name for name in self.findings if name in backends]
+        for name in failing:
+            self.bundle.mark_known_failure(name)
+        return bool(failing)
 
 
 def make_feeds(
@@ -50,48 +49,66 @@ def make_feeds(
             f"Expected outputs are given for {counted(len(expected), 'feed')}, "
             f"and inputs for {len(inputs)}. Give both for each."
         )
+    # An unread input that is left out is stored as None, which runtimes accept where they would miss its name.
+    always_stored = unread_inputs(program) - program.defaults.keys()
     feeds = []
     for position, given in enumerate(inputs):
-        bound = {
-            name: value
-            for name, value in zip(program.input_names, bind_inputs(program, given), strict=True)
-            if name in given
-        }
-        feeds.append(
-            Feed(bound, [Outcome(GIVEN, outputs=dict(outputs)) for outputs in expected[position : position + 1]])
-        )
+        bound = zip(program.input_names, bind_inputs(program, given), strict=True)
+        feed = Feed({name: value for name, value in bound if name in given or name in always_stored})
+        if expected:
+            feed.expected.append(Outcome(GIVEN, outputs=dict(expected[position])))
+        feeds.append(feed)
     return feeds
 
 
-def draft_of(old: Bundle, runtimes: Sequence[BackendSpec]) -> Bundle:
-    """A bundle without what recording it again on these runtimes gives anew."""
-    names = {runtime.recorded_name for runtime in runtimes} or {"cpu"}
-    kept = [[own for own in feed.expected if not own.is_exact and own.source not in names] for feed in old.feeds]
-    if any(name in outcome.outputs for name in old.edited for expected in kept for outcome in expected):
-        raise InputError(
-            "An expected output that was given has been changed since, and cannot be recorded again. "
-            "Give it anew to record."
-        )
-    return replace(
-        old,
-        feeds=[
-            Feed(feed.inputs, expected, list(feed.observed)) for feed, expected in zip(old.feeds, kept, strict=True)
-        ],
-        known_failures={name: signature for name, signature in old.known_failures.items() if name not in names},
-    )
+def _stack_lists(given: Outcome, dtypes: Mapping[str, Any]) -> Outcome:
+    """Nested lists that are given for a tensor are its elements, and not a sequence of tensors."""
+
+    def stacked(name: str, value: Any) -> Any:
+        if not isinstance(value, list) or name not in dtypes:
+            return value
+        try:
+            array = np.array(value)
+            # Python's numbers have no width: [1, 2] may stand for floats, and [] for anything.
+            is_widened = array.dtype.kind == "i" and np.dtype(dtypes[name]).kind not in "iub"
+            return plain_array(array.astype(np.float64 if is_widened else array.dtype if array.size else dtypes[name]))
+        except ValueError as error:
+            raise InputError(f"The expected output {name!r} is not a tensor: {error}") from None
+
+    outputs = {name: stacked(name, value) for name, value in given.outputs.items()}
+    return replace(given, outputs=outputs) if given.source == GIVEN else given
 
 
-def _first_finding(outcomes: Sequence[Outcome], bundle: Bundle) -> Finding | None:
+def _tensor_dtypes(program: Program, feed: Feed) -> dict[str, Any]:
+    """Of the outputs that are tensors, by our own run or else by the program's declaration."""
+    dtypes = {name: kind.dtype for name, kind in program.outputs.items() if isinstance(kind, TensorType)}
+    declared = {name: dtype.numpy for name, dtype in dtypes.items() if isinstance(dtype, DType)}
+    exact = [item for outcome in feed.expected if outcome.is_exact for item in outcome.outputs.items()]
+    return declared | {name: value.dtype for name, value in exact if isinstance(value, np.ndarray)}
+
+
+def _judge(
+    recording: Recording,
+    name: str,
+    outcomes: Sequence[Outcome],
+    run_on: Callable[[Program, Mapping[str, Any]], Outcome] | None = None,
+) -> bool:
+    """Keeps the backend's first finding. Returns whether it passes, in a check that could have failed."""
+    bundle, unchecked = recording.bundle, dict[str, None]()
+    judge = Judge(bundle.program, bundle.policy, bundle.seed, bundle.functions, run_on)
     for outcome, feed in zip(outcomes, bundle.feeds, strict=True):
-        findings = [judge(outcome, expected, bundle.policy) for expected in feed.expected]
-        if not findings and outcome.status != "ok":
-            findings = [Finding(outcome.status, outcome.message)]
-        if found := next(filter(None, findings), None):
-            return found
-    return None
+        verdict = judge.check(outcome, feed)
+        if verdict.findings:
+            recording.findings[name] = verdict.findings[0]
+            return False
+        if verdict.unchecked:
+            unchecked[verdict.unchecked] = None
+    recording.notes += [f"A replay on {name} could not be checked: {reason}" for reason in unchecked]
+    return not unchecked
 
 
-def _record_ours(recording: Recording, runtime: BackendSpec, can_do_without: bool) -> None:
+def _run_ours(recording: Recording, runtime: BackendSpec, can_do_without: bool) -> list[Outcome] | None:
+    """Makes our outcomes the feeds' exact expectations, and returns them. None if we cannot run the program."""
     bundle = recording.bundle
     functions = Functions(bundle.functions, is_logging=True)
     try:
@@ -100,10 +117,13 @@ def _record_ours(recording: Recording, runtime: BackendSpec, can_do_without: boo
     except UnsupportedError as error:
         if not can_do_without:
             raise UnsupportedError(f"{error} To record it all the same, give --expect or an outside runtime.") from None
-        recording.notes.append(f"No exact outputs are recorded. {error}")
-        return
+        if any(outcome.is_exact for feed in bundle.feeds for outcome in feed.expected):
+            recording.not_renewed.append(f"Its exact outputs cannot be computed again. Is an --import missing? {error}")
+        else:
+            recording.notes.append(f"No exact outputs are recorded. {error}")
+        return None
     for outcome, feed in zip(outcomes, bundle.feeds, strict=True):
-        feed.expected.insert(0, outcome)
+        feed.expected = [outcome, *(other for other in feed.expected if not other.is_exact)]
     recording.notes += dict.fromkeys(
         f"The program fails, and is recorded as failing so: {o.message}" for o in outcomes if o.status != "ok"
     )
@@ -113,80 +133,102 @@ def _record_ours(recording: Recording, runtime: BackendSpec, can_do_without: boo
     bundle.functions = {
         key: value for key, value in bundle.functions.items() if key.rpartition("#")[0] in functions.stand_ins
     } | functions.log
-    bundle.environment |= describe_environment([runtime.name])
-    if finding := _first_finding(outcomes, bundle):
-        recording.findings[runtime.name] = finding
+    bundle.environment |= runtime.environment()
+    bundle.numerics = NUMERICS
+    return outcomes
 
 
-def _record_outside(recording: Recording, runtime: BackendSpec, workers: Workers) -> None:
-    bundle, outcomes = recording.bundle, []
-    if runtime.name in DEFAULT_OPTIONS:
-        chosen = {
-            **bundle.runtime_options.get(runtime.name, {}),
-            **runtime.options,
-            **({"threads": runtime.threads} if runtime.threads else {}),
-        }
-        runtime = replace(runtime, options=DEFAULT_OPTIONS[runtime.name] | chosen)
-        bundle.runtime_options[runtime.name] = dict(runtime.options)
-    for feed in bundle.feeds:
+def _run_outside(recording: Recording, runtime: BackendSpec, names: Collection[str], workers: Workers) -> list[Outcome]:
+    """`names` are those under which the bundle may hold this runtime's earlier results, which these replace."""
+    bundle, name, outcomes = recording.bundle, runtime.recorded_name, []
+    bundle.runtime_options = {key: options for key, options in bundle.runtime_options.items() if key not in names}
+    if runtime.recorded_options:
+        bundle.runtime_options[name] = runtime.recorded_options
+    for number, feed in enumerate(bundle.feeds, start=1):
         outcome, environment = runtime.isolated(workers, bundle.program, feed.inputs, bundle.seed)
         bundle.environment |= environment
         outcomes.append(outcome)
-        feed.observed = [other for other in feed.observed if other.source != runtime.recorded_name]
-        # With nothing of ours to go by, what the runtime gives is all that a replay can be held to.
-        (feed.expected if not feed.expected and outcome.status == "ok" else feed.observed).append(outcome)
-    if finding := _first_finding(outcomes, bundle):
-        recording.findings[runtime.recorded_name] = finding
-    elif all(feed.expected[0].source != runtime.recorded_name for feed in bundle.feeds):
-        recording.notes.append(f"{runtime.recorded_name} agrees with the expected outputs.")
+        feed.observed = [other for other in feed.observed if other.source not in names]
+        others = [other for other in feed.expected if other.source not in names]
+        if not others and outcome.status == "ok":
+            # With nothing else to go by, a replay can only tell whether the runtime still gives this.
+            feed.expected = [outcome]
+            continue
+        if feed.expected and not others:
+            recording.not_renewed.append(
+                f"Feed {number} expects only the earlier outputs of {name}, which now gives none: {outcome.headline}"
+            )
+        feed.expected = others or feed.expected
+        feed.observed.append(outcome)
+    return outcomes
 
 
-def record_bundle(
-    draft: Bundle, runtimes: Sequence[BackendSpec], workers: Workers, digest_only: bool = False
-) -> Recording:
-    """`draft` has the program, the inputs and any outputs that were given. Ours are added, and what the runtimes do."""
-    outside = [runtime for runtime in runtimes if is_outside(runtime.name)]
-    ours = [runtime for runtime in runtimes if runtime not in outside] or [
-        BackendSpec("cpu", runtimes[0].threads if runtimes else None)
-    ]
-    if len(ours) > 1:
+def _judge_outside(recording: Recording, runtime: BackendSpec, outcomes: Sequence[Outcome], workers: Workers) -> None:
+    bundle, name = recording.bundle, runtime.recorded_name
+
+    def run_on(program: Program, inputs: Mapping[str, Any]) -> Outcome:
+        return runtime.isolated(workers, program, inputs, bundle.seed)[0]
+
+    if _judge(recording, name, outcomes, run_on):
+        is_self_compared = any(expected.source == name for feed in bundle.feeds for expected in feed.expected)
+        recording.notes.append(
+            f"Nothing says whether {name} is right, so a replay can only tell whether its outputs are unchanged."
+            if is_self_compared
+            else f"{name} agrees with the expected outputs."
+        )
+
+
+def recorded_names(runtime: BackendSpec, bundle: Bundle) -> set[str]:
+    """The name that a backend is recorded under, and any other that the bundle has for the same set-up."""
+    runtime = runtime.with_recorded(bundle.runtime_options)
+    earlier = runtime.find_recorded(bundle.runtime_options | bundle.known_failures, exactly=True)
+    return {runtime.recorded_name, earlier or runtime.recorded_name}
+
+
+def _require_valid_request(draft: Bundle, runtimes: Sequence[BackendSpec]) -> None:
+    if sum(not runtime.is_outside for runtime in runtimes) > 1:
         raise InputError("Our own backends give the same bits, so record on one of them, and replay on the others.")
+    by_name: dict[str, BackendSpec] = {}
+    for runtime in runtimes:
+        if (other := by_name.setdefault(runtime.recorded_name, runtime)) is not runtime:
+            raise InputError(
+                f"A bundle would call both {other.label} and {runtime.label} {runtime.recorded_name!r}. "
+                "Record one of them, and replay on both."
+            )
     if stray := [name for name in draft.policy.outputs if name not in draft.program.output_names]:
         raise InputError(
             f"A tolerance is given for {stray[0]!r}, which is not one of the outputs: "
             f"{', '.join(draft.program.output_names)}."
         )
-    bundle = replace(
-        draft,
-        program=without_private_notes(draft.program),
-        environment=describe_environment(),
-        numerics=NUMERICS,
-        edited=[],
-    )
-    recording = Recording(bundle)
-    _record_ours(recording, ours[0], bool(outside) or all(feed.expected for feed in bundle.feeds))
-    for runtime in outside:
-        _record_outside(recording, runtime, workers)
-    ran = {runtime.recorded_name for runtime in ours + outside}
-    earlier = {name: signature for name, signature in draft.failures.items() if name not in ran}
-    bundle.failures = earlier | {name: finding.signature for name, finding in recording.findings.items()}
-    for outcome in (outcome for feed in bundle.feeds for outcome in feed.expected if outcome.is_exact and digest_only):
+
+
+def record_bundle(
+    draft: Bundle, runtimes: Sequence[BackendSpec], workers: Workers, digest_only: bool = False
+) -> Recording:
+    """Adds our own outputs, and what the runtimes do, to a draft that has the program and the feeds.
+
+    What the draft holds of these backends from an earlier recording is replaced, and their known failures are cleared.
+    """
+    runtimes = [runtime.with_recorded(draft.runtime_options) for runtime in runtimes or [BackendSpec("cpu")]]
+    _require_valid_request(draft, runtimes)
+    outside = [runtime for runtime in runtimes if runtime.is_outside]
+    ours = next((runtime for runtime in runtimes if not runtime.is_outside), BackendSpec("cpu", runtimes[0].threads))
+    # This copies the feeds, so the draft stays as it is.
+    bundle = replace(anonymous_bundle(draft), environment=describe_environment(), edited=[])
+    recording, renewed = Recording(bundle), {name for runtime in runtimes for name in recorded_names(runtime, draft)}
+    exact = _run_ours(recording, ours, bool(outside) or all(feed.expected for feed in bundle.feeds))
+    for feed in bundle.feeds:
+        feed.expected = [_stack_lists(own, _tensor_dtypes(bundle.program, feed)) for own in feed.expected]
+    outcomes = [_run_outside(recording, runtime, recorded_names(runtime, draft), workers) for runtime in outside]
+    # Judging comes last, since each runtime's run may change what is expected.
+    if exact is not None:
+        _judge(recording, ours.recorded_name, exact)
+    for runtime, own in zip(outside, outcomes, strict=True):
+        _judge_outside(recording, runtime, own, workers)
+    ran = renewed | ({ours.recorded_name} if exact is not None else set())
+    bundle.known_failures = {name: known for name, known in draft.known_failures.items() if name not in renewed}
+    bundle.failures = {name: signature for name, signature in draft.failures.items() if name not in ran}
+    bundle.failures |= {name: finding.signature for name, finding in recording.findings.items()}
+    for outcome in exact or () if digest_only else ():
         outcome.outputs = map_tensors(Digested.of, outcome.outputs)
-    return recording
-
-
-def update_bundle(path: PathLike, runtimes: Sequence[BackendSpec], policy: Policy, workers: Workers) -> Recording:
-    """The same program and inputs with today's outputs, in place. Outputs that the user gave are kept."""
-    old, location = read_bundle(path), Path(path)
-    archive = archive_of(location) if location.is_dir() else None
-    if archive is None and location.suffix.lower() != ".zip":
-        raise InputError(f"{path}: an unzipped bundle cannot be replaced in one step. Write a new one with record.")
-    digest_only = any(outcome.has_digests for feed in old.feeds for outcome in feed.expected)
-    draft = replace(draft_of(old, runtimes), policy=policy.over(old.policy))
-    recording = record_bundle(draft, runtimes, workers, digest_only)
-    recording.mark_known_failures(old.known_failures)
-    if archive is None:
-        write_bundle(recording.bundle, path)
-    else:
-        Archive(archive).replace(location.resolve(), recording.bundle)
     return recording

@@ -2,60 +2,19 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from stat import S_ISREG
 
 from reprokit.backends.cuda.presence import missing_driver
-from reprokit.bundles.names import MANIFEST, SUFFIX, is_bundle_file, is_bundle_folder, is_hidden
-from reprokit.errors import FormatError, InputError
-from reprokit.files import PathLike
-from reprokit.judging.statuses import EXIT_STATUS, NOT_RUN
-from reprokit.replaying.verdict import Case, Result, check_case, result_of
-from reprokit.runtimes.compiling import require_installed, require_known
-from reprokit.runtimes.workers import Workers
-
-
-def _bundles_under(folder: str) -> Iterator[str]:
-    for current, folders, files in os.walk(folder):
-        if MANIFEST in files and is_bundle_folder(current):
-            folders.clear()
-            yield current
-            continue
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
-        yield from filter(is_bundle_file, (os.path.join(current, name) for name in sorted(files)))
-
-
-def find_bundles(paths: Iterable[PathLike], keyword: str = "", shard: str | None = None) -> list[str]:
-    """Files, folders, archives and globs. A path that yields no bundle is an error: a typo must not pass as success."""
-    found: dict[str, str] = {}
-    for given in (os.fspath(path) for path in paths):
-        matches = [given] if os.path.lexists(given) else sorted(glob.glob(given, recursive=True))
-        bundles = [
-            bundle for match in matches for bundle in (_bundles_under(match) if os.path.isdir(match) else [match])
-        ]
-        if not bundles:
-            raise FormatError(
-                f"{given}: there is no bundle (*{SUFFIX}) in it."
-                if matches
-                else f"{given}: there is no such file or folder."
-            )
-        for bundle in bundles:
-            found.setdefault(os.path.realpath(bundle), bundle)
-    chosen = [bundle for bundle in found.values() if keyword.lower() in Path(bundle).as_posix().lower()]
-    if not chosen:
-        raise InputError(f"No bundle has {keyword!r} in its path." if found else "No bundle is given.")
-    return _take_shard(chosen, shard) if shard else chosen
-
-
-def _take_shard(bundles: Sequence[str], shard: str) -> list[str]:
-    index, _, count = shard.partition("/")
-    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
-        raise InputError(f"A shard is written I/N, with I from 1 to N, not {shard!r}.")
-    return sorted(bundles)[int(index) - 1 :: int(count)]
+from reprokit.judging.statuses import EXIT_STATUS, NOT_RUN, UNCHECKED
+from reprokit.replaying.checking import Attempt, check_case
+from reprokit.replaying.reading import codecs_work
+from reprokit.replaying.verdict import Case, Result
+from reprokit.runtimes.spec import BackendSpec
+from reprokit.runtimes.workers import Lost, Workers
 
 
 @dataclass
@@ -91,7 +50,9 @@ class Report:
 def choose_backends(names: Sequence[str], report: Report, is_local: bool = True) -> dict[str, bool]:
     """Each backend, and whether it is optional. The default is `cpu`, and `cuda` where there is a GPU."""
     for name in names:
-        (require_installed if is_local else require_known)(name)
+        runtime = BackendSpec.parse(name)
+        if is_local:
+            runtime.require_installed()
     if names:
         return dict.fromkeys(names, False)
     if is_local and (reason := missing_driver()):
@@ -101,6 +62,33 @@ def choose_backends(names: Sequence[str], report: Report, is_local: bool = True)
 
 
 def run_cases(cases: Iterable[Case], workers: Workers | None) -> Iterator[Result]:
+    """One result for each case, in the order in which they end."""
+    may_remember = codecs_work()
     if workers is None:
-        return map(check_case, cases)
-    return (result_of(case, returned) for case, returned in workers.map(check_case, cases, may_batch=True))
+        # Nothing is mapped here, because a file that shrinks under its mapping kills the process.
+        return (check_case(Attempt(case, may_remember)) for case in cases)
+    return _run_in_workers((Attempt(case, may_remember, True, _stamp(case.path)) for case in cases), workers)
+
+
+def _run_in_workers(attempts: Iterable[Attempt], workers: Workers) -> Iterator[Result]:
+    while attempts:
+        resumed = []
+        for attempt, returned in workers.map(check_case, attempts, may_batch=True):
+            case, sequel = attempt.case, attempt.after(returned) if isinstance(returned, Lost) else returned
+            # The worker maps large tensors. If their file was written to, it may have died or seen other values.
+            if _stamp(case.path) != attempt.stamp:
+                sequel = Result(case.path, case.runtime.label, UNCHECKED, "the file changed while it was replayed.")
+            if isinstance(sequel, Attempt):
+                resumed.append(sequel)
+            else:
+                yield sequel
+        attempts = resumed
+
+
+def _stamp(path: str) -> tuple[int, ...] | None:
+    """What changes when a file is written to or replaced. A folder has none, as nothing in one is mapped."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if S_ISREG(status.st_mode) else None

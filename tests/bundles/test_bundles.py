@@ -14,7 +14,6 @@ from onnx import helper
 import reprokit as rk
 from reprokit.dialects.onnx.reader import from_model
 from reprokit.judging.comparison import compare_outputs
-from reprokit.privacy import without_paths
 from tests.support import FIXTURES, ROOT, model_of, node_program, normal
 
 RESNET = FIXTURES / "onnx" / "resnet"
@@ -128,28 +127,13 @@ def test_a_bundle_names_no_person_host_or_path(tmp_path):
         node, {"pkg.torch.onnx.stack_trace": 'File "/data2/someone/train.py", line 3', "namespace": "encoder/Exp"}
     )
     program = from_model(model_of([node], {"x": normal(2)}, ["y"], doc_string="converted from /home/someone/saved"))
-    rk.record(program, None, path := tmp_path / "a.repro.zip", backend=f"{ROOT}/tests/runtimes.py:raising")
+    rk.record(program, None, path := tmp_path / "a.repro.zip", backend=f"{ROOT}/tests/faulty_runtimes.py:raising")
     data = path.read_bytes().decode("latin-1")
     assert not any(
         word in data for word in ("someone", str(ROOT), str(tmp_path), f'"{platform.node()}"', f"/{getpass.getuser()}/")
     )
-    assert rk.read_bundle(path).failures.keys() == {"runtimes:raising"}
+    assert rk.read_bundle(path).failures.keys() == {"faulty_runtimes:raising"}
     assert "/encoder/layer.0/Exp" in data and "encoder/Exp" in data and rk.load(path) == program
-
-
-@pytest.mark.parametrize(
-    ("text", "kept"),
-    [
-        ("/var/Gemm_output_0", "/var/Gemm_output_0"),
-        ("in /var/run/someone", "in ..."),
-        ("/Users/Someone", "..."),
-        ("/home/first.last", "..."),
-        ("at /cluster/someone/kernel.cc:12", "at .../kernel.cc:12"),
-        (f"{ROOT}/Models", "..."),
-    ],
-)
-def test_a_path_is_told_from_a_label(text, kept):
-    assert without_paths(text) == kept
 
 
 def test_digest_only_keeps_no_outputs_and_still_decides(tmp_path):

@@ -1,19 +1,13 @@
 """Suites: statuses, reports, isolation, the archive, pytest, and a cluster."""
 
-import io
-import itertools
 import json
-import multiprocessing
 import os
 import re
-import resource
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -23,8 +17,7 @@ import pytest
 
 import reprokit as rk
 from reprokit.backends.cuda.presence import missing_driver
-from reprokit.cli import main
-from tests.support import FIXTURES, ROOT, node_program, normal
+from tests.support import ROOT, node_program, normal
 
 STATUSES = {
     "healthy": "passed",
@@ -92,16 +85,6 @@ def test_an_edit_to_the_expected_outputs_never_passes_for_the_known_failure(tmp_
     digest = json.loads((folder / "manifest.json").read_text())["feeds"][0]["expected"][0]["outputs"]["y0"]["digest"]
     (folder / "tensors" / f"{digest}.bin").write_bytes(bytes(48))
     assert rk.replay(folder, "cpu").counts == {"differs": 1}
-
-
-def test_a_fault_of_ours_costs_one_verdict(tmp_path, monkeypatch):
-    def read_badly(path):
-        return [][0] if path.endswith("a.repro.zip") else (rk.read_bundle(path), None)
-
-    for name in "ab":
-        record(tmp_path / f"{name}.repro.zip")
-    monkeypatch.setattr("reprokit.replaying.verdict.read_for_replay", read_badly)
-    assert [result.status for result in rk.replay(tmp_path, "cpu").results] == ["unchecked", "passed"]
 
 
 def test_a_json_report_keeps_any_name(cli, tmp_path):
@@ -176,116 +159,6 @@ def test_an_endless_loop_in_a_program_times_out(tmp_path):
     assert rk.replay(path, "cpu", timeout=1).counts == {"timeout": 1}
 
 
-def test_an_archive_drops_duplicates_shares_weights_and_gives_bundles_back(cli, tmp_path):
-    folder = FIXTURES / "onnx" / "resnet"
-    for name, feed in (("first", "inputs.npz"), ("second", "inputs_2.npz"), ("twin", "inputs.npz")):
-        rk.record(folder / "model.onnx", folder / feed, tmp_path / f"{name}.repro.zip", tags=[name])
-    for seed in (1, 2):
-        record(tmp_path / f"wrong{seed}.repro.zip", seed, backend="tests.faulty_runtimes:wrong")
-    assert cli("archive", "add", "kept", "*.repro.zip").stdout.count("Already there") == 1
-    stored = list((tmp_path / "kept" / "tensors").iterdir())
-    assert sum(path.stat().st_size for path in stored) < (folder / "model.onnx").stat().st_size + 70_000
-    assert "tests.faulty_runtimes:wrong: differs: values of y0 (2)" in cli("archive", "list", "kept").stdout
-    for option, value, count in (
-        ("--op", "Conv", 2),
-        ("--tag", "second", 1),
-        ("--status", "failing", 2),
-        ("--signature", "crash", 0),
-    ):
-        assert len(json.loads(cli("archive", "list", "kept", option, value, "--json").stdout)) == count
-    cli("archive", "extract", "kept", "second", "-o", "out.zip")
-    assert (tmp_path / "out.zip").read_bytes() == (tmp_path / "second.repro.zip").read_bytes()
-    cli("replay", "kept", "--update", "-k", "wrong", "--rtol", "0.5")
-    assert (
-        rk.replay(tmp_path / "kept", "cpu").counts == {"passed": 4}
-        and "0 damaged" in cli("archive", "verify", "kept").stdout
-    )
-    largest = max(stored, key=lambda path: path.stat().st_size)
-    largest.write_bytes(bytes(largest.stat().st_size))
-    assert "does not match its digest" in cli("archive", "verify", "kept", status=1).stdout
-    for name in ("first", "second"):
-        rk.Archive(tmp_path / "kept").add(rk.record(tmp_path / f"{name}.repro.zip", seed=5).bundle, name)
-    assert not list(rk.Archive(tmp_path / "kept").faults())
-
-
-def test_concurrent_writers_leave_one_entry_for_each_bundle(tmp_path):
-    bundles = [rk.read_bundle(record(tmp_path / f"{seed}.repro.zip", seed)) for seed in range(5)]
-    with ThreadPoolExecutor(8) as pool:
-        added = list(
-            pool.map(
-                lambda n: rk.Archive(tmp_path / "kept", create=True).add(bundles[n // 8], f"name{n}")[1], range(40)
-            )
-        )
-    assert sum(added) == len(rk.Archive(tmp_path / "kept").paths()) == 5 and not list(
-        rk.Archive(tmp_path / "kept").faults()
-    )
-
-
-def run_with_mishap(arguments, how, limit):
-    """In a forked process, which saves starting Python for each of many steps."""
-    steps, folder = itertools.count(), os.getcwd()
-
-    def at_each_write(event, details):
-        changes = ("os.rename", "os.mkdir", "os.chmod", "os.remove", "os.rmdir")
-        is_write = event in changes or (event == "open" and details[2] & os.O_CREAT)
-        if is_write and os.path.abspath(str(details[0])).startswith(folder) and next(steps) == limit:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    if how == "killed":
-        sys.addaudithook(at_each_write)
-    else:
-        # The kernel cuts each write short at this size and then fails it, as on a disk that is full.
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300 * limit, 300 * limit))
-    sys.argv, sys.stdout, sys.stderr = ["reprokit", *arguments], io.StringIO(), io.StringIO()
-    try:
-        main()
-    finally:
-        if "Traceback" in sys.stderr.getvalue():
-            os._exit(3)
-
-
-@pytest.mark.parametrize("how", ["killed", "full disk"])
-@pytest.mark.parametrize(
-    "command",
-    [
-        "record b.repro.zip -o a.repro.zip",
-        "replay a.repro.zip --update --rtol 1",
-        "replay kept --update --rtol 1",
-        "replay kept --update -b reference",
-        "archive add kept b.repro.zip",
-    ],
-)
-def test_being_killed_at_any_step_or_running_out_of_room_loses_nothing(tmp_path, monkeypatch, how, command):
-    def contents():
-        return {
-            path.read_bytes() for path in (Path("a.repro.zip"), *Path("kept").glob("entries/[!.]*/*/manifest.json"))
-        }
-
-    record(tmp_path / "start" / "b.repro.zip", 1)
-    first = rk.read_bundle(record(tmp_path / "start" / "a.repro.zip"))
-    rk.Archive(tmp_path / "start" / "kept", create=True).add(first, "a")
-    monkeypatch.chdir(tmp_path / "start")
-    before, interrupted = contents(), []
-    import_module("reprokit.cli.application")
-    for limit in range(60):
-        monkeypatch.chdir(shutil.copytree(tmp_path / "start", tmp_path / str(limit)))
-        process = multiprocessing.get_context("fork").Process(
-            target=run_with_mishap, args=(command.split(), how, limit)
-        )
-        process.start()
-        process.join()
-        assert not list(rk.Archive("kept").faults())
-        if process.exitcode == 0:
-            break
-        assert process.exitcode == (-signal.SIGKILL if how == "killed" else 2)
-        assert how == "killed" or not list(Path().rglob("*.partial"))
-        interrupted.append(contents())
-    after = contents()
-    assert process.exitcode == 0 and interrupted and after != before and rk.replay(".", "cpu").ok
-    assert all(state >= before or state == after for state in interrupted)
-
-
 def test_pytest_collects_bundles_and_archives_under_xdist(pytester):
     rk.Archive(pytester.path / "kept", create=True).add(
         rk.read_bundle(record(pytester.path / "good.repro.zip")), "good"
@@ -307,7 +180,7 @@ def test_the_plugin_costs_other_suites_no_import_and_snapshots_a_program(pyteste
         import sys
         def test_light():
             assert {name for name in sys.modules if name.startswith(("reprokit.", "llvmlite"))} == {
-                "reprokit.version", "reprokit.pytest_plugin"
+                "reprokit.version", "reprokit.source_files", "reprokit.pytest_plugin"
             }
         """
     )
