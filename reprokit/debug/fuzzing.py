@@ -20,7 +20,7 @@ from reprokit.debug.locating import locate_failure
 from reprokit.debug.oracle import Oracle, Trial
 from reprokit.debug.same_fault import SameFault
 from reprokit.debug.suspects import cut_out, suspects_in
-from reprokit.debug.trial_bundles import failure_bundle
+from reprokit.debug.trial_bundles import failure_bundle, runtime_environment
 from reprokit.debug.undefined_results import without_undefined
 from reprokit.dialects.filters import Filters
 from reprokit.errors import InputError, ReprokitError, SetupError, counted
@@ -53,10 +53,9 @@ class FuzzReport:
 
 
 def _generator_for(runtime: BackendSpec) -> Dialect:
-    """Our own backends take every dialect."""
-    taken = map(find_dialect, find_runtime(runtime.name).dialects) if runtime.is_outside else all_dialects()
-    titles = []
-    for dialect in taken:
+    """The first dialect that the runtime takes and that has a generator. Our own backends take every dialect."""
+    names, titles = find_runtime(runtime.name).runtime.dialects if runtime.is_outside else ("*",), []
+    for dialect in all_dialects() if "*" in names else map(find_dialect, names):
         if dialect.has_generator:
             return dialect
         titles.append(dialect.title)
@@ -157,7 +156,7 @@ class _Campaign:
             title = anonymous_text(f"{self.oracle.runtime.recorded_name}, {cause.title}", trial.example.program)
             notes = f"Found by fuzzing, from seed {seed}."
             draft = Bundle(trial.example.program, [], title=title, notes=notes, tags=["fuzz"])
-            self._keep(failure_bundle(trial, draft, self.oracle, is_known=True))
+            self._keep(failure_bundle(trial, draft, self.oracle, runtime_environment(self.oracle), is_known=True))
         self._titles += [(cause, title), (first_cause, title)] if suspects else [(cause, title)]
         return title
 

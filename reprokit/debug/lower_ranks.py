@@ -20,28 +20,28 @@ _NON_SPATIAL_AXES = 2
 
 
 class _Axis(NamedTuple):
-    """The axis to drop, as an index into the tensors of the highest rank."""
+    """The axis to drop, by its number in the tensors of the highest rank."""
 
-    index: int
+    number: int
     rank: int
 
     def squeezed(self, x: np.ndarray, is_broadcast: bool) -> np.ndarray:
         """With `is_broadcast`, tensors of a lower rank lose the axis that broadcasting lines up with this one."""
-        axis = self.index - (self.rank - x.ndim)
+        axis = self.number - (self.rank - x.ndim)
         has_axis = x.ndim == self.rank or (is_broadcast and axis >= 0)
         return x.squeeze(axis) if has_axis and x.shape[axis] == 1 else x
 
     def renumbered(self, axes: Sequence[int]) -> list[int]:
-        return [axis - (axis > self.index) if axis >= 0 else axis + (axis < self.index - self.rank) for axis in axes]
+        return [axis - (axis > self.number) if axis >= 0 else axis + (axis < self.number - self.rank) for axis in axes]
 
     def without_entry(self, entries: Sequence[int]) -> list[int]:
         """For a list with an entry for each axis, as a shape has, or with two, as padding has."""
         if sorted(entries) == list(range(self.rank)):
-            return self.renumbered([axis for axis in entries if axis != self.index])
+            return self.renumbered([axis for axis in entries if axis != self.number])
         for skipped in (0, _NON_SPATIAL_AXES):
             count = self.rank - skipped
-            if self.index >= skipped and len(entries) in (count, 2 * count):
-                return [entry for place, entry in enumerate(entries) if place % count != self.index - skipped]
+            if self.number >= skipped and len(entries) in (count, 2 * count):
+                return [entry for place, entry in enumerate(entries) if place % count != self.number - skipped]
         return list(entries)
 
     def adjusted(self, op: Op) -> Op:

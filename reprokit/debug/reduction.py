@@ -18,7 +18,7 @@ from reprokit.debug.shrinking import Tester
 from reprokit.debug.sizes import Size
 from reprokit.debug.stored_outputs import cut_against_stored, kinds_we_cannot_run, stored_failure
 from reprokit.debug.suspects import cut_out, suspects_in
-from reprokit.debug.trial_bundles import bundle_of, failure_bundle
+from reprokit.debug.trial_bundles import bundle_of, failure_bundle, runtime_environment
 from reprokit.debug.undefined_results import undefined_cause, without_undefined
 from reprokit.errors import InputError, ReprokitError, counted
 from reprokit.judging.statuses import DIFFERS
@@ -169,7 +169,8 @@ def reduce_bundle(bundle: Bundle, oracle: Oracle, budget: float | None, keep: Ca
     deadline, bundle = _deadline(budget), anonymous_bundle(bundle)
     first, is_stored_only = _find_failure(bundle, examples_of(bundle), oracle)
     is_known = oracle.runtime.find_recorded(bundle.known_failures) is not None
-    progress = _Progress(first, lambda trial: failure_bundle(trial, bundle, oracle, is_known), keep)
+    environment = runtime_environment(oracle)
+    progress = _Progress(first, lambda trial: failure_bundle(trial, bundle, oracle, environment, is_known), keep)
     try:
         if is_stored_only:
             progress.improve(cut_against_stored(first, oracle))

@@ -7,6 +7,8 @@ from reprokit.debug.examples import without_positions
 from reprokit.debug.oracle import Oracle, Trial
 from reprokit.privacy import anonymous_text
 from reprokit.runtimes.environment import describe_environment
+from reprokit.runtimes.spec import BackendSpec
+from reprokit.runtimes.workers import Lost
 
 
 def bundle_of(trial: Trial, original: Bundle, oracle: Oracle) -> Bundle:
@@ -26,7 +28,15 @@ def bundle_of(trial: Trial, original: Bundle, oracle: Oracle) -> Bundle:
     )
 
 
-def failure_bundle(trial: Trial, original: Bundle, oracle: Oracle, is_known: bool) -> Bundle:
+def runtime_environment(oracle: Oracle) -> dict[str, str]:
+    """Asking a runtime for its version loads it, which must happen in a worker."""
+    environment = oracle.workers.call(BackendSpec.environment, oracle.runtime)
+    return describe_environment() if isinstance(environment, Lost) else environment
+
+
+def failure_bundle(
+    trial: Trial, original: Bundle, oracle: Oracle, environment: dict[str, str], is_known: bool
+) -> Bundle:
     """`bundle_of`, with what the oracle's runtime did. `is_known` marks that as a known failure."""
     assert trial.finding is not None
     bundle, runtime = bundle_of(trial, original, oracle), oracle.runtime
@@ -34,7 +44,7 @@ def failure_bundle(trial: Trial, original: Bundle, oracle: Oracle, is_known: boo
     bundle.feeds[0].observed = [replace(trial.outcome, source=name, message=message)]
     bundle.failures = {name: anonymous_text(trial.finding.signature, bundle.program)}
     bundle.runtime_options = {name: runtime.recorded_options} if runtime.recorded_options else {}
-    bundle.environment = runtime.environment()
+    bundle.environment = environment
     if is_known:
-        bundle.known_failures = dict(bundle.failures)
+        bundle.mark_known_failure(name)
     return bundle

@@ -81,7 +81,7 @@ def test_an_earlier_finding_is_neither_replaced_nor_written_twice(tmp_path):
     assert run() != first and first.read_bytes() == before
 
 
-class TakesPaddle(rk.Runtime):
+class TakesPaddle(mistakes.Wordy):
     dialects = ("paddle",)
 
 
