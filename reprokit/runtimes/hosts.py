@@ -20,6 +20,8 @@ from reprokit.runtimes.catalog import UserFunction, find_runtime, require_packag
 from reprokit.runtimes.failures import RuntimeFailure, as_exception
 from reprokit.runtimes.forking import forbid_forking
 from reprokit.runtimes.interface import SETUP, SortedError, sort_error
+from reprokit.runtimes.neighbours import prefer_folder
+from reprokit.runtimes.user_modules import folder_of
 from reprokit.runtimes.watchdog import kill_tree
 from reprokit.runtimes.workers import Lost, Workers, cause_of_death
 
@@ -33,6 +35,7 @@ class LocalHost:
 
     def __init__(self, name: str) -> None:
         self.name, self.runtime = name, find_runtime(name).runtime
+        self._folder = folder_of(name.rpartition(":")[0]) if ":" in name else ""
 
     @property
     def is_loaded(self) -> bool:
@@ -58,6 +61,7 @@ class LocalHost:
     @contextmanager
     def sorting_errors(self) -> Iterator[None]:
         """Around the runtime's own work, and nothing else."""
+        prefer_folder(self._folder)
         _ = self.version
         try:
             yield

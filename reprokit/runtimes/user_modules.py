@@ -10,15 +10,16 @@ from pathlib import Path
 from types import ModuleType
 
 from reprokit.errors import SetupError
+from reprokit.runtimes.neighbours import add_folder, prefer_folder
 
 
 def import_user_module(name: str) -> ModuleType:
     """A module by name, looked for in the current folder too, or a `.py` file by path."""
     try:
-        if name.endswith(".py"):
-            return _import_file(Path(name).resolve())
-        _search_also(os.getcwd())
-        return import_module(name)
+        add_folder(os.getcwd())
+        add_folder(folder_of(name))
+        prefer_folder(folder_of(name))
+        return _import_file(Path(name).resolve()) if name.endswith(".py") else import_module(name)
     except (Exception, SystemExit) as error:
         raise SetupError(f"The module {name!r} cannot be imported: {type(error).__name__}: {error}") from error
 
@@ -31,16 +32,15 @@ def import_user_modules(names: Iterable[str]) -> list[str]:
     return listed
 
 
-def _search_also(folder: str) -> None:
-    if folder not in sys.path:
-        sys.path.append(folder)
+def folder_of(name: str) -> str:
+    """Where the module's own imports are looked for."""
+    return str(Path(name).resolve().parent) if name.endswith(".py") else os.getcwd()
 
 
 def _import_file(path: Path) -> ModuleType:
     """Under its stem if `import STEM` finds this very file, so that it runs once. Otherwise under a unique name."""
     if not path.is_file():
         raise FileNotFoundError("there is no such file")
-    _search_also(str(path.parent))
     if path.stem.isidentifier() and _file_of(path.stem) == path:
         return import_module(path.stem)
     name = f"_reprokit_user_{sha256(os.fsencode(path)).hexdigest()[:16]}"

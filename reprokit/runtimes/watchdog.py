@@ -1,6 +1,6 @@
 """Ending a process together with everything that it started.
 
-Run as a script, this does so when its standard input closes, which the system sees to however reprokit ends. It has to
+A watchdog runs this file as a script once its standard input closes, which happens however reprokit ends. It has to
 be a process of its own, because no thread can run in a worker whose runtime is stuck while holding the GIL.
 """
 
@@ -15,6 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+_WAIT_THEN_RUN = "import sys; sys.stdin.read(); import runpy; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+"""Nearly every watchdog is dismissed, so it imports nothing until it is needed."""
 _pipes: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 
 
@@ -45,7 +47,7 @@ class Watchdog:
     """Kills the tree of `pid` and removes `folder` if this process ends before it has called `dismiss`."""
 
     def __init__(self, pid: int, folder: str) -> None:
-        command = [sys.executable, "-I", "-S", __file__, str(pid), folder]
+        command = [sys.executable, "-I", "-S", "-c", _WAIT_THEN_RUN, __file__, str(pid), folder]
         # In a session of its own, so that a signal to our process group does not end it too.
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, start_new_session=True
@@ -67,7 +69,6 @@ def _close_inherited_pipes() -> None:
 
 
 if __name__ == "__main__":
-    sys.stdin.buffer.read()
     kill_tree(int(sys.argv[1]))
     shutil.rmtree(sys.argv[2], ignore_errors=True)
 elif hasattr(os, "register_at_fork"):

@@ -40,7 +40,7 @@ class Compiler(rk.Runtime):
 @pytest.fixture
 def runtime(tmp_path):
     def write(source, name="mine.py", attribute="run"):
-        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(source)
         return f"{path}:{attribute}"
 
@@ -53,6 +53,19 @@ def test_files_with_one_stem_are_different_runtimes(runtime):
     backends = [runtime(f"run = lambda model, inputs: [{number}]", name) for number, name in enumerate(names)]
     assert [rk.run(program, inputs, backend)["y0"] for backend in backends] == [0, 1, 2, 3]
     assert sys.modules["json"] is json
+
+
+def test_each_checkout_runs_its_own_helper_modules(runtime):
+    program, inputs = node_program("Neg", X)
+    source = "import early\ndef run(*_):\n    from late.part import N\n    return [early.N + N]"
+    runs = []
+    for number, folder in enumerate(["old", "new"], start=1):
+        backend = runtime(source, f"{folder}/mine.py")
+        runtime(f"N = {number}", f"{folder}/early.py")
+        runtime("", f"{folder}/late/__init__.py")
+        runtime(f"N = {10 * number}", f"{folder}/late/part.py")
+        runs.append(rk.compile(program, backend))
+    assert [run(inputs)["y0"] for run in runs * 2] == [11, 22, 11, 22]
 
 
 def test_each_call_gets_a_fresh_model_and_fresh_inputs(runtime):
