@@ -19,7 +19,7 @@ from paddle import nn
 
 import reprokit as rk
 from reprokit.dialects.paddle.module import BOOKKEEPING
-from reprokit.dialects.paddle.saved_model import read_attribute
+from reprokit.dialects.paddle.records import read_attribute
 
 ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "fixtures" / "paddle"

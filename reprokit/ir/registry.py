@@ -76,10 +76,6 @@ def registry_version() -> int:
     return _replacements
 
 
-def has_users_lowering(kind: str) -> bool:
-    return not is_built_in(kind)
-
-
 def find_op(kind: str) -> OpDefinition | None:
     if kind not in _definitions:
         load_plugins(kind)

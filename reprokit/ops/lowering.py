@@ -44,10 +44,6 @@ class FunctionResolver(Protocol):
     def body(self, function: EnvFunc, types: Sequence[TensorType], keywords: Mapping[str, Any]) -> Program | None:
         """The function traced for these operands, or None for a host function."""
 
-    def call_host(
-        self, function: EnvFunc, arrays: Sequence[np.ndarray], keywords: Mapping[str, Any]
-    ) -> list[np.ndarray]: ...
-
 
 class State(NamedTuple):
     """What runs through a program beside its values, in program order."""

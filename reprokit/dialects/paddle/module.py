@@ -39,7 +39,7 @@ HINTS = ("use_mkldnn", "use_onednn", "use_cudnn", "mkldnn_data_type", "onednn_da
 """Attributes that only choose among kernels."""
 TAGS = "attribute_tags"
 """In an op's notes: how its saved model spelled each attribute. Only writing one back needs that."""
-_INPUTS, _OUTPUTS = ("pd_op.data", "pd_op.feed"), {"pd_op.fetch": "name", "builtin.shadow_output": "output_name"}
+INPUTS, OUTPUTS = ("pd_op.data", "pd_op.feed"), {"pd_op.fetch": "name", "builtin.shadow_output": "output_name"}
 _KERNEL_DTYPES = {
     **{f"pd_op.{name}": boolean for name in ("all", "any", "equal_all")},
     **{f"pd_op.{name}": float32 for name in ("exp", "expm1", "log", "log1p", "log2", "log10")},
@@ -102,7 +102,13 @@ def _is_in_place(kind: str) -> bool:
     return kind.startswith("pd_op.") and kind.endswith("_") and kind != "pd_op.batch_norm_"
 
 
-def _kernel_type(kind: str, declared: AnyType) -> AnyType:
+def overwritten_operand(kind: str, operands: Sequence[Value | None]) -> Value | None:
+    """The operand into which an op in place writes its first result."""
+    return operands[-1 if kind == "pd_op.assign_out_" else 0] if _is_in_place(kind) and operands else None
+
+
+def kernel_type(kind: str, declared: AnyType) -> AnyType:
+    """The type that an op's result really has, where Paddle declares it as `declared`."""
     if kind not in _KERNEL_DTYPES or not isinstance(declared, TensorType) or not isinstance(declared.dtype, DType):
         return declared
     is_wrong = _KERNEL_DTYPES[kind] is boolean or declared.dtype.is_integer
@@ -112,7 +118,7 @@ def _kernel_type(kind: str, declared: AnyType) -> AnyType:
 def is_rewritten(op: Op) -> bool:
     """Whether reading may change an op: a kernel gets its op's name, bookkeeping goes to the notes, and so on."""
     has_bookkeeping = op.kind.startswith(DIALECTS) and not BOOKKEEPING.isdisjoint(op.attributes)
-    is_misdeclared = any(_kernel_type(op.kind, result.type) != result.type for result in op.results)
+    is_misdeclared = any(kernel_type(op.kind, result.type) != result.type for result in op.results)
     return has_bookkeeping or is_misdeclared or _is_kernel(op.kind) or _is_in_place(op.kind)
 
 
@@ -140,6 +146,9 @@ class ModuleBuilder:
         arguments, ops = self._blocks.pop()
         results, self._yielded = self._yielded or (), None
         return Region(arguments, tuple(ops), results)
+
+    def is_overwritten(self, value: Value | None) -> bool:
+        return value in self._overwritten
 
     def _current(self, value: Value | None) -> Value | None:
         passed = []
@@ -171,15 +180,15 @@ class ModuleBuilder:
             if kind.startswith(DIALECTS):
                 notes = {**notes, **{name: value for name, value in attributes.items() if name in BOOKKEEPING}}
                 attributes = without_bookkeeping(attributes)
-            types = [_kernel_type(kind, declared) for declared in types]
+            types = [kernel_type(kind, declared) for declared in types]
         operands = tuple(map(self._current, operands))
-        if kind in _INPUTS and len(types) == 1:
+        if kind in INPUTS and len(types) == 1:
             self.inputs.append(Value(types[0], _name(kind, attributes, "name")))
             return (self.inputs[-1],)
-        if kind in _OUTPUTS and len(operands) == 1 and operands[0] is not None:
+        if kind in OUTPUTS and len(operands) == 1 and operands[0] is not None:
             column = attributes.get("col")
             position = column if type(column) is int else len(self._outputs)
-            self._outputs.append((position, _name(kind, attributes, _OUTPUTS[kind]), operands[0]))
+            self._outputs.append((position, _name(kind, attributes, OUTPUTS[kind]), operands[0]))
             return (operands[0],) * len(types)
         if kind == "cf.yield":
             self._yielded = operands
@@ -187,7 +196,7 @@ class ModuleBuilder:
         results = tuple(map(Value, types, names if len(names) == len(types) else [""] * len(types)))
         self._depths.update(dict.fromkeys(results, len(self._blocks)))
         if _is_in_place(kind) and not is_verbatim and operands and results:
-            attributes = self._overwrite(operands[-1 if kind == "pd_op.assign_out_" else 0], results[0], attributes)
+            attributes = self._overwrite(overwritten_operand(kind, operands), results[0], attributes)
         label = label or (str(attributes.get("parameter_name", "")) if kind == "builtin.parameter" else "")
         self._blocks[-1][1].append(Op(kind, operands, results, attributes, tuple(regions), label, notes))
         return results
@@ -200,7 +209,9 @@ class ModuleBuilder:
             self._overwritten[old] = new
         return attributes
 
-    def finish(self, attributes: Mapping[str, Any] = EMPTY, guess_outputs: bool = True) -> Program:
+    def finish(
+        self, attributes: Mapping[str, Any] = EMPTY, guess_outputs: bool = True, notes: Mapping[str, Any] = EMPTY
+    ) -> Program:
         ops = self._blocks[0][1]
         outputs = [(name, value) for _, name, value in sorted(self._outputs, key=lambda output: output[0])]
         if not outputs and guess_outputs:
@@ -210,7 +221,7 @@ class ModuleBuilder:
                 taken = counted(len(outputs), "unused result")
                 warnings.warn(f"The program marks no outputs, so it is read as giving its {taken}.", ReadingWarning, 2)
         try:
-            body = Region(tuple(self.inputs), tuple(ops), tuple(value for _, value in outputs))
+            body = Region(tuple(self.inputs), tuple(ops), tuple(value for _, value in outputs), notes)
             return Program(body, [name for name, _ in outputs], attributes)
         except ProgramError as error:
             raise FormatError(str(error)) from None

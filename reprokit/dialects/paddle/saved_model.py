@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,148 +11,153 @@ import numpy as np
 import orjson
 
 from reprokit.dialects.paddle.module import (
-    ELEMENTS,
+    INPUTS,
+    OUTPUTS,
     TAGS,
-    ForeignType,
     ModuleBuilder,
-    dense_type,
-    dtype_named,
-    element_named,
-    number_as,
+    kernel_type,
+    overwritten_operand,
     usual_tags,
+)
+from reprokit.dialects.paddle.records import (
+    SAVED,
+    as_note,
+    attribute_notes,
+    attribute_records,
+    from_note,
+    read_attribute,
+    read_type,
+    result_types,
+    type_notes,
+    write_type,
 )
 from reprokit.dialects.paddle.versions import in_current_form
 from reprokit.dialects.paddle.weights import PARAMETER, write_parameters
 from reprokit.errors import FormatError, UnsupportedError
 from reprokit.files import PathLike, replacing
-from reprokit.ir.graph import EMPTY, Op, Value
+from reprokit.ir.graph import EMPTY, Op, Region, Value
 from reprokit.ir.program import Program
-from reprokit.ir.types import AnyType, DType, TensorType, TupleType, UnknownType
+from reprokit.ir.types import TensorType, TupleType
 
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
 _PREFIXES = {dialect: prefix for prefix, dialect in _DIALECTS.items()}
-_SPECIAL_FLOATS = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
-_PADDLE_TAGS = ("intarray", "dtype", "place", "scalar", "layout")
 _VERSION = 4
-_CPU = (1, 0, "")
+_USUAL_PARAMETER = [0, 1, 1], {"DA": [], "OA": [1, 1, 0], "QA": []}
 _EMPTY_BLOCK: dict[str, Any] = {"args": [], "ops": []}
 _FAULTS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 """What comes of taking data of another form for a model's."""
 
 
-def _read_type(record: Mapping[str, Any]) -> AnyType:
-    tag = record["#"].partition(".t_")[2]
-    if tag == "dtensor":
-        return dense_type(_read_type(record["D"][0]), record["D"][1])
-    if tag == "vec":
-        return TupleType(tuple(map(_read_type, record["D"])))
-    if record["#"] == "NULL":
-        return UnknownType()
-    return element_named(tag) if tag in ELEMENTS else ForeignType(orjson.dumps(record).decode())
+class _Reader:
+    def __init__(self, is_old: bool) -> None:
+        self.module, self.values = ModuleBuilder(), dict[int, Value | None]({0: None})
+        self.boundary: dict[str, dict[str, Any]] = {"inputs": {}, "outputs": {}}
+        """The notes on the ops that become the program's inputs and outputs, by name."""
+        self._is_old = is_old
 
+    def block(self, block: Mapping[str, Any]) -> None:
+        position = 0
+        for record in block["ops"]:
+            if record["#"] == "p":
+                self._parameter(record)
+            elif not self._op(record, position):
+                continue
+            position += 1
 
-def read_attribute(record: Mapping[str, Any]) -> tuple[Any, str]:
-    """The value, and its tag. That of a list is its elements' in brackets."""
-    tag = record["#"].partition(".a_")[2]
-    data: Any = _SPECIAL_FLOATS[record["VD"]] if "VD" in record else record.get("D", "")
-    if tag == "array":
-        items = list(map(read_attribute, data))
-        return tuple(value for value, _ in items), f"[{items[0][1] if items else ''}]"
-    if tag == "scalar":
-        return number_as({"float32": "f32", "float64": "f64"}.get(data[0], ""), data[1]), tag
-    return dtype_named(data) if tag == "dtype" else number_as(tag, tuple(data) if isinstance(data, list) else data), tag
+    def _parameter(self, record: Mapping[str, Any]) -> None:
+        declared, (*flags, name) = read_type(record["O"]["TT"]), record["A"][:4]
+        other = {key: value for key, value in record.items() if key not in ("#", "A", "O")}
+        saved = {"parameter": as_note([flags, other]), **type_notes([record["O"]["TT"]], [declared])}
+        attributes = {"parameter_name": name}
+        (self.values[record["O"]["%"]],) = self.module.add(PARAMETER, (), [declared], attributes, (), {SAVED: saved})
 
+    def _region(self, block: Mapping[str, Any]) -> Region:
+        arguments = {argument["#"]: Value(read_type(argument["TT"])) for argument in block["args"]}
+        self.values.update(arguments)
+        self.module.begin_block(list(arguments.values()))
+        self.block(block)
+        return self.module.end_block()
 
-def _read_block(block: Mapping[str, Any], module: ModuleBuilder, values: dict[int, Value | None], is_old: bool) -> None:
-    for record in block["ops"]:
-        if record["#"] == "p":
-            (values[record["O"]["%"]],) = module.add(
-                PARAMETER, (), [_read_type(record["O"]["TT"])], {"parameter_name": record["A"][3]}
-            )
-            continue
-        regions = []
+    def _op(self, record: Mapping[str, Any], position: int) -> bool:
+        """Returns whether the program has it as an op. `position` counts those before it in its block."""
         blocks = [inner for region in record.get("regions", ()) for inner in region["blocks"] or [_EMPTY_BLOCK]]
-        for inner in blocks:
-            arguments = {argument["#"]: Value(_read_type(argument["TT"])) for argument in inner["args"]}
-            values.update(arguments)
-            module.begin_block(list(arguments.values()))
-            _read_block(inner, module, values, is_old)
-            regions.append(module.end_block())
+        regions = list(map(self._region, blocks))
         prefix, _, name = record["#"].partition(".")
-        read = {entry["N"]: read_attribute(entry["AT"]) for entry in (*record.get("A", ()), *record.get("OA", ()))}
-        operands = [values[entry["%"]] for entry in record["I"]]
-        types = [_read_type(entry["TT"]) for entry in record["O"]]
-        attributes, tags = ({key: pair[part] for key, pair in read.items()} for part in range(2))
         kind = f"{_DIALECTS.get(prefix, prefix)}.{name}"
-        if is_old:
+        read = {entry["N"]: read_attribute(entry["AT"]) for entry in (*record.get("A", ()), *record.get("OA", ()))}
+        operands = [self.values[entry["%"]] for entry in record["I"]]
+        type_records = [entry["TT"] for entry in record["O"]]
+        types = [kernel_type(kind, read_type(own)) for own in type_records]
+        attributes, tags = ({key: pair[part] for key, pair in read.items()} for part in range(2))
+        saved = attribute_notes(record, read) | type_notes(type_records, types)
+        if stale := [place for place, operand in enumerate(operands) if self.module.is_overwritten(operand)]:
+            saved["overwritten_operands"] = stale
+        if self._is_old:
             # The widths of some attributes have changed, and a model is always written in today's version.
             tags |= {key: tag for key, tag in usual_tags().get(kind.rstrip("_"), {}).items() if key in tags and tag}
-        results = module.add(kind, operands, types, attributes, regions, {TAGS: tags})
-        values.update((entry["%"], result) for entry, result in zip(record["O"], results, strict=False) if entry["%"])
+            saved = {}
+        notes = {TAGS: tags, SAVED: saved}
+        results = self.module.add(kind, operands, types, attributes, regions, notes)
+        pairs = zip(record["O"], results, strict=False)
+        self.values.update((entry["%"], result) for entry, result in pairs if entry["%"])
+        if kind not in INPUTS and kind not in OUTPUTS:
+            return True
+        if kind in ("pd_op.data", "pd_op.fetch"):
+            # Paddle declares some outputs with the wrong type, as it does the results that they fetch.
+            meant = tuple(operand.type for operand in operands if operand) or tuple(types)
+            notes[SAVED] = saved | type_notes(type_records, meant) if len(meant) == len(types) else saved
+            described = {"attributes": attributes, "notes": notes, "types": meant, "after": position}
+            self.boundary["outputs" if operands else "inputs"][attributes["name"]] = described
+        return False
 
 
 def from_saved_model(document: Mapping[str, Any]) -> Program:
-    module, values = ModuleBuilder(), dict[int, Value | None]({0: None})
     try:
         version = document["base_code"]["version"]
         if version > _VERSION:
             raise FormatError(f"it is a Paddle model of version {version}, and up to {_VERSION} can be read.")
         (region,) = document["program"]["regions"]
         (block,) = region["blocks"]
+        reader = _Reader(is_old=version < _VERSION)
         for argument in block.get("kwargs", ()):
-            module.inputs.append(Value(_read_type(argument["TT"]), argument["key"]))
-            values[argument["#"]] = module.inputs[-1]
-        _read_block(block, module, values, is_old=version < _VERSION)
-        return module.finish()
+            reader.module.inputs.append(Value(read_type(argument["TT"]), argument["key"]))
+            reader.values[argument["#"]] = reader.module.inputs[-1]
+        reader.block(block)
+        header = {"is_trainable": bool(document["base_code"].get("trainable", True))}
+        return reader.module.finish(notes={"model": header, **reader.boundary})
     except FormatError:
         raise
     except _FAULTS as error:
         raise FormatError(f"it is not a well-formed Paddle model: {type(error).__name__}: {error}") from None
 
 
-def _write_type(declared: AnyType) -> dict[str, Any]:
-    if isinstance(declared, TensorType) and declared.shape is not None:
-        dimensions = [extent if isinstance(extent, int) else -1 for extent in declared.shape]
-        return {"#": "0.t_dtensor", "D": [_write_type(declared.dtype), dimensions, "NCHW", [], 0]}
-    if isinstance(declared, TupleType):
-        return {"#": "0.t_vec", "D": list(map(_write_type, declared.elements))}
-    if isinstance(declared, DType) and declared.name in ELEMENTS.values():
-        return {"#": "0.t_" + next(tag for tag, name in ELEMENTS.items() if name == declared.name)}
-    if isinstance(declared, ForeignType) and declared.text.startswith("{"):
-        return orjson.loads(declared.text)
-    if isinstance(declared, UnknownType):
-        return {"#": "NULL"}
-    raise UnsupportedError(f"A Paddle model cannot hold the type {declared}.")
-
-
-def _write_attribute(value: Any, tag: str) -> dict[str, Any]:
-    if isinstance(value, tuple) and tag not in ("intarray", "place"):
-        return {"#": "0.a_array", "D": [_write_attribute(item, tag.strip("[]")) for item in value]}
-    tag = tag or {bool: "bool", int: "i32", str: "str", DType: "dtype"}.get(type(value), "f32")
-    record: dict[str, Any] = {"#": f"{int(tag in _PADDLE_TAGS)}.a_{tag}"}
-    if tag in ("f32", "f64") and not math.isfinite(value):
-        return record | {"VD": "NaN" if value != value else "INF" if value > 0 else "-INF"}
-    if tag == "scalar":
-        return record | {"D": ["int64", value] if type(value) is int else ["float64", float(value)]}
-    if tag == "dtype":
-        return record | {"D": str(value).replace("Undefined", "Undefined(ALL_DTYPE)")}
-    return record | {"D": float(value) if tag in ("f32", "f64") else value}
-
-
 class _Writer:
     def __init__(self) -> None:
         self._numbers: dict[Value | None, int] = {None: 0}
-        self._results, self._arguments, self._blocks = itertools.count(1), itertools.count(-1, -1), itertools.count()
+        self._counter, self._arguments, self._blocks = itertools.count(1), itertools.count(-1, -1), itertools.count()
+        self._originals: dict[Value | None, Value | None] = {}
         self.parameters: dict[str, np.ndarray] = {}
 
-    def _result(self, value: Value) -> dict[str, Any]:
-        return {"%": self._numbers.setdefault(value, next(self._results)), "TT": _write_type(value.type)}
+    def _results(self, op: Op) -> list[dict[str, Any]]:
+        pairs = zip(op.results, result_types(op), strict=True)
+        return [{"%": self._numbers.setdefault(value, next(self._counter)), "TT": record} for value, record in pairs]
 
     def _parameter(self, op: Op) -> dict[str, Any]:
         name = str(op.attributes.get("parameter_name", f"constant_{len(self.parameters)}"))
         if "value" in op.attributes:
             self.parameters[name] = op.attributes["value"]
-        return {"#": "p", "A": [0, 1, 1, name], "DA": [], "QA": [], "O": self._result(op.results[0]), "OA": [1, 1, 0]}
+        flags, other = from_note(op.notes.get(SAVED, EMPTY).get("parameter"), _USUAL_PARAMETER)
+        return other | {"#": "p", "A": [*flags, name], "O": self._results(op)[0]}
+
+    def _operands(self, op: Op) -> list[dict[str, Any]]:
+        """Reading made each use of a value that an op in place overwrites a use of that op's result. This undoes it."""
+        if any(operand not in self._numbers for operand in op.operands):
+            raise UnsupportedError(f"{op.describe()} uses a result that Paddle 3.3 no longer gives.")
+        stale = op.notes.get(SAVED, EMPTY).get("overwritten_operands", ())
+        operands = [self._originals.get(x, x) if place in stale else x for place, x in enumerate(op.operands)]
+        if (overwritten := overwritten_operand(op.kind, op.operands)) and op.results:
+            self._originals[op.results[0]] = self._originals.get(overwritten, overwritten)
+        return [{"%": self._numbers[operand]} for operand in operands]
 
     def op(self, op: Op) -> dict[str, Any]:
         dialect, _, name = op.kind.partition(".")
@@ -161,18 +165,8 @@ class _Writer:
             return self._parameter(op)
         if dialect not in _PREFIXES:
             raise UnsupportedError(f"A saved Paddle model cannot hold {op.describe()}.")
-        usual = usual_tags().get(op.kind.rstrip("_"), {})
-        tags = usual | op.notes.get(TAGS, EMPTY)
-        if any(operand not in self._numbers for operand in op.operands):
-            raise UnsupportedError(f"{op.describe()} uses a result that Paddle 3.3 no longer gives.")
-        attributes = {**op.attributes, **({"place": _CPU} if "place" in tags else {})}
-        record = {
-            "#": f"{_PREFIXES[dialect]}.{name}",
-            "A": [{"AT": _write_attribute(value, tags.get(key, "")), "N": key} for key, value in attributes.items()],
-            "I": [{"%": self._numbers[operand]} for operand in op.operands],
-            "O": list(map(self._result, op.results)),
-            "OA": [{"AT": _write_attribute((True,) * len(op.results), ""), "N": "stop_gradient"}] * bool(op.results),
-        }
+        record = {"#": f"{_PREFIXES[dialect]}.{name}", **attribute_records(op)}
+        record |= {"I": self._operands(op), "O": self._results(op)}
         if op.regions:
             record["regions"] = [self.region(r.arguments, [*r.ops, Op("cf.yield", r.results, ())]) for r in op.regions]
         return record
@@ -180,7 +174,7 @@ class _Writer:
     def region(self, arguments: tuple[Value, ...], ops: list[Op]) -> dict[str, Any]:
         number = next(self._blocks)
         listed = [
-            {"#": self._numbers.setdefault(value, next(self._arguments)), "TT": _write_type(value.type)}
+            {"#": self._numbers.setdefault(value, next(self._arguments)), "TT": write_type(value.type)}
             for value in arguments
         ]
         records = [self.op(part) for op in ops for part in in_current_form(op)]
@@ -223,33 +217,53 @@ def _tensor_type(name: str, value: Value) -> TensorType:
     return value.type
 
 
+def _described(body: Region, role: str, name: str, value: Value) -> Mapping[str, Any] | None:
+    """What the file said in the op for an input or an output, if that op is still right for `value`."""
+    described = body.notes.get(role, EMPTY).get(name)
+    return described if described and described["types"] == (value.type,) else None
+
+
+def _as_saved(op: Op, described: Mapping[str, Any]) -> Op:
+    return op._replace(attributes={**described["attributes"], **op.attributes}, notes=described["notes"])
+
+
 def _module_ops(program: Program) -> list[Op]:
-    """The program's ops between one `pd_op.data` for each input and one `pd_op.fetch` for each output."""
-    body, ops, columns = program.body, [], itertools.count()
+    """The program's ops, with one `pd_op.data` for each input and one `pd_op.fetch` for each output."""
+    body, columns = program.body, itertools.count()
+    first_uses: dict[Value | None, int] = {}
+    for position, op in enumerate(body.ops):
+        for value in (*op.operands, *(op.captures() if op.regions else ())):
+            first_uses.setdefault(value, position)
+    before: list[list[Op]] = [[] for _ in range(len(body.ops) + 1)]
     for value in body.arguments:
-        parts = _parts(value.name, value)
+        parts, position = _parts(value.name, value), 0
         for name, part in parts.items():
             declared = _tensor_type(name, part)
-            attributes = {"name": name, "shape": tuple(_write_type(declared)["D"][1]), "dtype": declared.dtype}
-            ops.append(Op("pd_op.data", (), (part,), attributes))
+            attributes = {"name": name, "shape": tuple(write_type(declared)["D"][1]), "dtype": declared.dtype}
+            op = Op("pd_op.data", (), (part,), attributes)
+            if described := _described(body, "inputs", name, part):
+                op = _as_saved(op, described)
+                position = min(described["after"], first_uses.get(value, len(body.ops)))
+            before[position].append(op)
         if isinstance(value.type, TupleType):
-            ops.append(Op("builtin.combine", tuple(parts.values()), (value,)))
-    ops += body.ops
+            before[position].append(Op("builtin.combine", tuple(parts.values()), (value,)))
+    ops = [op for position, inputs in enumerate(before) for op in (*inputs, *body.ops[position : position + 1])]
     for output, value in zip(program.output_names, body.results, strict=True):
         parts = _parts(output, value)
         if isinstance(value.type, TupleType):
             ops.append(Op("builtin.split", (value,), tuple(parts.values())))
         for name, part in parts.items():
-            result = Value(_tensor_type(name, part))
-            ops.append(Op("pd_op.fetch", (part,), (result,), {"name": name, "col": next(columns)}))
+            op = Op("pd_op.fetch", (part,), (Value(_tensor_type(name, part)),), {"name": name, "col": next(columns)})
+            ops.append(_as_saved(op, described) if (described := _described(body, "outputs", name, part)) else op)
     return ops
 
 
 def save_paddle_model(program: Program, path: PathLike) -> None:
     """Write `NAME.json`, and `NAME.pdiparams` beside it if there are weights, as Paddle 3.3 loads them."""
     writer = _Writer()
-    header = {"magic": "pir", "trainable": True, "version": _VERSION}
     try:
+        is_trainable = program.body.notes.get("model", EMPTY).get("is_trainable", True)
+        header = {"magic": "pir", "trainable": is_trainable, "version": _VERSION}
         text = orjson.dumps({"base_code": header, "program": {"regions": [writer.region((), _module_ops(program))]}})
     except _FAULTS as error:
         raise UnsupportedError(
