@@ -4,8 +4,8 @@
 
 A case passes if `cpu` matches its expected outputs within its own tolerance, and each other backend gives the bits of
 `cpu`. Each case, runnable or not, must also survive ONNX, msgpack, ONNX, and Python code. With --write,
-docs/onnx-ops.md and the golden digests in fixtures/ are written anew. A digest may change only with the numerics or
-the onnx version.
+docs/onnx-ops.md and the golden digests and statuses in fixtures/ are written anew. A digest may change only with the
+numerics or the onnx version.
 """
 
 import argparse
@@ -82,10 +82,11 @@ def is_numeric(case):
 
 
 def check_round_trip(case):
+    """Returns the imported program."""
     program = from_model(case.model)
     model = to_model(rk.load_msgpack(rk.save_msgpack(program)))
-    onnx.checker.check_model(model)
-    rk.assert_structural_equal(from_model(model), program)
+    assert model.SerializeToString() == case.model.SerializeToString(), f"{case.name} is exported as another model"
+    return program
 
 
 def check_python_code(case):
@@ -164,7 +165,7 @@ Of the {numeric.total():,} cases whose inputs and outputs are numeric tensors, *
 {numeric["refused"]} are refused and {numeric["explained"]} differ for a reason below.
 Of the other {others.total()}, with sequences, optionals or strings, {others["passed"]} pass
 and {others["refused"]} are refused.
-All {len(cases):,} survive ONNX, msgpack, ONNX structurally equal, and still pass ONNX's checker.
+All {len(cases):,} survive ONNX, msgpack, ONNX byte for byte.
 They also survive being written as Python code.
 
 ## Cases that do not pass
@@ -184,7 +185,9 @@ with just that op.
 """
 
 
-def _pin(digests):
+def _pin(results):
+    digests = {name: digest for name, (_, _, digest) in sorted(results.items()) if digest}
+    not_passing = {name: status for name, (status, _, _) in sorted(results.items()) if status != "passed"}
     versions = {"numerics": NUMERICS, "onnx": onnx.__version__}
     forms = {name: digest_of(rk.run(*form)) for name, form in FORMS.items()}
     old = json.loads(GOLDEN.read_text()) if GOLDEN.exists() else {}
@@ -193,7 +196,9 @@ def _pin(digests):
         pinned = old["forms"] | (old["cases"] if old["onnx"] == onnx.__version__ else {})
         if moved := [name for name, digest in (forms | digests).items() if pinned.get(name, digest) != digest]:
             raise SystemExit(f"The bits have changed, but the numerics version has not: {', '.join(moved)}")
-    GOLDEN.write_text(json.dumps({**versions, "forms": forms, "cases": digests}, indent=0) + "\n")
+    GOLDEN.write_text(
+        json.dumps({**versions, "forms": forms, "cases": digests, "not_passing": not_passing}, indent=0) + "\n"
+    )
 
 
 def main():
@@ -217,7 +222,7 @@ def main():
     print(dict(counts))
     if options.write and not counts["WRONG"] and not options.texts and not options.backend:
         (ROOT / "docs" / "onnx-ops.md").write_text(_page(cases, results))
-        _pin({name: digest for name, (_, _, digest) in sorted(results.items()) if digest})
+        _pin(results)
     raise SystemExit(bool(counts["WRONG"]))
 
 

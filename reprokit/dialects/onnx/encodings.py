@@ -50,7 +50,8 @@ def _external_note(message: Any, array: np.ndarray, files: dict[str, int]) -> di
         "file": files.setdefault(os.path.normpath(entries["location"]), len(files)),
         "keys": [key for key in entries if key in _EXTERNAL_KEYS],
         "offset": int(entries.get("offset") or 0),
-        "excess_length": int(entries.get("length") or size) - size,
+        "size": size,
+        "length": int(entries.get("length") or size),
     }
 
 
@@ -134,7 +135,7 @@ class TensorWriter:
 
 def _write_data_file(stream: BinaryIO, location: str, tensors: list[_External]) -> None:
     """Each tensor gets its old offset if that is free and near, and otherwise the next one of the same alignment."""
-    end, previous = 0, (0, None, b"")
+    end, size, previous = 0, 0, (0, None, b"")
     for message, array, note in sorted(tensors, key=lambda own: (own.note.get("offset", 2**64), own.array.size)):
         data, wanted = stored_bytes(array), note.get("offset")
         if wanted is not None and wanted == previous[1] and data == previous[2]:
@@ -144,7 +145,12 @@ def _write_data_file(stream: BinaryIO, location: str, tensors: list[_External]) 
             offset = wanted if is_free else end + ((wanted or 0) - end) % _ALIGNMENT
             stream.writelines([bytes(offset - end), data])
             end, previous = offset + len(data), (offset, wanted, data)
-        length = len(data) + min(max(note.get("excess_length", 0), 0), _LONGEST_GAP)
-        entries = {"location": location, "offset": offset, "length": length}
+        length = (
+            min(max(note["length"], len(data)), len(data) + _LONGEST_GAP)
+            if note.get("size") == len(data)
+            else len(data)
+        )
+        size, entries = max(size, offset + length), {"location": location, "offset": offset, "length": length}
         for key in dict.fromkeys([*note["keys"], *(["location"] if offset == wanted else _EXTERNAL_KEYS)]):
             message.external_data.add(key=key, value=str(entries[key]))
+    stream.write(bytes(size - end))
