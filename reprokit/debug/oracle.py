@@ -1,28 +1,25 @@
-"""What a program should give at every value, and whether a runtime gives that. It all runs in worker processes."""
+"""What a program should give at every value, and whether a runtime gives that."""
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from reprokit.backends import own_backend
-from reprokit.bundles.bundle import Bundle
+from reprokit.bundles.bundle import Bundle, Feed
 from reprokit.bundles.policy import Policy
 from reprokit.errors import ReprokitError, UnsupportedError
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.program import Program
-from reprokit.judging.judge import Finding, judge
-from reprokit.judging.signatures import failure_signature
+from reprokit.judging.judge import Finding, Judge
 from reprokit.judging.statuses import DIFFERS
 from reprokit.plan.executable import Executable
 from reprokit.plan.functions import Functions
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Cutter, Example, Values
 from reprokit.runtimes.outcome import Outcome
-from reprokit.runtimes.outside import is_outside
 from reprokit.runtimes.spec import DEFAULT_TIMEOUT, BackendSpec
 from reprokit.runtimes.workers import Lost, Workers
 
@@ -31,8 +28,7 @@ _INTERPRETED_BYTES = ((1 << 20, 1 << 20), (8 << 20, 16 << 10))
 compiled: small inputs mean that each weight is used only a few times."""
 _MOST_WATCHED_CALLS = 64
 _LEAST_PATIENCE_SECONDS, _PATIENCE = 10.0, 20
-_PASSED_ON = re.compile(r"Non-zero status code returned while running (?:Loop|If|Scan) node. Name:.*? Status Message: ")
-"""What ONNX Runtime puts before an error for each loop or branch around it."""
+_MOST_BYTES_OBSERVED_AHEAD = 8 << 20
 
 
 class Trial(NamedTuple):
@@ -42,13 +38,15 @@ class Trial(NamedTuple):
     expected: Outcome | None
     outcome: Outcome
     finding: Finding | None
+    unchecked: str = ""
+    """With no finding, why nothing was compared."""
 
 
 def failure_kind(finding: Finding | None) -> str | None:
     """A signature that stays the same when a cut renames outputs, or takes an op out of its loop."""
     if finding is not None and finding.differences:
         return f"{DIFFERS}: {min(difference.kind for difference in finding.differences)}"
-    return None if finding is None else failure_signature(finding.status, _PASSED_ON.sub("", finding.message))
+    return None if finding is None else finding.signature
 
 
 def is_ok(result: object) -> bool:
@@ -58,6 +56,17 @@ def is_ok(result: object) -> bool:
 def is_valid(ours: object) -> bool:
     """Whether our run speaks for an example. One with an op that we lack may still be valid."""
     return is_ok(ours) or isinstance(ours, UnsupportedError)
+
+
+def _bytes_in(example: Example) -> tuple[int, int]:
+    """Of all its tensors, and of its inputs alone."""
+    given = sum(getattr(value, "nbytes", 0) for value in example.inputs.values())
+    return given + sum(tensor.nbytes for tensor in example.program.columns.table.tensors), given
+
+
+def is_small(example: Example) -> bool:
+    """Whether seeing all its values is likely to cost little more than running it."""
+    return _bytes_in(example)[0] <= _MOST_BYTES_OBSERVED_AHEAD
 
 
 def _observable_values(program: Program) -> tuple[Value, ...]:
@@ -114,12 +123,12 @@ class Oracle:
     """How often the runtime under test has been run."""
     _slowest: float | None = None
     _observed: list[tuple[Example, dict[Value, Any]]] = field(default_factory=list)
+    _judges: list[tuple[Example, Judge]] = field(default_factory=list)
 
     @classmethod
     def for_bundle(cls, bundle: Bundle, runtime: BackendSpec, workers: Workers, policy: Policy | None = None) -> Oracle:
-        options = {**bundle.runtime_options.get(runtime.recorded_name, {}), **runtime.options}
         return cls(
-            replace(runtime, options=options),
+            runtime.with_recorded(bundle.runtime_options),
             workers,
             (policy or Policy()).over(bundle.policy),
             bundle.seed,
@@ -127,12 +136,11 @@ class Oracle:
         )
 
     def _our_runtime(self, example: Example) -> BackendSpec:
-        given = sum(getattr(value, "nbytes", 0) for value in example.inputs.values())
-        total = given + sum(tensor.nbytes for tensor in example.program.columns.table.tensors)
-        is_small = any(total <= most and given <= most_given for most, most_given in _INTERPRETED_BYTES)
+        total, given = _bytes_in(example)
+        is_interpreted = any(total <= most and given <= most_given for most, most_given in _INTERPRETED_BYTES)
         if self.runtime.name == "reference":
             return BackendSpec("cpu")
-        return BackendSpec("reference" if is_small or self.runtime.name == "cpu" else "cpu")
+        return BackendSpec("reference" if is_interpreted or self.runtime.name == "cpu" else "cpu")
 
     def _run(
         self, runtimes: Sequence[BackendSpec], examples: Sequence[Example], timeout: float | None = None
@@ -172,6 +180,8 @@ class Oracle:
 
     def expectations(self, examples: Sequence[Example]) -> list[Any]:
         """As `ours`. One of these is usually observed next, which the same run can serve."""
+        if not all(map(is_small, examples)):
+            return self.ours(examples)
         runs = self._run_exposed(examples)
         self._observed = [(example, values) for example, (_, values) in zip(examples, runs, strict=True) if values]
         # The op that failed may be one that only the exposing made run.
@@ -198,7 +208,7 @@ class Oracle:
             if results and all(value in values for value in surgery.used_by(op)):
                 single = surgery.assemble(program, [op], results, values)
                 (outcome,) = self.ours([single])
-                if isinstance(outcome, UnsupportedError) and is_outside(self.runtime.name):
+                if isinstance(outcome, UnsupportedError) and self.runtime.is_outside:
                     (outcome,) = self.theirs([single])
                 if is_ok(outcome):
                     values.update(zip(results, outcome.outputs.values(), strict=True))
@@ -230,9 +240,23 @@ class Oracle:
         return trial if trial is not None and trial.finding is not None else None
 
     def judged(self, example: Example, expected: Outcome | None, outcome: Outcome) -> Trial:
-        if expected is not None:
-            return Trial(example, expected, outcome, judge(outcome, expected, self.policy))
-        return Trial(example, None, outcome, None if is_ok(outcome) else Finding(outcome.status, outcome.message))
+        verdict = self.judge_for(example).check(outcome, Feed(example.inputs, [expected] if expected else []))
+        return Trial(example, expected, outcome, next(iter(verdict.findings), None), verdict.unchecked)
+
+    def judge_for(self, example: Example) -> Judge:
+        """The judges of the first example and of the latest are kept, with the noise that they have measured."""
+        for known, judge in self._judges:
+            if known is example:
+                return judge
+        judge = Judge(example.program, self.policy, self.seed, self.functions, self._run_on)
+        self._judges = [*self._judges[:1], (example, judge)]
+        return judge
+
+    def _run_on(self, program: Program, inputs: Mapping[str, Any]) -> Outcome:
+        (outcome,) = self.theirs([Example(program, dict(inputs))])
+        if isinstance(outcome, ReprokitError):
+            raise outcome
+        return outcome
 
     def region_examples(self, cutter: Cutter, op: Op, values: Values) -> Iterator[Example]:
         """Each region of an op as a program of its own, once for each time that it ran."""

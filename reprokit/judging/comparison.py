@@ -12,7 +12,7 @@ import numpy as np
 from reprokit.bundles.policy import Policy
 from reprokit.ir.tensors import plain_array
 from reprokit.ir.types import as_dtype, format_shape, type_of_array
-from reprokit.judging.allowances import Allowance, chunks, fixed_allowance, working_type
+from reprokit.judging.allowances import Allowance, chunks, fixed_allowance, tensors_in, working_type
 from reprokit.judging.differences import Difference, Errors, Summary
 
 Allowances = Callable[[str, str, np.ndarray], Allowance]
@@ -188,6 +188,19 @@ def compare_within(
 
 def differing_tensors(got: Mapping[str, Any], want: Mapping[str, Any], allowances: Allowances | None) -> list[str]:
     return [difference.output for difference in compare_within(got, want, allowances, is_brief=True)]
+
+
+def largest_share(got: Mapping[str, Any], want: Mapping[str, Any], allowances: Allowances) -> float:
+    """The largest error of a float as a share of its allowance, whether or not it is within that."""
+    largest, theirs = 0.0, tensors_in({name: got[name] for name in want if name in got})
+    for output, value in want.items():
+        for name, ours in tensors_in({output: value}).items():
+            if name in theirs and type_of_array(theirs[name]) is type_of_array(ours) and as_dtype(ours.dtype).is_float:
+                comparison = _Comparison(theirs[name], ours, allowances(output, name, ours))
+                with np.errstate(all="ignore"):
+                    for errors in filter(None, map(comparison.errors, chunks(ours.size))):
+                        largest = float(np.fmax.reduce(errors.severity, initial=largest))
+    return largest
 
 
 def compare_outputs(got: Mapping[str, Any], want: Mapping[str, Any], policy: Policy | None) -> list[Difference]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,8 @@ import numpy as np
 from reprokit.backends import cache
 from reprokit.bundles.bundle import GIVEN, Feed, policy_record
 from reprokit.bundles.policy import Policy
-from reprokit.errors import SetupError, counted
+from reprokit.errors import ReprokitError, SetupError, counted
+from reprokit.ir.dialect import dialect_of
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import map_tensors
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 _BLIND = 0.5
 """An output in which a relative error of this size would pass says nothing."""
 _MOST_NAMED = 5
-_PRECISION_NAMES = {"tf32": "TF32 or float16", "float16": "float16", "bfloat16": "bfloat16"}
+PRECISION_NAMES = {"tf32": "TF32 or float16", "float16": "float16", "bfloat16": "bfloat16"}
 
 
 @dataclass
@@ -135,6 +137,10 @@ class Judge:
             # One error is one finding, however many expectations it leaves unmet.
             if not feed.expected or (unmet and not any(e.status != "ok" and e not in unmet for e in feed.expected)):
                 verdict.findings.append(_failure(outcome, unmet[0] if unmet else None))
+            elif not outcome.is_exact and not self._runs_trivial_program():
+                verdict.unchecked = (
+                    f"it fails as the program should, but it also fails on a trivial program: {outcome.headline}"
+                )
             return verdict
         for expected in feed.expected:
             if expected.status != "ok":
@@ -158,6 +164,16 @@ class Judge:
         if expected.status == "ok" or outcome.status != ERROR or outcome.is_unsupported:
             return False
         return not (outcome.is_exact and expected.is_exact) or outcome.message == expected.message
+
+    def _runs_trivial_program(self) -> bool:
+        """A runtime that raises whatever it is given would otherwise pass every bundle that expects a failure."""
+        if self._run_on is None:
+            return True
+        trivial = dialect_of(self._program).trivial_program(self._program)
+        try:
+            return self._run_on(trivial, {"x": np.float32([1, 2])}).status == "ok"
+        except ReprokitError:
+            return False
 
     @staticmethod
     def _compare_bits(outcome: Outcome, expected: Outcome) -> Comparison:
@@ -212,12 +228,14 @@ class Judge:
             self._measuring = inputs, MeasuringJudge(Example(self._program, dict(inputs)), self._seed, self._functions)
         return self._measuring[1]
 
-    def op_checker(self, inputs: Mapping[str, Any]) -> OpChecker:
+    def op_checker(self, inputs: Mapping[str, Any], deadline: float = math.inf) -> OpChecker:
         from reprokit.judging.op_checks import OpChecker
         from reprokit.rewriting.surgery import Example
 
         assert self._run_on is not None
-        return OpChecker(Example(self._program, dict(inputs)), self._policy, self._seed, self._functions, self._run_on)
+        return OpChecker(
+            Example(self._program, dict(inputs)), self._policy, self._seed, self._functions, self._run_on, deadline
+        )
 
     def _confirm_pass(self, verdict: Verdict, comparisons: list[Comparison], outcome: Outcome, feed: Feed) -> None:
         """No expectation failed. Where none could have, the ops are checked one by one, or it is no pass."""
@@ -273,23 +291,6 @@ class Judge:
         return has_undefined_result(Example(self._program, feed.inputs), self._seed, self._functions)
 
 
-def judge(outcome: Outcome, expected: Outcome, policy: Policy) -> Finding | None:
-    """Within fixed tolerances, until every caller uses `Judge`."""
-    from reprokit.judging.comparison import compare_outputs
-
-    if outcome.status != "ok":
-        return None if Judge._fails_as_expected(outcome, expected) else _failure(outcome, expected)
-    if expected.status != "ok":
-        return Finding(DIFFERS, f"it gives outputs, but is expected to fail with: {expected.message}")
-    is_exact = outcome.is_exact and expected.is_exact
-    found = (
-        Judge._compare_bits(outcome, expected).differences
-        if is_exact
-        else compare_outputs(outcome.outputs, expected.outputs, policy)
-    )
-    return Finding(DIFFERS, _how_compared(expected, is_exact, Comparison()), found) if found else None
-
-
 def _notes_on(comparisons: list[Comparison], what: str) -> list[str]:
     notes = [f"{what} {name!r} was left out: {why}" for own in comparisons for name, why in own.left_out.items()]
     scaled = "rounding noise could not be measured, so the allowance was scaled to the size of each output"
@@ -307,6 +308,6 @@ def _how_compared(expected: Outcome, is_exact: bool, comparison: Comparison) -> 
         how += " that is scaled to each output's size, since rounding noise could not be measured"
     if precision := comparison.precision:
         how += (
-            f". The errors are those of computing in {_PRECISION_NAMES[precision]}: --precision {precision} allows that"
+            f". The errors are those of computing in {PRECISION_NAMES[precision]}: --precision {precision} allows that"
         )
     return f"compared with {source}, {how}"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -16,7 +18,7 @@ from reprokit.ir.program import Program
 from reprokit.ir.types import as_dtype
 from reprokit.judging import allowances
 from reprokit.judging.allowances import Allowance, tensors_in
-from reprokit.judging.comparison import differing_tensors
+from reprokit.judging.comparison import differing_tensors, largest_share
 from reprokit.judging.differences import Difference
 from reprokit.judging.engines import QuickestBackend
 from reprokit.judging.measuring import MeasuringJudge
@@ -53,6 +55,9 @@ class Inspection:
     checked: int = 0
     unchecked: list[tuple[Op, str]] = field(default_factory=list)
     """The ops that we cannot run on those operands, each with the reason."""
+    shares: list[tuple[Op, float]] = field(default_factory=list)
+    """For each op, its largest error as a share of its allowance."""
+    is_out_of_time: bool = False
 
 
 def _size(value: Any) -> int:
@@ -83,13 +88,16 @@ def plainly_right(policy: Policy) -> Callable[[str, str, np.ndarray], Allowance]
 
 class OpChecker:
     def __init__(
-        self, example: Example, policy: Policy, seed: int, functions: Mapping[str, Any], run_on: RunOn
+        self, example: Example, policy: Policy, seed: int, functions: Mapping[str, Any], run_on: RunOn, deadline: float
     ) -> None:
+        """`deadline` is a time of `time.monotonic`, after which no further batch of ops is checked."""
+        self._deadline, self._measures = deadline, False
         self._example, self._policy, self._run_on = example, policy_for_ops(policy), run_on
         self._seed, self._functions, self._backend = seed, functions, QuickestBackend()
 
-    def each_op(self) -> Inspection | None:
-        """None if the runtime refuses the program once all its values are exposed."""
+    def each_op(self, measures: bool = False) -> Inspection | None:
+        """None if the runtime refuses the program once all its values are exposed. `measures` fills in `shares`."""
+        self._measures = measures
         return self._inspect(exposing.inner_values(self._example.program))
 
     def windows(self) -> Iterator[Inspection]:
@@ -105,16 +113,14 @@ class OpChecker:
     def _inspect(self, borders: Sequence[Value]) -> Inspection | None:
         program, inputs = self._example
         try:
-            shown = exposing.exposed(program, borders)
+            shown, names = exposing.exposed(program, borders)
             outcome = self._run_on(shown, inputs)
         except ReprokitError:
             return None
         if outcome.status != "ok":
             return None
         values = {value: inputs.get(value.name, program.defaults.get(value.name)) for value in program.body.arguments}
-        values |= {
-            value: outcome.outputs[name] for name, value in zip(shown.output_names, shown.body.results, strict=True)
-        }
+        values |= {value: outcome.outputs[name] for value, name in names.items()}
         inspection = Inspection(values, {name: outcome.outputs[name] for name in program.output_names})
         slicer, is_border = Slicer(program, borders, values), set(borders).__contains__
         groups = [
@@ -124,21 +130,25 @@ class OpChecker:
             and not draws_random_numbers(op, [values.get(operand) if operand else None for operand in op.operands])
         ]
         doubtful = []
-        for batch in self._batches(groups, values, "Checking ops"):
+        for batch in self._batches(groups, inspection, "Checking ops"):
             doubtful += self._screen(slicer, batch, inspection)
-        for batch in self._batches(doubtful, values, "Measuring doubtful ops"):
+        for batch in self._batches(doubtful, inspection, "Measuring doubtful ops"):
             self._measure(slicer, batch, inspection)
+        wrong = {id(own.ops[-1]): own.differences[0].allowance_ratio or math.inf for own in inspection.wrong}
+        inspection.shares = [(op, wrong.get(id(op), min(share, 1))) for op, share in inspection.shares]
         inspection.checked = len(groups) - len(inspection.unchecked)
         return inspection
 
-    @staticmethod
-    def _batches(groups: Sequence[list[Value]], values: Mapping[Value, Any], what: str) -> Iterator[list[list[Value]]]:
+    def _batches(self, groups: Sequence[list[Value]], inspection: Inspection, what: str) -> Iterator[list[list[Value]]]:
         """Many slices make one program, which is planned once. Its size is bounded to keep memory in check."""
         batch, size = list[list[Value]](), 0
         for position, targets in enumerate(groups):
             batch.append(targets)
-            size += sum(_size(values[value]) for value in targets)
+            size += sum(_size(inspection.values[value]) for value in targets)
             if size >= _BATCH_BYTES or len(batch) >= _BATCH_VALUES or position == len(groups) - 1:
+                if time.monotonic() > self._deadline:
+                    inspection.is_out_of_time = True
+                    return
                 report_progress(what, position + 1 - len(batch), len(groups))
                 yield batch
                 batch, size = [], 0
@@ -165,6 +175,10 @@ class OpChecker:
                 return []
             half = len(groups) // 2
             return self._screen(slicer, groups[:half], inspection) + self._screen(slicer, groups[half:], inspection)
+        names = {value: name for name, value in places.items()}
+        for targets in groups if self._measures else ():
+            share = largest_share(theirs, {names[x]: ours[names[x]] for x in targets}, plainly_right(self._policy))
+            inspection.shares.append((slicer.ops_for(targets)[-1], share))
         doubtful = {places[output_of(x, places)] for x in differing_tensors(theirs, ours, plainly_right(self._policy))}
         return [targets for targets in groups if not doubtful.isdisjoint(targets)]
 

@@ -16,13 +16,15 @@ def has_undefined_result(example: Example, seed: int, functions: Mapping[str, An
     """Among the top-level ops. A program that we cannot run is not known to have one."""
     program, inputs = surgery.with_defaults_fixed(example)
     in_use = surgery.values_in_use(program.body)
-    shown = exposing.exposed(program, [result for op in program.ops for result in op.results if result in in_use])
+    shown, names = exposing.exposed(
+        program, [result for op in program.ops for result in op.results if result in in_use]
+    )
     try:
         outputs = Executable(shown, QuickestBackend(), seed, Functions(dict(functions)))(inputs)
     except ReprokitError:
         return False
     values: dict[Any, Any] = Example(program, inputs).input_values()
-    values |= zip(shown.body.results, outputs.values(), strict=True)
+    values |= {value: outputs[name] for value, name in names.items()}
     return any(
         find_undefined(program, op, list(map(values.get, op.operands)), list(map(values.get, op.results)))
         for op in surgery.working_ops(program.ops)

@@ -41,8 +41,8 @@ def window_borders(program: Program, offset: int) -> list[Value]:
     return borders[::-1]
 
 
-def exposed(program: Program, values: Sequence[Value]) -> Program:
-    """With these values as further outputs, after its own. All else stays as the user had it."""
+def exposed(program: Program, values: Sequence[Value]) -> tuple[Program, dict[Value, str]]:
+    """The program with these values as further outputs after its own, and the name of the output for each value."""
     results, names = list(program.body.results), list(program.output_names)
     taken, present = {*names, *program.input_names}, set(results)
     for position, value in enumerate(values):
@@ -53,7 +53,8 @@ def exposed(program: Program, values: Sequence[Value]) -> Program:
             taken.add(name)
             results.append(value)
             names.append(name)
-    return Program(program.body._replace(results=tuple(results)), names, program.attributes)
+    shown = Program(program.body._replace(results=tuple(results)), names, program.attributes)
+    return shown, dict(zip(results, names, strict=True))
 
 
 class Slicer:

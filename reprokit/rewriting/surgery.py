@@ -190,15 +190,6 @@ def with_defaults_fixed(example: Example) -> Example:
     return assemble(program, program.ops, program.body.results, example.input_values() | unset, unset)
 
 
-def severed(program: Program, cut: Sequence[Value], values: Values) -> Example:
-    """The values in `cut` become the first outputs, and the ops that use them get them as inputs instead."""
-    inputs = {value: Value(value.type, value.name) for value in cut}
-    users = substituted(program.body, lambda value: inputs.get(value, value)).ops
-    ops = [user._replace(results=op.results) for user, op in zip(users, program.ops, strict=True)]
-    known = {**values, **{inputs[value]: values[value] for value in cut}}
-    return assemble(program, ops, [*cut, *program.body.results], known)
-
-
 def _can_be_input(value: Value, values: Values) -> bool:
     """An empty sequence or optional does not show its type, and a runtime would refuse an input that has none."""
     return value in values and not isinstance(type_of_value(values[value], value.type), UnknownType)

@@ -11,7 +11,7 @@ from tests.debug.programs import bundle_of, bundle_with, graph, node, recorded
 from tests.faulty_runtimes import healthy
 from tests.support import model_of, normal
 
-ON_A_STEP = np.float32([[0, 10.5, 30.25, 255]])
+ON_A_STEP = np.float32([[0, 10.5, 30.25, 255]]) * np.float32(0.1)
 
 
 def slightly_high(model, inputs):
@@ -21,7 +21,7 @@ def slightly_high(model, inputs):
         if op.op_type == "Abs":
             op.op_type = "Add"
             op.input.append("nudge")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([0, 4e-6, 0, 0]), "nudge"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([0, 2e-7, 0, 0]), "nudge"))
     return healthy(model, inputs)
 
 
@@ -49,28 +49,18 @@ def quantized(layers):
             node("DequantizeLinear", parts, f"y{layer}"),
             node("Add", [f"y{layer}", "half"], name := f"next{layer}"),
         ]
-    return bundle_with([*nodes, node("Neg", [name], "y")], {"x": ON_A_STEP}, half=np.float32([0, 0.5, 0, 0]))
+    return bundle_with([*nodes, node("Neg", [name], "y")], {"x": ON_A_STEP}, half=np.float32([0, 0.05, 0, 0]))
 
 
-def test_flips_in_every_layer_are_rounding_and_are_found_without_cutting():
+def test_flips_in_every_layer_are_no_difference():
     bundle = quantized(6)
-    location = rk.locate(bundle, "tests.debug.test_locating:slightly_high")
-    assert location.failure and (location.ops, location.exit_status) == ([], 0)
-    assert [blame.name for blame in location.rounding] == [f"quantize{layer}" for layer in range(6)]
-    assert all("flips it; 1 of 4 elements" in blame.message for blame in location.rounding)
-
-
-def test_a_flip_that_needs_differences_from_before_an_earlier_step_is_found():
-    nodes = [
-        node("Abs", ["x"], "size"),
-        onnx.helper.make_node("DynamicQuantizeLinear", ["size"], ["quantized", "scale", "zero"]),
-        node("Div", ["x", "scale"], "ratio"),
-        node("Floor", ["ratio"], "y"),
-    ]
-    bundle = bundle_with(nodes, {"x": np.float32([0, 255 / 64, 1, 2])})
-    location = rk.locate(bundle, "tests.debug.test_locating:slightly_high")
-    assert [(blame.name, blame.together_with) for blame in location.rounding] == [("y", [])]
-    assert location.exit_status == 0
+    runtime = "tests.debug.test_locating:slightly_high"
+    assert (
+        rk.run(bundle.program, {"x": ON_A_STEP}, runtime)["y"].tolist()
+        != bundle.feeds[0].expected[0].outputs["y"].tolist()
+    )
+    location = rk.locate(bundle, runtime)
+    assert (location.failure, location.ops, location.exit_status) == ("", [], 0)
 
 
 @pytest.mark.parametrize(
