@@ -31,7 +31,7 @@ FILE_LIMIT = Limit("REPROKIT_MAX_FILE_MB", 32768)
 JSON_LIMIT = Limit("REPROKIT_MAX_JSON_MB", 256)
 MEMORY_LIMIT = Limit("REPROKIT_MAX_MEMORY_MB", 32768)
 CACHE_LIMIT = Limit("REPROKIT_CACHE_MB", 1024)
-_REPEATS_VARIABLE, _MOST_REPEATS = "REPROKIT_MAX_REPEATS", 4_000_000
+REPEATS_VARIABLE, _MOST_REPEATS = "REPROKIT_MAX_REPEATS", 4_000_000
 
 
 def require_memory(size: int) -> None:
@@ -41,8 +41,8 @@ def require_memory(size: int) -> None:
 
 def require_few_repeats(count: float) -> None:
     """A part that is stored once and used twice, sixty levels deep, makes a small file that nothing can walk."""
-    limit = integer_setting(_REPEATS_VARIABLE, _MOST_REPEATS)
+    limit = integer_setting(REPEATS_VARIABLE, _MOST_REPEATS)
     if count > limit:
         raise FormatError(
-            f"its shared parts unfold to more than {limit:,} repeats. To raise that limit, set {_REPEATS_VARIABLE}."
+            f"its shared parts unfold to more than {limit:,} repeats. To raise that limit, set {REPEATS_VARIABLE}."
         )

@@ -26,7 +26,6 @@ _CHECKSUM_BYTES = 32
 _PRUNE_EVERY = 1000
 KERNEL_LAYERS = ("ir/", "loops/", "plan/", "backends/")
 """The code that turns a kernel's text into machine code. A change elsewhere leaves compiled kernels valid."""
-PLANNING_LAYERS = KERNEL_LAYERS
 _stored = 0
 
 
@@ -72,7 +71,7 @@ def _key(code: bytes, parts: Sequence[str | bytes]) -> str:
     return digest.finish()[:20].hex()
 
 
-def cache_key(*parts: str | bytes, layers: object = None) -> str:
+def cache_key(*parts: str | bytes) -> str:
     """The key of an entry that follows from `parts` and from any of our code."""
     digests = _code_digests()
     return _key(digests.package if digests else b"", parts)
@@ -118,17 +117,14 @@ def _is_code_known(*, look_again: bool = False) -> bool:
     return _code_digests() is not None and source_files.is_unchanged(look_again=look_again)
 
 
-def is_usable(folder: Path) -> bool:
-    with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return os.path.isdir(folder) and _is_private(folder)
-
-
 def unusable_reason() -> str:
     """Why nothing can be stored, or nothing if entries can be."""
     if not _is_code_known(look_again=True):
         return "reprokit's source files are missing, or have changed since this process started"
-    return "" if is_usable(cache_folder()) else "it cannot be made, or others can write to it"
+    folder = cache_folder()
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return "" if os.path.isdir(folder) and _is_private(folder) else "it cannot be made, or others can write to it"
 
 
 def find(key: str) -> bytes | None:

@@ -186,8 +186,7 @@ class _Reader:
         return root.get(0)
 
 
-def from_document(document: Any, spelling: Spelling, validate: bool = True) -> Any:
-    """`validate` may be False only for a program that we have just written, or that has passed before."""
+def from_document(document: Any, spelling: Spelling) -> Any:
     check_format(document, FORMAT, VERSION)
     expect_keys(document, "the file", ("format", "version", "root", "programs", "tensors"), ("digest",))
     reader = _Reader(spelling)
@@ -202,7 +201,7 @@ def from_document(document: Any, spelling: Spelling, validate: bool = True) -> A
                 "its content does not match its digest, so it is damaged or was edited. "
                 'If you edited it on purpose, delete the "digest" entry.'
             )
-        return reader.validated(root) if validate else root.programs[0]
+        return reader.validated(root)
     except ProgramError as error:
         raise FormatError(f"its content is inconsistent. {error}") from None
     except RecursionError:

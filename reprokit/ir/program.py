@@ -36,13 +36,10 @@ class Program(Digestible):
             raise ProgramError(f"The program is not well formed: {error}") from None
 
     @classmethod
-    def from_columns(cls, columns: Columns, digest: bytes | None = None) -> Self:
-        """Wrap columns as they are. `validated` must be called on any that come from a file.
-
-        `digest` is the one that covers the side tables, if it is known.
-        """
+    def from_columns(cls, columns: Columns) -> Self:
+        """Wrap columns as they are. `validated` must be called on any that come from a file."""
         program = object.__new__(cls)
-        program.__dict__.update(columns=columns, _digests={(False, False): digest} if digest else {})
+        program.__dict__.update(columns=columns, _digests={})
         return program
 
     def validated(self) -> Program:
@@ -82,10 +79,10 @@ class Program(Digestible):
         """The attributes that affect the meaning of the whole program, such as its opsets."""
         return MappingProxyType(self.columns.program_attributes())
 
-    @property
+    @cached_property
     def defaults(self) -> Mapping[str, np.ndarray]:
         """The values of inputs that may be left out."""
-        defaults = self.attributes.get(DEFAULTS, EMPTY)
+        defaults = self.attributes.get(DEFAULTS, EMPTY) if DEFAULTS in self.columns.attribute_names else EMPTY
         if not isinstance(defaults, Mapping) or not all(isinstance(value, np.ndarray) for value in defaults.values()):
             raise ProgramError(f"The program's attribute {DEFAULTS!r} must be a dictionary of tensors.")
         return defaults

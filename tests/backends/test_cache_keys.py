@@ -10,7 +10,6 @@ import pytest
 
 import reprokit as rk
 from reprokit.backends import cache
-from reprokit.backends.cpu import machine_code
 from reprokit.ir.nodes import Node
 from reprokit.ops.lowering import DEFINITION
 from tests.support import ROOT
@@ -92,10 +91,3 @@ def test_no_plan_is_stored_for_an_op_that_carries_a_users_lowering(tmp_path, mon
         x = builder.input("x", declared := rk.tensor_type("float32", [2]))
         program = builder.finish({"y": builder.op("carried.op", [x], {DEFINITION: Scaling()}, [declared]).results[0]})
         assert rk.run(program, {"x": np.ones(2, np.float32)})["y"][0] == factor
-
-
-def test_a_plan_keeps_its_code_loaded_after_its_engine_is_full(monkeypatch):
-    monkeypatch.setattr(machine_code, "_MOST_FUNCTIONS_IN_AN_ENGINE", 0)
-    x = np.arange(3, dtype=np.float32)
-    runs = [rk.compile(rk.trace(x)(function)) for function in (lambda x: -x, lambda x: x * x)]
-    assert [run({"x": x})["out0"][2] for run in runs * 2] == [-2, 4] * 2

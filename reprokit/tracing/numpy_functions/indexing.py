@@ -36,7 +36,9 @@ def _take(a: Any, indices: Any, axis: int | None = None) -> Array:
 def _broadcast_beside(array: Array, other: Array, axis: int) -> Array:
     """`array` broadcast against `other`, on all axes but one."""
     pairs = enumerate(zip(array.dimensions, other.dimensions, strict=True))
-    differing = [own for position, (own, theirs) in pairs if position != axis and (own is None or own != theirs)]
+    differing = [
+        own for position, (own, theirs) in pairs if position != axis and (not isinstance(own, int) or own != theirs)
+    ]
     return where(other.any(axis, keepdims=True), array, array) if differing else array
 
 
