@@ -95,16 +95,16 @@ class Functions:
         function: EnvFunc,
         arrays: Sequence[np.ndarray],
         keywords: Mapping[str, Any],
-        calls: HostCalls | None = None,
+        calls: HostCalls,
     ) -> list[np.ndarray]:
-        """`calls` belongs to the run that makes this call. Without it, the call counts as a run of its own."""
+        """`calls` belongs to the run that makes this call."""
         registration = self._resolve(function)
         if registration is not None:
             self.hosts[function.name] = None
             if not self.is_logging:
                 return list(_call_in_python(function, registration, arrays, keywords))
         call_key = _key(function, tuple(arrays), keywords)
-        occurrence = (calls or HostCalls({})).occurrence_key(function, call_key)
+        occurrence = calls.occurrence_key(function, call_key)
         if registration is None:
             return list(self._stand_in(function, occurrence if occurrence in self.recorded else call_key, tuple))
         # A replay cannot tell two runs on the same inputs apart, so the second takes the results of the first.
