@@ -8,8 +8,9 @@ from reprokit.api.outputs import bundle_output
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.policy import Policy
 from reprokit.bundles.storage import read_bundle, write_bundle
+from reprokit.debug.diagnosis import Diagnosis, Group
 from reprokit.debug.fuzzing import FuzzReport, find_failures
-from reprokit.debug.locating import Diagnosis, locate_in_bundle
+from reprokit.debug.locating import locate_in_bundle
 from reprokit.debug.oracle import Oracle
 from reprokit.debug.reduction import Reduction, reduce_bundle, reduce_with_command
 from reprokit.dialects.filters import Filters, NameFilter
@@ -35,6 +36,8 @@ def locate(
     backend: str,
     *,
     always_measure: bool = False,
+    budget: float | None = None,
+    on_finding: Callable[[Group], None] | None = None,
     policy: Policy | None = None,
     jobs: int = 1,
     threads: int | None = None,
@@ -44,12 +47,14 @@ def locate(
 ) -> Diagnosis:
     """Name the ops that `backend` gets wrong in a bundle. The result's `ops` is empty for a healthy one.
 
-    With `always_measure`, its `errors` are filled in even when the bundle holds, which costs a run of each op.
+    With `always_measure`, its `errors` are filled in for every op. `budget` is in seconds. `on_finding` is given each
+    finding as soon as it is known.
     """
     import_user_modules(imports)
     loaded, runtime = _loaded(bundle), _runtime(backend, threads, options)
     with Workers(jobs, timeout, imports) as workers:
-        return locate_in_bundle(loaded, Oracle.for_bundle(loaded, runtime, workers, policy), always_measure)
+        oracle = Oracle.for_bundle(loaded, runtime, workers, policy)
+        return locate_in_bundle(loaded, oracle, always_measure, budget, on_finding)
 
 
 def reduce(

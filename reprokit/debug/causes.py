@@ -9,14 +9,15 @@ import numpy as np
 
 from reprokit.debug.oracle import Oracle, Trial, failure_kind, is_ok
 from reprokit.debug.special_values import LARGE_NUMBER, SPECIALS, Special
-from reprokit.debug.tensors import tensors_of, with_dtype, with_tensors
+from reprokit.debug.tensors import is_float_tensor, tensors_of, with_dtype, with_tensors
 from reprokit.debug.undefined_results import undefined_cause
 from reprokit.ir.dialect import dialect_of
-from reprokit.ir.types import as_dtype, float32, float64
+from reprokit.ir.types import DTYPES, as_dtype, float32, float64
 from reprokit.judging.statuses import DIFFERS, ERROR
 from reprokit.privacy import anonymous_text
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Example
+from reprokit.runtimes.outcome import Outcome
 
 _LONGEST_HEADLINE = 160
 _FEWEST_TELLING_WORDS = 3
@@ -88,6 +89,20 @@ def _computes_in_int32(trial: Trial, oracle: Oracle) -> bool:
     return False
 
 
+def _lower_precision(trial: Trial) -> str | None:
+    """Errors of that size do not show that a runtime computes in a narrower type. Results that fit one do."""
+    if trial.finding is None or trial.finding.precision is None or trial.expected is None:
+        return None
+
+    def fit(outcome: Outcome, name: str) -> bool:
+        floats = filter(is_float_tensor, outcome.outputs.values())
+        with np.errstate(all="ignore"):
+            return all(np.array_equal(x.astype(DTYPES[name].numpy).astype(x.dtype), x, equal_nan=True) for x in floats)
+
+    narrow = ("bfloat16", "float16")
+    return next((name for name in narrow if fit(trial.outcome, name) and not fit(trial.expected, name)), None)
+
+
 def without_needless_specials(trial: Trial, oracle: Oracle) -> Trial:
     """Takes out each kind of special value without which the example still fails in the same way."""
     for special in SPECIALS:
@@ -130,6 +145,8 @@ def find_cause(trial: Trial, oracle: Oracle) -> Cause:
         return _in_no_op("float64 is computed in 32 bits", listing)
     if status == DIFFERS and _computes_in_int32(trial, oracle):
         return _in_no_op("64-bit integers are computed in 32 bits", listing)
+    if precision := _lower_precision(trial):
+        return _in_no_op(f"floats are computed in {precision}", listing)
     if undefined := undefined_cause(trial, oracle):
         symptom = undefined if status == DIFFERS else f"{status}, {undefined}"
     elif status == ERROR:

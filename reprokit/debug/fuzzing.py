@@ -7,7 +7,7 @@ import math
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from reprokit.debug.examples import with_positions
 from reprokit.debug.locating import locate_failure
 from reprokit.debug.oracle import Oracle, Trial
 from reprokit.debug.same_fault import SameFault
-from reprokit.debug.suspects import cut_out, suspects_in
+from reprokit.debug.suspects import faults_in
 from reprokit.debug.trial_bundles import failure_bundle, runtime_environment
 from reprokit.debug.undefined_results import without_undefined
 from reprokit.dialects.filters import Filters
@@ -99,8 +99,8 @@ class _Campaign:
             self._setup_errors = 0
             if trial.outcome.is_unsupported:
                 self._dismiss(_UNSUPPORTED, trial.outcome.headline)
-            elif trial.finding is None and trial.expected is None:
-                self._dismiss(_NOT_COMPARED, "")
+            elif trial.finding is None and (trial.unchecked or trial.expected is None):
+                self._dismiss(_NOT_COMPARED, trial.unchecked)
             else:
                 self.compared += 1
                 self._report.compared += 1
@@ -120,17 +120,12 @@ class _Campaign:
         self._report.dismissed[reason] += 1
         self.last_obstacle = message or self.last_obstacle
 
-    def _faults(self, trial: Trial) -> Iterator[tuple[Trial, frozenset[int]]]:
+    def _faults(self, trial: Trial) -> list[tuple[Trial, frozenset[int]]]:
         """Each fault cut out, with the positions of its ops. A failure for which no op can be named stays whole."""
-        is_explained = False
-        for suspects in suspects_in(locate_failure(trial, self.oracle)):
-            cut = cut_out(trial, suspects.positions, self.oracle)
-            # An op that the runtime lacks may be one that it optimises away in the whole program.
-            if cut is not None and not cut.outcome.is_unsupported:
-                is_explained = True
-                yield cut, suspects.positions
-        if not is_explained:
-            yield trial, frozenset()
+        faults = faults_in(locate_failure(trial, self.oracle), self.oracle)
+        # An op that the runtime lacks may be one that it optimises away in the whole program.
+        named = [(fault.witness, fault.positions) for fault in faults if not fault.witness.outcome.is_unsupported]
+        return named or [(trial, frozenset())]
 
     def _isolated(self, trial: Trial) -> tuple[Trial, Cause]:
         trial = without_needless_specials(without_undefined(trial, self.oracle, self.oracle.trials), self.oracle)

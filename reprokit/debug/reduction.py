@@ -6,21 +6,23 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from reprokit.bundles.bundle import Bundle
 from reprokit.debug.command_check import CommandCheck
+from reprokit.debug.diagnosis import Diagnosis
 from reprokit.debug.examples import examples_of
 from reprokit.debug.failures import first_failure
-from reprokit.debug.locating import locate_failure
-from reprokit.debug.oracle import Oracle, Trial, failure_kind
+from reprokit.debug.locating import locate_failure, locate_in_bundle
+from reprokit.debug.oracle import Oracle, Trial, failure_kind, is_ok
 from reprokit.debug.same_fault import SameFault
 from reprokit.debug.shrinking import Tester
 from reprokit.debug.sizes import Size
-from reprokit.debug.stored_outputs import cut_against_stored, kinds_we_cannot_run, stored_failure
-from reprokit.debug.suspects import cut_out, suspects_in
+from reprokit.debug.stored_outputs import cut_against_stored, first_stored_failure, kinds_we_cannot_run
+from reprokit.debug.suspects import faults_in
 from reprokit.debug.trial_bundles import bundle_of, failure_bundle, runtime_environment
 from reprokit.debug.undefined_results import undefined_cause, without_undefined
-from reprokit.errors import InputError, ReprokitError, counted
+from reprokit.errors import InputError, counted
 from reprokit.judging.statuses import DIFFERS
 from reprokit.replaying.anonymizing import anonymous_bundle
 from reprokit.rewriting.surgery import Example
@@ -49,7 +51,7 @@ class _Progress:
     """
 
     def __init__(self, first: Trial, as_bundle: Callable[[Trial], Bundle], keep: Callable[[Bundle], None]) -> None:
-        self.first, self._as_bundle, self._keep = first, as_bundle, keep
+        self._as_bundle, self._keep = as_bundle, keep
         self.notes: list[str] = []
         self.is_out_of_time = False
         self.best = first
@@ -68,8 +70,8 @@ class _Progress:
             self._kept = bundle
         return self._kept
 
-    def result(self, checks: int, signature: str = "") -> Reduction:
-        before, after = Size(self.first.example), Size(self.best.example)
+    def result(self, original: Example, checks: int, signature: str = "") -> Reduction:
+        before, after = Size(original), Size(self.best.example)
         ops, elements = (before.ops, after.ops), (before.elements, after.elements)
         signature = signature or str(failure_kind(self.best.finding))
         return Reduction(self.kept(), signature, ops, elements, checks, self.is_out_of_time, self.notes)
@@ -81,23 +83,25 @@ def _is_same_symptom(part: Trial, whole: Trial) -> bool:
     return are_differences or failure_kind(part.finding) == failure_kind(whole.finding)
 
 
-def _cut_to_suspects(progress: _Progress, oracle: Oracle, deadline: float) -> frozenset[int]:
-    """Improves to the ops of one fault that `locate` finds. Returns their positions, or none if it finds none."""
-    first = progress.first
-    if Size(first.example).ops < 2 or time.monotonic() > deadline:
-        return frozenset()
-    faults = list(suspects_in(locate_failure(first, oracle)))
-    for suspects in faults:
-        cut = cut_out(first, suspects.positions, oracle)
-        if cut is not None and _is_same_symptom(cut, first):
-            progress.improve(cut)
-            if others := [blame for fault in faults if fault is not suspects for blame in fault.blames]:
+def _start_at_fault(progress: _Progress, diagnosis: Diagnosis, oracle: Oracle) -> frozenset[int]:
+    """Improves to the ops of one fault that `locate` has found. Returns their positions, or none if there is none."""
+    for fault in faults_in(diagnosis, oracle):
+        if _is_same_symptom(fault.witness, progress.best):
+            progress.improve(fault.witness)
+            if others := [blame for blame in diagnosis.ops if blame.position not in fault.positions]:
                 progress.notes.append(
                     f"The original also fails in {counted(len(others), 'other op')}, such as {others[0].name} "
                     f"({others[0].op}). `reprokit locate` lists them."
                 )
-            return suspects.positions
+            return fault.positions
     return frozenset()
+
+
+def _locate(failing: Trial, oracle: Oracle, deadline: float) -> Diagnosis:
+    if Size(failing.example).ops < 2 or time.monotonic() > deadline:
+        return Diagnosis(oracle.runtime.label)
+    # One run shows every wrong value, but each further crash or hang costs a process or a whole time-out.
+    return locate_failure(failing, oracle, deadline, first_only=not is_ok(failing.outcome))
 
 
 def _shrink(progress: _Progress, oracle: Oracle, test: Tester, suspects: frozenset[int], deadline: float) -> None:
@@ -128,7 +132,7 @@ def reduce_with_command(
         _shrink(progress, oracle, check.trials, frozenset(), deadline)
     finally:
         progress.kept()
-    return progress.result(oracle.checks, first.finding.message)
+    return progress.result(first.example, oracle.checks, first.finding.message)
 
 
 def _no_failure(bundle: Bundle, oracle: Oracle) -> InputError:
@@ -143,17 +147,32 @@ def _no_failure(bundle: Bundle, oracle: Oracle) -> InputError:
     )
 
 
-def _find_failure(bundle: Bundle, examples: Sequence[Example], oracle: Oracle) -> tuple[Trial, bool]:
-    """A failing trial, and whether it fails only against the outputs that the bundle stores."""
-    untried = None
-    try:
-        if trial := first_failure(examples, oracle):
-            return trial, False
-    except ReprokitError as error:
-        untried = error
-    if trial := stored_failure(bundle.feeds, examples, oracle):
-        return trial, True
-    raise untried or _no_failure(bundle, oracle)
+class _Failure(NamedTuple):
+    trial: Trial
+    diagnosis: Diagnosis | None = None
+    """If `locate` has run already."""
+    is_stored_only: bool = False
+    """Whether it fails only against the outputs that the bundle stores."""
+
+
+def _find_failure(bundle: Bundle, examples: Sequence[Example], oracle: Oracle, budget: float | None) -> _Failure:
+    if oracle.runtime.is_outside and kinds_we_cannot_run(bundle.program):
+        # We have no outputs for the whole program, but `locate` checks the ops that we can run.
+        diagnosis = locate_in_bundle(bundle, oracle, budget=budget)
+        if diagnosis.witnesses:
+            return _Failure(faults_in(diagnosis, oracle)[0].witness, diagnosis)
+        if diagnosis.is_out_of_time:
+            raise InputError("The time ran out before a failure was found. Give a larger budget.")
+        trial = first_stored_failure(bundle.feeds, examples, oracle)
+        if trial is not None and is_ok(trial.outcome):
+            return _Failure(trial, is_stored_only=True)
+        if diagnosis.failure and (trial := first_failure(examples, oracle)):
+            return _Failure(trial, diagnosis)
+    elif trial := first_failure(examples, oracle):
+        return _Failure(trial)
+    elif trial := first_stored_failure(bundle.feeds, examples, oracle):
+        return _Failure(trial, is_stored_only=True)
+    raise _no_failure(bundle, oracle)
 
 
 def _stored_outputs_note(trial: Trial) -> str:
@@ -167,7 +186,8 @@ def _stored_outputs_note(trial: Trial) -> str:
 def reduce_bundle(bundle: Bundle, oracle: Oracle, budget: float | None, keep: Callable[[Bundle], None]) -> Reduction:
     """`keep` is given the best result so far as the search goes on, and when it ends in any way."""
     deadline, bundle = _deadline(budget), anonymous_bundle(bundle)
-    first, is_stored_only = _find_failure(bundle, examples_of(bundle), oracle)
+    examples = examples_of(bundle)
+    first, diagnosis, is_stored_only = _find_failure(bundle, examples, oracle, budget)
     is_known = oracle.runtime.find_recorded(bundle.known_failures) is not None
     environment = runtime_environment(oracle)
     progress = _Progress(first, lambda trial: failure_bundle(trial, bundle, oracle, environment, is_known), keep)
@@ -176,7 +196,9 @@ def reduce_bundle(bundle: Bundle, oracle: Oracle, budget: float | None, keep: Ca
             progress.improve(cut_against_stored(first, oracle))
             progress.notes.append(_stored_outputs_note(progress.best))
         else:
-            _shrink(progress, oracle, oracle.trials, _cut_to_suspects(progress, oracle, deadline), deadline)
+            suspects = _start_at_fault(progress, diagnosis or _locate(first, oracle, deadline), oracle)
+            _shrink(progress, oracle, oracle.trials, suspects, deadline)
     finally:
         progress.kept()
-    return progress.result(oracle.checks)
+    original = examples[(diagnosis.feed or 1) - 1] if diagnosis else first.example
+    return progress.result(original, oracle.checks)

@@ -1,25 +1,34 @@
 """Keeping a reduction on the fault that it started from.
 
 A candidate can fail in the same way for another reason: a second op is wrong on the simpler values, or these make a
-result undefined, or the candidate is a model that its format forbids. Such a result would be a false bug report.
+result undefined, or only rounding is left, or the candidate is a model that its format forbids.
+Such a result would be a false bug report.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from reprokit.debug.candidate_files import is_valid_model
-from reprokit.debug.examples import POSITION, typed_outputs
+from reprokit.debug.examples import POSITION, positions_in, typed_outputs
 from reprokit.debug.oracle import Oracle, Trial, failure_kind
 from reprokit.debug.shrinking import Shrinker, Tester
-from reprokit.debug.suspects import positions_of
+from reprokit.debug.suspects import is_only_rounding
 from reprokit.debug.undefined_results import undefined_cause, undefined_results
 from reprokit.ir.graph import Op
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Cutter, Example
 
 _MOST_OPS_TRIED_ALONE = 8
+_MUCH_SMALLER_ERROR_DB = 12
+
+
+def _snr_db(trial: Trial) -> float:
+    """Of its worst output. Where errors have no size, as with NaN, it counts as the worst possible."""
+    differences = trial.finding.differences if trial.finding else []
+    return min((-math.inf if own.snr_db is None else own.snr_db for own in differences), default=-math.inf)
 
 
 class SameFault:
@@ -56,18 +65,33 @@ class SameFault:
         return trial if typed.program == trial.example.program else self([typed])[0] or trial
 
     def __call__(self, examples: Sequence[Example]) -> list[Trial | None]:
-        wanted = [x for x in examples if not self._suspects or not self._suspects.isdisjoint(positions_of(x))]
+        wanted = [example for example in examples if self._holds_a_suspect(example)]
         trials = dict(zip(map(id, wanted), self._test(wanted) if wanted else [], strict=True))
         return [trial if trial and self._has_fault(trial) else None for trial in map(trials.get, map(id, examples))]
+
+    def _holds_a_suspect(self, example: Example) -> bool:
+        return not self._suspects or any(self._suspects & positions_in(op) for op in example.program.ops)
 
     def _has_fault(self, trial: Trial) -> bool:
         return (
             failure_kind(trial.finding) == failure_kind(self._start.finding)
+            and not self._has_become_rounding(trial)
             and not self._has_become_undefined(trial)
             and not self._has_new_culprit(trial.example)
             and (is_valid_model(trial) or not self._is_start_valid)
             and (self._also is None or self._also(trial))
         )
+
+    def _has_become_rounding(self, trial: Trial) -> bool:
+        """A fault can be as small as the errors of a lower precision, so that counts only if the error has shrunk."""
+        is_imprecise = trial.finding is not None and trial.finding.precision is not None
+        if is_imprecise and _snr_db(trial) > _snr_db(self._start) + _MUCH_SMALLER_ERROR_DB:
+            return True
+        return is_only_rounding(trial, self._oracle) and not self._is_start_only_rounding
+
+    @cached_property
+    def _is_start_only_rounding(self) -> bool:
+        return is_only_rounding(self._start, self._oracle)
 
     def _note_undefined(self, best: Trial) -> None:
         self._undefined = undefined_results(best.example, self._oracle)

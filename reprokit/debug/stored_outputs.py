@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reprokit.bundles.bundle import Feed
+from reprokit.debug.failures import stored_failure
 from reprokit.debug.oracle import Oracle, Trial
 from reprokit.ir.graph import Op
 from reprokit.ir.program import Program
@@ -27,11 +28,11 @@ def _failing(example: Example | None, expected: Outcome, oracle: Oracle) -> Tria
     return trial if trial and trial.finding else None
 
 
-def stored_failure(feeds: Sequence[Feed], examples: Sequence[Example], oracle: Oracle) -> Trial | None:
-    """The first feed on which the runtime does not give the values that the bundle stores."""
+def first_stored_failure(feeds: Sequence[Feed], examples: Sequence[Example], oracle: Oracle) -> Trial | None:
     for feed, example in zip(feeds, examples, strict=True):
-        for stored in feed.expected:
-            if stored.status == "ok" and not stored.has_digests and (trial := _failing(example, stored, oracle)):
+        if any(not own.is_exact for own in feed.expected):
+            (outcome,) = oracle.theirs([example])
+            if isinstance(outcome, Outcome) and (trial := stored_failure(feed, example, outcome, oracle)):
                 return trial
     return None
 

@@ -1,52 +1,45 @@
-"""From the ops that `locate` blames to a trial that holds little else."""
+"""The faults that `locate` has found, as places for a reduction to start from."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from reprokit.debug.blame import UNDEFINED, Blame
-from reprokit.debug.examples import POSITION, positions_in
-from reprokit.debug.locating import Diagnosis
-from reprokit.debug.oracle import Oracle, Trial
-from reprokit.rewriting import surgery
-from reprokit.rewriting.surgery import Cutter, Example
+from reprokit.bundles.policy import Policy
+from reprokit.debug.blame import OVERFLOW, UNDEFINED, Blame
+from reprokit.debug.diagnosis import Diagnosis
+from reprokit.debug.oracle import Oracle, Trial, is_ok
+from reprokit.judging.judge import Judge
 
 
-class Suspects(NamedTuple):
-    """One fault: an op that fails alone, or ops that fail only together."""
+class Fault(NamedTuple):
+    """An op that fails alone, or ops that fail only together."""
 
     blames: list[Blame]
+    witness: Trial
+    """Those ops cut out of the program, still failing."""
 
     @property
     def positions(self) -> frozenset[int]:
         return frozenset(blame.position for blame in self.blames)
 
 
-def suspects_in(diagnosis: Diagnosis) -> Iterator[Suspects]:
-    """In program order, but those whose result is merely undefined come last."""
-    seen: set[int] = set()
-    for blame in sorted(diagnosis.ops, key=lambda blame: blame.verdict == UNDEFINED):
-        if blame.position not in seen:
-            partners = [x for x in diagnosis.ops if x.name in blame.together_with and blame.name in x.together_with]
-            suspects = Suspects([blame, *partners])
-            seen |= suspects.positions
-            yield suspects
+def is_only_rounding(trial: Trial, oracle: Oracle) -> bool:
+    """Whether a trial fails only because the user has set a tolerance that is tighter than its rounding noise."""
+    expected, outcome, (program, inputs) = trial.expected, trial.outcome, trial.example
+    if oracle.policy == Policy() or expected is None or not is_ok(outcome) or outcome.is_exact:
+        return False
+    judge = Judge(program, Policy(), oracle.seed, oracle.functions)
+    return not judge.compare(outcome.outputs, expected.outputs, inputs).differences
 
 
-def positions_of(example: Example) -> set[int]:
-    return {position for op in example.program.ops for position in positions_in(op)}
+def faults_in(diagnosis: Diagnosis, oracle: Oracle) -> list[Fault]:
+    """Plainly wrong ops come first, and last those that a correct runtime could also differ in."""
+    faults: dict[int, Fault] = {}
+    for blame in diagnosis.ops:
+        if witness := diagnosis.witnesses.get(blame.position):
+            faults.setdefault(id(witness), Fault([], witness)).blames.append(blame)
 
+    def harmlessness(fault: Fault) -> tuple[bool, ...]:
+        verdict, finding = fault.blames[0].verdict, fault.witness.finding
+        is_imprecise = bool(finding and finding.precision)
+        return is_only_rounding(fault.witness, oracle), verdict == UNDEFINED, verdict == OVERFLOW, is_imprecise
 
-def cut_out(trial: Trial, positions: frozenset[int], oracle: Oracle) -> Trial | None:
-    """Just the ops at `positions`, on the values that they had, and out of their loop or branch if they fail there.
-
-    None if they do not fail without the rest of the program.
-    """
-    cutter, values = Cutter(trial.example.program), oracle.observe(trial.example)
-    every = surgery.working_ops(cutter.program.ops)
-    ops = [op for op in every if not positions.isdisjoint(positions_in(op))]
-    if len(ops) == 1 and ops[0].notes.get(POSITION) not in positions:
-        for body in oracle.region_examples(cutter, ops[0], values):
-            inner = oracle.failing(body) if positions <= positions_of(body) else None
-            if found := inner and cut_out(inner, positions, oracle):
-                return found
-    return trial if len(ops) == len(every) else oracle.failing(cutter.subset(ops, values))
+    return sorted(faults.values(), key=harmlessness)

@@ -52,7 +52,8 @@ def undefined_cause(trial: Trial, oracle: Oracle) -> str:
         ours, theirs = trial.expected.outputs.get(name), excused.get(name)
         if result in masks and isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray):
             is_alike = (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-            excused[name] = np.where(masks[result], ours, theirs) if is_alike else theirs
+            if is_alike or masks[result].all():
+                excused[name] = np.where(masks[result], ours, theirs) if is_alike else ours
     rest = oracle.judged(trial.example, trial.expected, replace(trial.outcome, outputs=excused))
     return "" if rest.finding else found[0][1].message
 

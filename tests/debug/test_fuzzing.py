@@ -4,7 +4,7 @@ import pytest
 
 import reprokit as rk
 from reprokit.debug import fuzzing
-from reprokit.debug.locating import Diagnosis
+from reprokit.debug.diagnosis import Diagnosis
 from tests.debug import mistaken_runtimes as mistakes
 from tests.debug.mistaken_runtimes import named
 
