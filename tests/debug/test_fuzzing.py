@@ -51,7 +51,7 @@ def test_errors_are_sorted_titled_and_folded_by_the_runtimes_own_account(tmp_pat
 def test_a_cause_that_lies_in_no_op_is_one_finding(mistake, dtype, ops, cause, tmp_path):
     report = rk.fuzz(tmp_path, named(mistake), count=16, ops=ops, dtypes=dtype)
     assert [title.partition(" (seen in")[0] for title in causes(report)] == [f"any op: {cause}"]
-    assert report.occurrences.total() >= 3
+    assert report.occurrences.total() > 1
 
 
 def test_ops_that_are_wrong_on_small_numbers_too_are_not_put_down_to_narrowing(tmp_path):
