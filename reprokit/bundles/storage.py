@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -142,15 +143,43 @@ def read_manifest(container: Container) -> dict[str, Any]:
     return manifest
 
 
-class _Reader:
+class TensorReader:
+    """Reads a bundle's tensors, and holds each to its digest.
+
+    With `may_map`, large ones are views of the file, and so are valid only while nothing writes to that.
+    """
+
     def __init__(self, container: Container, may_map: bool = False) -> None:
-        self._container, self._may_map = container, may_map
-        self._manifest = read_manifest(container)
-        self._spelling = replace(json_format.SPELLING, read_tensor=self._array)
-        self._tensors: dict[Any, np.ndarray] = {}
+        self.container, self._may_map = container, may_map
+        self.arrays: dict[tuple[str, tuple[int, ...], str], np.ndarray] = {}
+        """Those read so far, by dtype, shape and digest."""
+        self.edited: list[str] = []
         # Each file is read once. A hostile manifest could otherwise fill the memory by listing it under many shapes.
         self._files: dict[str, np.ndarray] = {}
-        self._edited: list[str] = []
+
+    def read(self, dtype: DType, shape: Sequence[int], digest: Any, expected_output: str | None = None) -> np.ndarray:
+        """Only an `expected_output` may have been edited. Its name is then added to `edited`."""
+        file = _tensor_file(digest)
+        key = (dtype.name, tuple(shape), digest)
+        if file not in self._files:
+            self._files[file] = self.container.read(file, may_map=self._may_map)
+        if key not in self.arrays:
+            self.arrays[key] = tensor_from_bytes(dtype, shape, self._files[file])
+        if tensor_digest(self.arrays[key]).hex() != digest:
+            if expected_output is None:
+                raise FormatError(f"it is damaged: {file} does not match its digest.")
+            # This read checks the zip's checksum, which damage breaks and a deliberate edit does not.
+            self.container.read(file)
+            self.edited.append(expected_output)
+        release_mapped_pages()
+        return self.arrays[key]
+
+
+class BundleReader:
+    def __init__(self, tensors: TensorReader) -> None:
+        self._tensors, self._container = tensors, tensors.container
+        self._manifest = read_manifest(self._container)
+        self._spelling = replace(json_format.SPELLING, read_tensor=tensors.read)
 
     def program(self) -> Program:
         return self._document(PROGRAM, Program)
@@ -161,29 +190,13 @@ class _Reader:
             raise FormatError("its seed is not a whole number.")
         return Bundle(
             program,
-            [self.feed(record, program) for record in expect(manifest["feeds"], list, "'feeds'")],
+            [self._feed(record, program) for record in expect(manifest["feeds"], list, "'feeds'")],
             _policy(manifest["policy"]),
             int(manifest["seed"]),
             functions=self._document(_FUNCTIONS, dict) if _FUNCTIONS in manifest["documents"] else {},
-            edited=self._edited,
+            edited=self._tensors.edited,
             **{name: manifest[name] for name in (*_PLAIN_FIELDS, *_MAPPING_FIELDS)},
         )
-
-    def _array(self, dtype: DType, shape: list[int], digest: Any, expected_output: str | None = None) -> np.ndarray:
-        file = _tensor_file(digest)
-        key = (file, dtype.name, *shape)
-        if file not in self._files:
-            self._files[file] = self._container.read(file, may_map=self._may_map)
-        if key not in self._tensors:
-            self._tensors[key] = tensor_from_bytes(dtype, shape, self._files[file])
-        if tensor_digest(self._tensors[key]).hex() != digest:
-            if expected_output is None:
-                raise FormatError(f"it is damaged: {file} does not match its digest.")
-            # This read checks the zip's checksum, which damage breaks and a deliberate edit does not.
-            self._container.read(file)
-            self._edited.append(expected_output)
-        release_mapped_pages()
-        return self._tensors[key]
 
     def _document(self, name: str, kind: type) -> Any:
         manifest, document = self._manifest, json_format.parse_json(self._container.read(name).tobytes())
@@ -195,7 +208,7 @@ class _Reader:
             )
         return value
 
-    def values(self, records: Any, role: str) -> dict[str, Any]:
+    def _values(self, records: Any, role: str) -> dict[str, Any]:
         def value(name: str, record: Any) -> Any:
             if record is None or isinstance(record, list):
                 return record and [value(name, item) for item in record]
@@ -203,18 +216,18 @@ class _Reader:
                 expect_keys(record, f"the tensor {name!r}", ("dtype", "shape", "digest", "stored"))
             )
             if expect(record["stored"], bool, "'stored'") or role != "expected":
-                return self._array(dtype, shape, record["digest"], name if role == "expected" else None)
+                return self._tensors.read(dtype, shape, record["digest"], name if role == "expected" else None)
             return Digested(tensor_type(dtype, shape), expect(record["digest"], str, "a digest"))
 
         return {name: value(name, record) for name, record in expect(records, dict, role).items()}
 
-    def outcome(self, record: Any, role: str, program: Program) -> Outcome:
+    def _outcome(self, record: Any, role: str, program: Program) -> Outcome:
         expect_keys(record, "an outcome", ("source", "exact", "status", "message", "outputs"))
         source, status, message = expect(
             [record[key] for key in ("source", "status", "message")], [str], "an outcome's texts"
         )
         outcome = Outcome(
-            source, status, self.values(record["outputs"], role), message, expect(record["exact"], bool, "'exact'")
+            source, status, self._values(record["outputs"], role), message, expect(record["exact"], bool, "'exact'")
         )
         names = set(outcome.outputs)
         is_complete = (
@@ -226,13 +239,13 @@ class _Reader:
             raise FormatError(f"the outputs recorded from {source!r} are not those of its program.")
         return outcome
 
-    def feed(self, record: Any, program: Program) -> Feed:
+    def _feed(self, record: Any, program: Program) -> Feed:
         expect_keys(record, "a feed", ("inputs", "expected", "observed"))
         outcomes = (
-            [self.outcome(own, role, program) for own in expect(record[role], list, repr(role))]
+            [self._outcome(own, role, program) for own in expect(record[role], list, repr(role))]
             for role in ("expected", "observed")
         )
-        return Feed(self.values(record["inputs"], "inputs"), *outcomes)
+        return Feed(self._values(record["inputs"], "inputs"), *outcomes)
 
 
 def _policy(record: Any) -> Policy:
@@ -252,15 +265,10 @@ def _policy(record: Any) -> Policy:
 
 def read_program(path: PathLike) -> Program:
     with open_container(path) as container:
-        return _Reader(container).program()
+        return BundleReader(TensorReader(container)).program()
 
 
 def read_bundle(path: PathLike) -> Bundle:
     """Every digest is checked. An edited expected output is kept and flagged, so that replay can show where."""
     with open_container(path) as container:
-        return read_container(container)
-
-
-def read_container(container: Container, may_map: bool = False) -> Bundle:
-    """With `may_map`, large tensors are views of the file, so the bundle is valid only while nothing writes to that."""
-    return _Reader(container, may_map).bundle()
+        return BundleReader(TensorReader(container)).bundle()

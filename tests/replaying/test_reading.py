@@ -1,5 +1,6 @@
 """The memo that makes a repeated replay quick must not let through anything that the first one would catch."""
 
+import shutil
 import zipfile
 from dataclasses import replace
 
@@ -21,8 +22,9 @@ def bundle(tmp_path, request):
     return tmp_path / "a.repro.zip"
 
 
-def test_the_round_trip_of_a_program_is_made_once(bundle, monkeypatch):
+def test_a_bundle_is_validated_once(bundle, monkeypatch):
     programs = []
+    monkeypatch.setattr(reading, "BundleReader", None)
     monkeypatch.setattr(reading, "codec_that_changes", programs.append)
     assert rk.replay(bundle, "cpu").ok and programs and rk.load(bundle) not in programs
 
@@ -90,3 +92,15 @@ def test_an_edit_with_a_right_checksum_is_found_after_a_replay_that_passed(bundl
 def test_a_lower_limit_applies_after_a_replay_that_passed(bundle, monkeypatch):
     monkeypatch.setenv("REPROKIT_MAX_JSON_MB", "0")
     assert "REPROKIT_MAX_JSON_MB" in rk.replay(bundle, "cpu").results[0].message
+
+
+def test_a_changed_tensor_of_a_folder_is_found_after_a_replay_that_passed(bundle):
+    shutil.unpack_archive(bundle, folder := bundle.with_name("unzipped"))
+    assert rk.replay(folder, "cpu").ok
+    statuses = []
+    for path in (folder / "tensors").iterdir():
+        data = path.read_bytes()
+        path.write_bytes(bytes(len(data)))
+        statuses.append(rk.replay(folder, "cpu").results[0].status)
+        path.write_bytes(data)
+    assert sorted(statuses) == ["differs", "unchecked", "unchecked"]

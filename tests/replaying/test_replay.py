@@ -145,7 +145,7 @@ def test_an_interrupted_replay_leaves_no_workers(tmp_path, interruption):
     )
     wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 2)
     process.send_signal(interruption)
-    assert process.wait(30) not in (0, 1)
+    assert process.wait(30) == (130 if interruption == signal.SIGINT else -signal.SIGKILL)
     wait_until(lambda: not any(is_running(path.stem) for path in tmp_path.glob("*.pid")))
 
 
