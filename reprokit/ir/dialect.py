@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from reprokit.errors import InputError, RegistryError, UnsupportedError, suggestion
 from reprokit.ir.graph import Op
-from reprokit.ir.plugins import load_dialect_modules, prefix_of
+from reprokit.ir.plugins import load_built_in_dialect, load_dialect_modules, prefix_of
 from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType
 
@@ -139,6 +139,7 @@ def register_dialect(dialect_class: DialectClass) -> DialectClass:
         raise RegistryError(f"{dialect_class.__name__} needs a string as its name, and a tuple as its prefixes.")
     dialect.title = getattr(dialect, "title", dialect.name)
     for claimed in (dialect.name, *dialect.prefixes):
+        load_built_in_dialect(claimed)
         if other := _registered(claimed):
             raise RegistryError(f"The name or prefix {claimed!r} already belongs to the {other.title} dialect.")
     _dialects[dialect.name] = dialect

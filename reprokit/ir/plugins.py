@@ -70,6 +70,11 @@ def load_plugins(name: str) -> None:
             import_module(entry_point.module)
 
 
+def load_built_in_dialect(name: str) -> None:
+    if name in _BY_NAME:
+        import_module(_BY_NAME[name].dialect)
+
+
 def load_dialect_modules(name: str | None = None) -> Iterator[Any]:
     """Import what defines the dialect of this name or prefix, or every dialect with the built-in ones first.
 

@@ -59,7 +59,7 @@ def branch_of(model):
 
 
 def reuse_name(model):
-    first, second = branch_of(model).node
+    first, second = sorted(branch_of(model).node, key=lambda node: node.op_type)
     first.output[0] = second.input[0] = "s"
 
 
