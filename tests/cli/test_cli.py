@@ -12,12 +12,12 @@ def assert_one_error(done, message):
 
 
 @pytest.mark.parametrize("suffix", [".json", ".msgpack", ".onnx", ".repro.zip", ".py"])
-def test_a_truncated_file_is_one_error_and_nothing_is_written(cli, tmp_path, suffix):
+def test_a_truncated_file_is_one_error_and_nothing_is_written(command, tmp_path, suffix):
     path = tmp_path / f"model{suffix}"
     rk.record(MODEL, INPUTS, path) if suffix == ".repro.zip" else rk.save(rk.load(MODEL), path)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     before = set(tmp_path.iterdir())
-    assert_one_error(cli("record", path.name, "--inputs", INPUTS, "-o", "out.repro.zip", status=2), f"{path.name}: ")
+    assert_one_error(command("record", path.name, "--inputs", INPUTS, "-o", "out.repro.zip", status=2), f"{path.name}: ")
     assert set(tmp_path.iterdir()) == before
 
 
@@ -42,7 +42,7 @@ def test_a_truncated_file_is_one_error_and_nothing_is_written(cli, tmp_path, suf
         ("replay . --junit nowhere/out.xml", "there is no folder nowhere"),
     ],
 )
-def test_bad_input_is_one_error_with_status_2(cli, tmp_path, arguments, message):
+def test_bad_input_is_one_error_with_status_2(command, tmp_path, arguments, message):
     (tmp_path / "notes.txt").write_text("hello")
     x = normal(1, 3, 32, 32)
     for name, arrays in {
@@ -52,13 +52,13 @@ def test_bad_input_is_one_error_with_status_2(cli, tmp_path, arguments, message)
         "pickled": {"x": np.array([{}])},
     }.items():
         np.savez(tmp_path / f"{name}.npz", **arrays)
-    assert_one_error(cli(*(MODEL if word == "MODEL" else word for word in arguments.split()), status=2), message)
+    assert_one_error(command(*(MODEL if word == "MODEL" else word for word in arguments.split()), status=2), message)
     assert not list(tmp_path.glob("out*")) + list(tmp_path.glob(".*partial"))
 
 
-def test_run_writes_outputs_in_order_under_any_name(cli, tmp_path):
+def test_run_writes_outputs_in_order_under_any_name(command, tmp_path):
     rk.save(rk.trace(normal(2))(lambda x: {"z/z": x, "file": -x, "allow_pickle": x}), tmp_path / "p.msgpack")
-    cli("run", "p.msgpack", "-o", "out.npz")
+    command("run", "p.msgpack", "-o", "out.npz")
     assert list(arrays_in(tmp_path / "out.npz")) == ["z/z", "file", "allow_pickle"]
 
 
@@ -81,11 +81,11 @@ def test_diff_aligns_an_insertion_and_marks_a_rewiring(cli, tmp_path):
     assert "\x1b[32m+" in cli("diff", "a.json", "b.json", status=1, FORCE_COLOR="1", NO_COLOR="").stdout
 
 
-def test_text_from_a_file_never_drives_the_terminal_or_escapes_its_block(cli, tmp_path):
+def test_text_from_a_file_never_drives_the_terminal_or_escapes_its_block(command, tmp_path):
     hostile = "\x1b[2J\x07```\n<script>"
     rk.record(rk.trace(normal(2))(lambda x: {hostile: x}), None, tmp_path / "a.repro.zip", title=hostile)
     for options in ([], ["--program"], ["--markdown"]):
-        printed = cli("show", "a.repro.zip", *options).stdout
+        printed = command("show", "a.repro.zip", *options).stdout
         assert "\\x1b[2J" in printed and "\x1b" not in printed and "\x07" not in printed
     assert "````text" in printed
 
@@ -101,8 +101,21 @@ def test_doctor_reports_and_clears_the_cache(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command",
+    "name",
     ["record", "replay", "run", "convert", "diff", "show", "locate", "reduce", "fuzz", "doctor", "archive add"],
 )
-def test_help_shows_an_example(cli, command):
-    assert f"Example: reprokit {command}" in cli(*command.split(), "--help").stdout
+def test_help_shows_an_example(command, name):
+    assert f"Example: reprokit {name}" in command(*name.split(), "--help").stdout
+
+
+def test_the_precision_and_tolerances_reach_the_bundle(command, tmp_path):
+    rk.save(rk.trace(normal(2))(lambda x: {"y": -x}), tmp_path / "p.json")
+    command("record", "p.json", "-o", "a.repro.zip", "--precision", "tf32", "--rtol", "0.5", "--ulps", "y=2")
+    policy = rk.Policy(rk.Tolerance(rtol=0.5), {"y": rk.Tolerance(ulps=2)}, "tf32")
+    assert rk.read_bundle(tmp_path / "a.repro.zip").policy == policy
+    assert "Precision allowed: tf32" in command("show", "a.repro.zip").stdout
+
+
+def test_fuzz_passes_its_filters_on(command):
+    for option in ("--op", "--exclude-op", "--dtype", "--exclude-dtype"):
+        assert "nonesuch" in command("fuzz", "-o", "found", option, "nonesuch", status=2).stderr
