@@ -205,6 +205,3 @@ def private_structure(program: Program) -> Iterator[str]:
         ):
             if user.search(text) or _shortened(text, _is_path) != text:
                 yield text
-
-
-without_private_notes = anonymous_program

@@ -83,9 +83,7 @@ Provider = Annotated[
     str | None, typer.Option(metavar="NAME", help="Sets provider=NAME for each runtime that has that option.")
 ]
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="For each run. No bit depends on it.")]
-Timeout = Annotated[
-    float, typer.Option(min=0, metavar="SECONDS", help="For each case in a worker process; 0 for none.")
-]
+Timeout = Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For each run in a worker process; 0 for none.")]
 
 
 def _assignments(option: str, texts: Sequence[str] | None, parse: Callable[[str], Number]) -> dict[str, Number]:

@@ -63,10 +63,8 @@ def replay(
     if update:
         if has_report or scheduler or repeat > 1:
             raise InputError("--update records, and gives no verdict, so it takes no report, --repeat or --scheduler.")
-        from reprokit.api.replaying import update as update_bundles
-
         with showing_progress():
-            update_bundles(
+            api.update(
                 paths, backend, on_recording=lambda path, new: say(*recording_lines(new, f"Updated {path}")), **settings
             )
         return

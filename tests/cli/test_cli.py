@@ -17,7 +17,9 @@ def test_a_truncated_file_is_one_error_and_nothing_is_written(command, tmp_path,
     rk.record(MODEL, INPUTS, path) if suffix == ".repro.zip" else rk.save(rk.load(MODEL), path)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     before = set(tmp_path.iterdir())
-    assert_one_error(command("record", path.name, "--inputs", INPUTS, "-o", "out.repro.zip", status=2), f"{path.name}: ")
+    assert_one_error(
+        command("record", path.name, "--inputs", INPUTS, "-o", "out.repro.zip", status=2), f"{path.name}: "
+    )
     assert set(tmp_path.iterdir()) == before
 
 

@@ -15,7 +15,9 @@ from tests.support import model_of, normal
 
 @pytest.fixture
 def folder(tmp_path):
-    model = model_of([helper.make_node("Add", ["x", "w"], ["y"])], {"x": normal(3)}, ["y"], initializers={"w": normal(3)})
+    model = model_of(
+        [helper.make_node("Add", ["x", "w"], ["y"])], {"x": normal(3)}, ["y"], initializers={"w": normal(3)}
+    )
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights.npz", size_threshold=0)
     np.savez(tmp_path / "i.npz", x=normal(3))
     for name in "ab":
@@ -65,7 +67,7 @@ def test_a_command_that_would_lose_a_file_is_refused(command, folder):
 
 def test_an_output_replaces_a_file_of_its_own_kind(command, folder):
     for _ in range(2):
-        command("replay", ".", "-b", "cpu", "--junit", "r.xml", "--html", "r.html")
+        command("replay", "kept", "unzipped", "-b", "cpu", "--junit", "r.xml", "--html", "r.html")
         command("run", "m.onnx", "--inputs", "i.npz", "-o", "o.npz")
         command("convert", "m.onnx", "m.json")
     command("record", "a.repro.zip", "-o", "a.repro.zip", "--title", "again")
