@@ -1,7 +1,7 @@
 """The commands locate, reduce and fuzz."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +11,9 @@ from reprokit.cli.terminal import say, say_json, showing_progress
 from reprokit.files import write_file
 from reprokit.reports import debugging as reports
 from reprokit.runtimes.spec import DEBUG_TIMEOUT
+
+if TYPE_CHECKING:
+    from reprokit.debug.diagnosis import Group
 
 application = typer.Typer()
 _DEFAULT_COUNT = 100
@@ -45,11 +48,19 @@ def locate(
     """
     from reprokit.api import debugging as api
 
+    shown = []
+
+    def show(group: "Group") -> None:
+        shown.append(group)
+        say(*reports.group_lines(group))
+
     with report_outputs([html], [bundle, *options.module_files([backend], imports)]), showing_progress():
         diagnosis = api.locate(
             bundle,
             backend,
             always_measure=html is not None,
+            budget=budget,
+            on_finding=None if as_json else show,
             jobs=jobs,
             policy=options.policy(rtol, atol, ulps, precision),
             **options.runtime_settings(optimization, provider, threads, timeout, imports),
@@ -61,7 +72,7 @@ def locate(
     if as_json:
         say_json(reports.diagnosis_document(diagnosis))
     else:
-        say(*reports.diagnosis_lines(diagnosis))
+        say(*reports.diagnosis_lines(diagnosis, shown))
     raise typer.Exit(diagnosis.exit_status)
 
 

@@ -12,10 +12,8 @@ from reprokit.ir.equality import Mismatch
 from reprokit.ir.program import Program
 from reprokit.ir.types import type_of_array
 from reprokit.reports.results import status_word
-from reprokit.reports.text import message_lines, one_line
+from reprokit.reports.text import listed, message_lines, one_line
 from reprokit.runtimes.outcome import Digested, Outcome
-
-_MOST_LISTED = 12
 
 
 @refusing_deep_nesting("printed")
@@ -32,18 +30,13 @@ def fact_lines(facts: Iterable[tuple[str, str]]) -> list[str]:
     return [line for name, text in facts for line in message_lines(f"{one_line(name)}: {text}")]
 
 
-def _listed(items: list[str]) -> str:
-    more = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
-    return ", ".join(items[:_MOST_LISTED]) + more or "none"
-
-
 def program_facts(program: Program) -> Iterator[tuple[str, str]]:
     counts, defaults = program.op_counts(), program.defaults
-    yield "Inputs", _listed([f"{name}: {kind}" for name, kind in program.inputs.items() if name not in defaults])
-    yield "Outputs", _listed([f"{name}: {kind}" for name, kind in program.outputs.items()])
+    yield "Inputs", listed([f"{name}: {kind}" for name, kind in program.inputs.items() if name not in defaults])
+    yield "Outputs", listed([f"{name}: {kind}" for name, kind in program.outputs.items()])
     yield "Ops", f"{counts.total()} ({', '.join(f'{count} {kind}' for kind, count in counts.most_common())})"
     if functions := program.env_functions():
-        yield "Env functions", _listed([function.name for function in functions])
+        yield "Env functions", listed([function.name for function in functions])
 
 
 def _value(value: Any) -> str:
@@ -53,7 +46,7 @@ def _value(value: Any) -> str:
 
 
 def _values(values: Mapping[str, Any]) -> str:
-    return _listed([f"{name}: {_value(value)}" for name, value in values.items()])
+    return listed([f"{name}: {_value(value)}" for name, value in values.items()])
 
 
 def _outcome(outcome: Outcome) -> str:
@@ -83,7 +76,7 @@ def bundle_facts(bundle: Bundle) -> list[tuple[str, str]]:
 def recorded_facts(bundle: Bundle) -> Iterator[tuple[str, str]]:
     yield "Identity", bundle.identity()[:20]
     if bundle.edited:
-        yield "Changed after recording", _listed([f"the expected output {name}" for name in bundle.edited])
+        yield "Changed after recording", listed([f"the expected output {name}" for name in bundle.edited])
     yield from program_facts(bundle.program)
     for number, feed in enumerate(bundle.feeds, start=1):
         yield from _feed_facts(number, feed)

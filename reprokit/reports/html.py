@@ -15,7 +15,7 @@ from reprokit.reports.results import result_parts, status_word, summary
 from reprokit.reports.text import message_lines
 
 if TYPE_CHECKING:
-    from reprokit.debug.locating import Diagnosis
+    from reprokit.debug.diagnosis import Diagnosis
 
 
 def _render(template: str, **values: Any) -> bytes:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reprokit.formats.text import printable
@@ -17,6 +17,11 @@ def message_lines(text: str) -> list[str]:
     """For text that is meant to have several lines. Each after the first is marked as a continuation."""
     first, *rest = map(one_line, text.rstrip("\n").split("\n"))
     return [first, *(f"  | {line}" for line in rest)]
+
+
+def listed(items: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more or "none"
 
 
 def strict_json(value: Any) -> Any:

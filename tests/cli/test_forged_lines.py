@@ -10,6 +10,7 @@ from onnx import helper
 import reprokit as rk
 from reprokit.dialects.onnx.reader import from_model
 from tests.support import model_of, normal
+from tests.test_pytest_plugin import run_pytest
 
 FORGED = "a\nPASSED b\rPASSED c\u2028PASSED d\x1b[1GPASSED e"
 RUNTIME = f"def run(model, inputs):\n    raise ValueError({FORGED!r})\n"
@@ -60,8 +61,8 @@ def test_no_command_prints_a_forged_line(command, bundle, tmp_path):
         assert_not_forged(f"{element.get('message')}\n{element.text}")
 
 
-def test_pytest_prints_no_forged_line(pytester, bundle):
+def test_pytest_prints_no_forged_line(bundle):
     backends = ["--reprokit-backend", "cpu", "--reprokit-backend", f"{bundle.parent}/forging.py:run"]
-    result = pytester.runpytest_subprocess(bundle.parent, "-v", "-rA", *backends)
+    result = run_pytest(bundle.parent, "-v", "-rA", *backends)
     result.assert_outcomes(passed=1, failed=1)
     assert_not_forged(result.stdout.str())
