@@ -28,6 +28,7 @@ from reprokit.replaying.anonymizing import anonymous_bundle
 from reprokit.rewriting.surgery import Example
 
 _MOST_ELEMENTS_KEPT_AT_ONCE = 4_000_000
+_LEAST_SECONDS_TO_LOCATE = 1
 
 
 @dataclass
@@ -155,23 +156,22 @@ class _Failure(NamedTuple):
     """Whether it fails only against the outputs that the bundle stores."""
 
 
-def _find_failure(bundle: Bundle, examples: Sequence[Example], oracle: Oracle, budget: float | None) -> _Failure:
-    if oracle.runtime.is_outside and kinds_we_cannot_run(bundle.program):
-        # We have no outputs for the whole program, but `locate` checks the ops that we can run.
-        diagnosis = locate_in_bundle(bundle, oracle, budget=budget)
-        if diagnosis.witnesses:
-            return _Failure(faults_in(diagnosis, oracle)[0].witness, diagnosis)
-        if diagnosis.is_out_of_time:
-            raise InputError("The time ran out before a failure was found. Give a larger budget.")
+def _find_failure(bundle: Bundle, examples: Sequence[Example], oracle: Oracle, deadline: float) -> _Failure:
+    can_run = not (oracle.runtime.is_outside and kinds_we_cannot_run(bundle.program))
+    if can_run and (trial := first_failure(examples, oracle)):
+        return _Failure(trial)
+    # An op can be wrong though the outputs do not show it, or though we have no outputs for the whole program.
+    diagnosis = locate_in_bundle(bundle, oracle, budget=max(deadline - time.monotonic(), _LEAST_SECONDS_TO_LOCATE))
+    if diagnosis.witnesses:
+        return _Failure(faults_in(diagnosis, oracle)[0].witness, diagnosis)
+    if diagnosis.failure:
         trial = first_stored_failure(bundle.feeds, examples, oracle)
         if trial is not None and is_ok(trial.outcome):
             return _Failure(trial, is_stored_only=True)
-        if diagnosis.failure and (trial := first_failure(examples, oracle)):
+        if trial := first_failure(examples, oracle):
             return _Failure(trial, diagnosis)
-    elif trial := first_failure(examples, oracle):
-        return _Failure(trial)
-    elif trial := first_stored_failure(bundle.feeds, examples, oracle):
-        return _Failure(trial, is_stored_only=True)
+    if diagnosis.is_out_of_time:
+        raise InputError("The time ran out before a failure was found. Give a larger budget.")
     raise _no_failure(bundle, oracle)
 
 
@@ -187,10 +187,12 @@ def reduce_bundle(bundle: Bundle, oracle: Oracle, budget: float | None, keep: Ca
     """`keep` is given the best result so far as the search goes on, and when it ends in any way."""
     deadline, bundle = _deadline(budget), anonymous_bundle(bundle)
     examples = examples_of(bundle)
-    first, diagnosis, is_stored_only = _find_failure(bundle, examples, oracle, budget)
+    first, diagnosis, is_stored_only = _find_failure(bundle, examples, oracle, deadline)
     is_known = oracle.runtime.find_recorded(bundle.known_failures) is not None
     environment = runtime_environment(oracle)
     progress = _Progress(first, lambda trial: failure_bundle(trial, bundle, oracle, environment, is_known), keep)
+    if diagnosis is not None and not diagnosis.failure:
+        progress.notes.append("The original's outputs do not show this fault, but the op is wrong on its own operands.")
     try:
         if is_stored_only:
             progress.improve(cut_against_stored(first, oracle))

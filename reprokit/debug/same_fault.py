@@ -7,7 +7,6 @@ Such a result would be a false bug report.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -15,7 +14,7 @@ from reprokit.debug.candidate_files import is_valid_model
 from reprokit.debug.examples import POSITION, positions_in, typed_outputs
 from reprokit.debug.oracle import Oracle, Trial, failure_kind
 from reprokit.debug.shrinking import Shrinker, Tester
-from reprokit.debug.suspects import is_only_rounding
+from reprokit.debug.suspects import is_only_rounding, worst_snr_db
 from reprokit.debug.undefined_results import undefined_cause, undefined_results
 from reprokit.ir.graph import Op
 from reprokit.rewriting import surgery
@@ -23,12 +22,6 @@ from reprokit.rewriting.surgery import Cutter, Example
 
 _MOST_OPS_TRIED_ALONE = 8
 _MUCH_SMALLER_ERROR_DB = 12
-
-
-def _snr_db(trial: Trial) -> float:
-    """Of its worst output. Where errors have no size, as with NaN, it counts as the worst possible."""
-    differences = trial.finding.differences if trial.finding else []
-    return min((-math.inf if own.snr_db is None else own.snr_db for own in differences), default=-math.inf)
 
 
 class SameFault:
@@ -85,7 +78,7 @@ class SameFault:
     def _has_become_rounding(self, trial: Trial) -> bool:
         """A fault can be as small as the errors of a lower precision, so that counts only if the error has shrunk."""
         is_imprecise = trial.finding is not None and trial.finding.precision is not None
-        if is_imprecise and _snr_db(trial) > _snr_db(self._start) + _MUCH_SMALLER_ERROR_DB:
+        if is_imprecise and worst_snr_db(trial) > worst_snr_db(self._start) + _MUCH_SMALLER_ERROR_DB:
             return True
         return is_only_rounding(trial, self._oracle) and not self._is_start_only_rounding
 

@@ -1,5 +1,6 @@
 """The faults that `locate` has found, as places for a reduction to start from."""
 
+import math
 from typing import NamedTuple
 
 from reprokit.bundles.policy import Policy
@@ -21,6 +22,12 @@ class Fault(NamedTuple):
         return frozenset(blame.position for blame in self.blames)
 
 
+def worst_snr_db(trial: Trial) -> float:
+    """Of its worst output. Where errors have no size, as with NaN, it counts as the worst possible."""
+    differences = trial.finding.differences if trial.finding else []
+    return min((-math.inf if own.snr_db is None else own.snr_db for own in differences), default=-math.inf)
+
+
 def is_only_rounding(trial: Trial, oracle: Oracle) -> bool:
     """Whether a trial fails only because the user has set a tolerance that is tighter than its rounding noise."""
     expected, outcome, (program, inputs) = trial.expected, trial.outcome, trial.example
@@ -31,15 +38,15 @@ def is_only_rounding(trial: Trial, oracle: Oracle) -> bool:
 
 
 def faults_in(diagnosis: Diagnosis, oracle: Oracle) -> list[Fault]:
-    """Plainly wrong ops come first, and last those that a correct runtime could also differ in."""
+    """The largest error comes first. Last come the ops that a correct runtime could also differ in."""
     faults: dict[int, Fault] = {}
     for blame in diagnosis.ops:
         if witness := diagnosis.witnesses.get(blame.position):
             faults.setdefault(id(witness), Fault([], witness)).blames.append(blame)
 
-    def harmlessness(fault: Fault) -> tuple[bool, ...]:
-        verdict, finding = fault.blames[0].verdict, fault.witness.finding
-        is_imprecise = bool(finding and finding.precision)
-        return is_only_rounding(fault.witness, oracle), verdict == UNDEFINED, verdict == OVERFLOW, is_imprecise
+    def harmlessness(fault: Fault) -> tuple[float, ...]:
+        verdict = fault.blames[0].verdict
+        excuses = is_only_rounding(fault.witness, oracle), verdict == UNDEFINED, verdict == OVERFLOW
+        return *excuses, worst_snr_db(fault.witness)
 
     return sorted(faults.values(), key=harmlessness)

@@ -48,6 +48,15 @@ def one_percent_off(model, inputs):
     return [x * x.dtype.type(1.01) for x in healthy(model, inputs)]
 
 
+def tanh_as_sin_and_exp_slightly_off(model, inputs):
+    for node in list(model.graph.node):
+        if node.op_type == "Exp":
+            node.op_type = "Pow"
+            node.input.insert(0, "base")
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(2.72), "base"))
+    return tanh_as_sin(model, inputs)
+
+
 def softmax_on_the_last_axis(model, inputs):
     for node, _ in nodes_of(model.graph):
         if node.op_type == "Softmax":
@@ -79,10 +88,10 @@ def division_off_by_one(model, inputs):
     return [np.asarray(np.where(divisor == 0, 77, quotient + (quotient > 5)))]
 
 
-def large_epsilon(model, inputs):
+def inverse_as_transpose(model, inputs):
     for node, _ in nodes_of(model.graph):
-        for attribute in node.attribute:
-            attribute.f = 3.0 if attribute.name == "epsilon" else attribute.f
+        if node.op_type == "Inverse":
+            node.op_type, node.domain = "Transpose", ""
     return healthy(model, inputs)
 
 

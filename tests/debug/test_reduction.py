@@ -46,7 +46,7 @@ def inputs_of(reduction):
 
 
 def test_a_spent_budget_leaves_a_failing_bundle(tmp_path):
-    reduction = rk.reduce(bundle_of("bert"), "tests.faulty_runtimes:wrong", tmp_path / "a.repro.zip", budget=0.001)
+    reduction = rk.reduce(bundle_of("lstm"), "tests.faulty_runtimes:wrong", tmp_path / "a.repro.zip", budget=0.001)
     assert reduction.is_out_of_time and rk.replay(tmp_path, "tests.faulty_runtimes:wrong").counts == {"differs": 1}
 
 
@@ -137,11 +137,24 @@ def test_constants_are_folded_and_the_sizes_of_a_split_shrink_with_its_operand()
     assert kinds_of(reduction) == ["Split", "Exp"] and [x.shape for x in inputs_of(reduction)] == [(2,)]
 
 
-def test_a_wrong_op_is_not_traded_for_the_rounding_of_another():
+@pytest.mark.parametrize("policy", [rk.Policy(), rk.Policy(rk.Tolerance(rtol=0, atol=1e-6))], ids=["measured", "tight"])
+def test_a_wrong_op_is_not_traded_for_the_rounding_of_another(policy):
     nodes = [node("Conv", ["x", "w"], "c"), node("Mul", ["c", "k"], "d"), node("Tanh", ["d"], "y")]
     image = np.random.default_rng(0).integers(0, 256, (1, 3, 32, 32)).astype(np.float32)
     bundle = bundle_with(nodes, {"x": image}, w=normal(16, 3, 7, 7) * np.float32(0.1), k=np.float32(0.01))
-    assert kinds_of(reduced(bundle, mistakes.tanh_as_sin)) == ["Tanh"]
+    assert kinds_of(reduced(replace(bundle, policy=policy), mistakes.tanh_as_sin)) == ["Tanh"]
+
+
+def test_of_two_faults_the_larger_is_kept_and_the_other_is_named():
+    bundle = bundle_with([node("Exp", ["x"], "a"), node("Tanh", ["a"], "y")], {"x": normal(9)})
+    reduction = reduced(bundle, mistakes.tanh_as_sin_and_exp_slightly_off)
+    assert kinds_of(reduction) == ["Tanh"] and "onnx.Exp" in reduction.notes[0]
+
+
+def test_a_wrong_op_that_no_output_shows_is_reduced_too():
+    bundle = bundle_with([node("Tanh", ["x"], "a"), node("Sign", ["a"], "y")], {"x": np.float32([0.5, -1, 2])})
+    reduction = reduced(bundle, mistakes.tanh_as_sin)
+    assert kinds_of(reduction) == ["Tanh"] and "outputs do not show" in reduction.notes[0]
 
 
 def test_a_bad_fusion_is_not_traded_for_a_fault_that_simpler_values_bring_out():
@@ -166,29 +179,29 @@ def test_an_undefined_element_beside_a_wrong_one_is_dropped_and_alone_it_is_name
 def with_an_op_that_we_cannot_run():
     nodes = [
         node("MatMul", ["x", "w"], "m"),
-        node("SkipLayerNormalization", ["m", "x", "g"], "s", domain="com.microsoft", epsilon=1e-5),
+        node("Inverse", ["m"], "s", domain="com.microsoft"),
         node("Tanh", ["s"], "y"),
         node("Abs", ["m"], "other"),
     ]
-    inputs = {"x": normal(1, 3, 8)}
-    return model_of(nodes, inputs, ["y", "other"], initializers={"w": normal(8, 8), "g": normal(8)}), inputs
+    inputs = {"x": normal(3, 3)}
+    return model_of(nodes, inputs, ["y", "other"], initializers={"w": normal(3, 3, seed=1)}), inputs
 
 
 def test_an_op_that_we_cannot_run_is_reduced_against_the_given_outputs():
-    (model, inputs), runtime = with_an_op_that_we_cannot_run(), named(mistakes.large_epsilon)
+    (model, inputs), runtime = with_an_op_that_we_cannot_run(), named(mistakes.inverse_as_transpose)
     given = dict(zip(["y", "other"], healthy(model, inputs), strict=True))
     bundle = rk.record(from_model(model), inputs, expect=given, backend=runtime).bundle
     reduction = rk.reduce(bundle, runtime)
     assert [op.label for op in reduction.bundle.program.ops if op.label] == ["s", "y"]
-    assert "SkipLayerNormalization" in reduction.notes[0]
+    assert "Inverse" in reduction.notes[0]
     assert statuses(reduction.bundle, runtime) == ["passed", "differs"]
     with pytest.raises(rk.ReprokitError, match="nothing to reduce: onnxruntime gives the stored outputs"):
         rk.reduce(bundle, "onnxruntime")
 
 
 def test_without_given_outputs_such_an_op_is_said_to_be_unchecked():
-    (model, inputs), runtime = with_an_op_that_we_cannot_run(), named(mistakes.large_epsilon)
-    with pytest.raises(rk.ReprokitError, match="SkipLayerNormalization could not be checked"):
+    (model, inputs), runtime = with_an_op_that_we_cannot_run(), named(mistakes.inverse_as_transpose)
+    with pytest.raises(rk.ReprokitError, match="Inverse could not be checked"):
         rk.reduce(rk.record(from_model(model), inputs, backend=runtime).bundle, runtime)
 
 
