@@ -47,11 +47,9 @@ class Diagnosis:
     errors: list[tuple[str, float]] = field(default_factory=list)
     """For each top-level op by itself, its largest error as a share of its allowance."""
     witnesses: dict[int, Trial] = field(default_factory=dict, repr=False)
-    """By the position of a blamed op, the least trial that shows its fault. An op that is like another may have none."""
+    """By the position of a blamed op, the least trial that shows its fault. One that was folded may have none."""
     rounding: list[Blame] = field(default_factory=list)
     """Always empty, since rounding is no difference. Readers of the JSON report may still look for it."""
-
-    is_only_rounding = False
 
     @property
     def groups(self) -> list[Group]:

@@ -2,45 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from reprokit.debug.oracle import Oracle, Trial, is_ok
-from reprokit.ir.graph import Op, Value
-from reprokit.ir.types import AnyType, TensorType, float64
+from reprokit.debug.tensors import with_dtype
+from reprokit.ir.types import as_dtype, float64
 from reprokit.judging.allowances import chunks, tensors_in
-from reprokit.ops.traits import traits_of
-from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Example
 
 _WIDENED = ("float16", "bfloat16", "float32")
 
 
-def _widened(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_widened, value))
-    return value.astype(np.float64) if isinstance(value, np.ndarray) and value.dtype.name in _WIDENED else value
-
-
-def _in_float64(example: Example) -> Example:
-    def retype(value: Value) -> AnyType:
-        declared = value.type
-        is_widened = isinstance(declared, TensorType) and str(declared.dtype) in _WIDENED
-        return TensorType(float64, declared.shape) if is_widened and isinstance(declared, TensorType) else declared
-
-    def widen_constant(op: Op) -> Op:
-        traits = traits_of(op)
-        stored = traits.constant_value(op)
-        return op if stored is None else traits.with_constant_value(op, _widened(stored))
-
-    program = example.with_body(surgery.retyped(example.program.body, retype, widen_constant)).program
-    return Example(program, {name: _widened(value) for name, value in example.inputs.items()})
-
-
 def float64_outputs(example: Example, oracle: Oracle) -> dict[str, np.ndarray]:
     """Nothing if the program does not run that way, as when an op names a narrower type in an attribute."""
-    outcome = oracle.ours([_in_float64(example)])[0]
+    for name in _WIDENED:
+        example = with_dtype(example, as_dtype(name), float64)
+    outcome = oracle.ours([example])[0]
     return (
         {name: x for name, x in tensors_in(outcome.outputs).items() if x.dtype == np.float64} if is_ok(outcome) else {}
     )

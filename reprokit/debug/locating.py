@@ -11,7 +11,7 @@ from reprokit.bundles.bundle import GIVEN, Bundle, Feed
 from reprokit.debug.blame import WRONG, blame_on
 from reprokit.debug.diagnosis import Diagnosis, Group
 from reprokit.debug.examples import POSITION, examples_of, name_of
-from reprokit.debug.failures import reason_untried
+from reprokit.debug.failures import reason_untried, stored_failure
 from reprokit.debug.non_finite import first_non_finite
 from reprokit.debug.oracle import Oracle, Trial, is_ok
 from reprokit.debug.searching import Search
@@ -23,7 +23,6 @@ from reprokit.judging.outputs import output_of
 from reprokit.plan.support import obstacles
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Example
-from reprokit.runtimes.outcome import Outcome
 
 
 def _unchecked_lines(ops: Iterable[tuple[Op, str]]) -> list[str]:
@@ -54,12 +53,6 @@ def locate_failure(trial: Trial, oracle: Oracle, deadline: float = math.inf, fir
     return _conclude(Diagnosis(oracle.runtime.label, trial.finding.signature), search)
 
 
-def _stored_failure(feed: Feed, example: Example, outcome: Outcome, oracle: Oracle) -> Trial | None:
-    """Against the outputs that were given, or that a runtime gave earlier. Ours are computed anew instead."""
-    stored = (own for own in feed.expected if not own.is_exact and own.status == "ok" and not own.has_digests)
-    return next((trial for own in stored if (trial := oracle.judged(example, own, outcome)).finding), None)
-
-
 def _blame_by_elimination(failing: Trial, inspection: Inspection, search: Search, oracle: Oracle) -> None:
     """If a single op on the way to the wrong outputs could not be checked, and all others are right, it is wrong."""
     assert failing.finding is not None
@@ -88,7 +81,7 @@ def _examine_with_obstacles(feed: Feed, example: Example, diagnosis: Diagnosis, 
         assert trial.finding is not None
         diagnosis.failure = trial.finding.signature
         return search.search(trial)
-    failing = _stored_failure(feed, example, outcome, oracle)
+    failing = stored_failure(feed, example, outcome, oracle)
     inspection = search.check_each_op(example, outputs_hold=failing is None)
     blocked = {id(op): obstacle.reason for op, obstacle in obstacles(example.program)}
     for op in example.program.ops:
@@ -104,7 +97,7 @@ def _examine_with_obstacles(feed: Feed, example: Example, diagnosis: Diagnosis, 
 
 def _examine(feed: Feed, example: Example, trial: Trial, diagnosis: Diagnosis, search: Search, oracle: Oracle) -> None:
     """For a feed on which the runtime gives our outputs."""
-    failing = _stored_failure(feed, example, trial.outcome, oracle)
+    failing = stored_failure(feed, example, trial.outcome, oracle)
     search.check_each_op(example, outputs_hold=failing is None)
     if failing is not None and failing.finding is not None and failing.expected is not None:
         diagnosis.failure = failing.finding.signature

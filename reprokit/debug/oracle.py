@@ -248,11 +248,11 @@ class Oracle:
         for known, judge in self._judges:
             if known is example:
                 return judge
-        judge = Judge(example.program, self.policy, self.seed, self.functions, self._run_on)
+        judge = Judge(example.program, self.policy, self.seed, self.functions, self.run_on)
         self._judges = [*self._judges[:1], (example, judge)]
         return judge
 
-    def _run_on(self, program: Program, inputs: Mapping[str, Any]) -> Outcome:
+    def run_on(self, program: Program, inputs: Mapping[str, Any]) -> Outcome:
         (outcome,) = self.theirs([Example(program, dict(inputs))])
         if isinstance(outcome, ReprokitError):
             raise outcome

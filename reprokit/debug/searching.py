@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from reprokit.debug.blame import UNDEFINED, WRONG, Blame, blame_on, find_overflow, verdict_on
+from reprokit.debug.blame import UNDEFINED, WRONG, Blame, blame_on, blame_overflow, verdict_on
 from reprokit.debug.diagnosis import Group, grouped
 from reprokit.debug.examples import POSITION, name_of, positions_in
 from reprokit.debug.oracle import Oracle, Trial, is_ok
@@ -212,7 +212,7 @@ class Search:
     def _blame_alone(self, cutter: Cutter, op: Op, trial: Trial, values: Values, inside: Sequence[str]) -> None:
         if not op.regions:
             blame = verdict_on(op, trial, self._oracle, is_alone=True)
-            overflow = find_overflow(trial, self._oracle) if blame.closer == "runtime" else None
+            overflow = blame_overflow(trial, self._oracle) if blame.closer == "runtime" else None
             return self.add(overflow or blame, inside, trial)
         for body in self._oracle.region_examples(cutter, op, values):
             if self._must_stop():
@@ -248,7 +248,7 @@ class Search:
         positions = {op.notes[POSITION] for op in ops if POSITION in op.notes}
         if shrinker.is_out_of_time:
             self.is_out_of_time = True
-        elif overflow := find_overflow(least, self._oracle):
+        elif overflow := blame_overflow(least, self._oracle):
             self.add(overflow, inside, least)
         else:
             # A loop or branch that only holds the guilty ops is where they are, not one of them.

@@ -13,7 +13,7 @@ from reprokit.ir.types import as_dtype, int64, uint32
 from reprokit.judging import nudges
 from reprokit.judging.allowances import EPSILONS, sample_of
 from reprokit.judging.nudges import Controls, Nudger
-from reprokit.loops import Buffer, Cast, Constant, Expr, Placeholder, Select, Tensor, Var
+from reprokit.loops import Buffer, Cast, Constant, Expr, Placeholder, Tensor, Var
 from reprokit.loops.control import Body, Branch, Loop, MadeBefore
 from reprokit.loops.expressions import BINDERS, make, postorder
 from reprokit.loops.statements import For, Procedure, Statement, map_statement
@@ -193,7 +193,7 @@ class NudgedGraph:
             return nudger.total(item, position, terms)
         axis, term = reduction.args
         assert isinstance(axis, Var)
-        return nudger.total(item, position, terms, loops.sum(Select(nudges.is_round_number(term), 0, abs(term)), axis))
+        return nudger.total(item, position, terms, loops.sum(nudges.magnitude_of(term), axis))
 
     def _contraction(self, contraction: Expr, position: Expr, nudger: Nudger) -> Expr:
         axis, *factors = contraction.args

@@ -28,6 +28,7 @@ _STEP_EPSILONS = 2
 """The largest nudge of one step. It is several times a correct rounding, since math libraries are a few ULPs off."""
 # Each addition of a sum in sequence rounds a partial sum. Over n terms those errors add up like a random walk.
 _TERMS_GROWTH, _TOTAL_GROWTH = 0.3, 0.25
+_HEADROOM = 2.0**16
 _SMALLEST = {"float32": 2.0**-126, "float64": 2.0**-1022, "float16": 2.0**-24, "bfloat16": 2.0**-133}
 _LARGEST_ROUND_NUMBER, _ROUND_FRACTIONS, LARGEST_ROUND_FACTOR = 2**15, 16, 256
 
@@ -69,6 +70,11 @@ def rounds_alike_everywhere(node: Expr) -> bool:
 def is_round_number(x: Any) -> Any:
     """Small, and with few binary digits. Sums of such numbers are exact in any order."""
     return (loops.rint(x * _ROUND_FRACTIONS) == x * _ROUND_FRACTIONS) & (abs(x) < _LARGEST_ROUND_NUMBER)
+
+
+def magnitude_of(term: Expr) -> Expr:
+    """What a term adds to the error of its sum. It is scaled down, so that huge terms that cancel do not overflow."""
+    return Select(is_round_number(term), 0, abs(term) * (1 / _HEADROOM))
 
 
 def is_round_factor(x: Any) -> Any:
@@ -148,13 +154,13 @@ class Nudger:
         return self._moved(value, self._uniform(position, value) * (relative * value), is_exact)
 
     def total(self, total: Expr, position: Expr, terms: int, magnitudes: Expr | None = None) -> Expr:
-        """The result of a reduction or a contraction. `magnitudes` adds up the terms that are not round numbers."""
+        """The result of a reduction or a contraction. `magnitudes` adds up `magnitude_of` each term."""
         epsilons = _STEP_EPSILONS + _TOTAL_GROWTH * math.sqrt(terms)
         size = self._relative(total.dtype, epsilons, self._controls.step_error) * abs(total)
         if magnitudes is None:
             return self._moved(total, self._uniform(position, total) * size, is_round_number(total))
         spread = self._controls.step_error / math.sqrt(terms)
-        size += self._relative(total.dtype, 2 * _TERMS_GROWTH, spread) * magnitudes
+        size += self._relative(total.dtype, 2 * _TERMS_GROWTH, spread) * _HEADROOM * magnitudes
         is_exact = (magnitudes == 0) & (abs(total) < 2**24 / _ROUND_FRACTIONS)
         return self._moved(total, self._uniform(position, magnitudes) * size, is_exact)
 

@@ -1,0 +1,1 @@
+"""How often the default verdict is wrong, beside a fixed tolerance. Run it with `python -m benchmarks.verdicts`."""
