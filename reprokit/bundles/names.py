@@ -65,9 +65,12 @@ def has_our_manifest(folder: str | Path) -> bool:
 
 
 def archive_of(folder: str | Path) -> Path | None:
-    """The archive that a folder is an entry of."""
-    entries = Path(os.path.abspath(folder)).parent.parent
-    return entries.parent if entries.name == ENTRIES and os.path.isfile(entries.parent / ARCHIVE_MARKER) else None
+    """The archive that a folder is an entry of, or is a link to an entry of."""
+    for entry in (os.path.abspath(folder), *([os.path.realpath(folder)] if os.path.islink(folder) else [])):
+        archive, name = os.path.split(os.path.dirname(os.path.dirname(entry)))
+        if name == ENTRIES and os.path.isfile(os.path.join(archive, ARCHIVE_MARKER)):
+            return Path(archive)
+    return None
 
 
 def archive_entries(archive: str | Path) -> list[Path]:

@@ -56,5 +56,7 @@ class Policy:
     def over(self, base: Policy) -> Policy:
         """A default given here also replaces what `base` says for single outputs."""
         inherited = {name: self.default.over(own) for name, own in base.outputs.items()}
-        outputs = inherited | dict(self.outputs)
+        outputs = inherited | {
+            name: own.over(inherited[name]) if name in inherited else own for name, own in self.outputs.items()
+        }
         return Policy(self.default.over(base.default), outputs, self.precision or base.precision)

@@ -13,7 +13,7 @@ from typing import Any
 
 from reprokit.backends.cuda.presence import NoGpuError
 from reprokit.bundles.bundle import Bundle, Feed
-from reprokit.errors import FingerprintWarning, ReprokitError
+from reprokit.errors import FingerprintWarning, ReprokitError, UnsupportedError
 from reprokit.ir.program import Program
 from reprokit.judging.comparison import compare_outputs
 from reprokit.judging.judge import Finding, Judge
@@ -116,7 +116,8 @@ class _Checker:
             try:
                 self._check_feed(feed, tally.feeds_done + 1)
             except ReprokitError as error:
-                if not tally.feeds_done and (len(bundle.feeds) == 1 or isinstance(error, NoGpuError)):
+                # These hold for every feed. Any other may hold for this one alone, so the rest are still checked.
+                if not tally.feeds_done and isinstance(error, NoGpuError | UnsupportedError):
                     raise
                 tally.unchecked.setdefault(reason_of(attempt.case, error), tally.feeds_done + 1)
             tally.feeds_done += 1
@@ -140,6 +141,7 @@ class _Checker:
             self._enter(_Stage.RUNNING)
         outcome = self._run(feed.inputs)
         for repeat in range(2, self._attempt.case.repeat + 1):
+            self._enter(_Stage.RUNNING)
             again = self._run(feed.inputs)
             differences = compare_outputs(again.outputs, outcome.outputs, None)
             if differences or again.status != outcome.status:
@@ -154,6 +156,7 @@ class _Checker:
             self._enter(_Stage.JUDGING)
         self._may_expose = True
         verdict = self._judge.check(outcome, feed)
+        # A known failure's recorded outputs are judged next, and today's inner values say nothing about those.
         self._may_expose = False
         findings = [*verdict.findings, *filter(None, [unsteadiness])]
         are_known, has_failed = [False] * len(findings), False

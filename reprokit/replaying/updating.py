@@ -49,13 +49,13 @@ def dropped_expectations(old: Bundle, new: Bundle) -> list[str]:
         now = feeds.get(structural_digest(before.inputs))
         if now is None and not has_given and any(own.source == GIVEN for own in before.expected):
             dropped.append(f"the outputs that were given for feed {number}")
-        elif now is not None and _has_exact(before) and not _has_exact(now):
+        elif now is not None and _has_exact_outputs(before) and not _has_exact_outputs(now):
             dropped.append(f"the exact outputs of feed {number}")
     return dropped
 
 
-def _has_exact(feed: Feed) -> bool:
-    return any(own.is_exact for own in feed.expected)
+def _has_exact_outputs(feed: Feed) -> bool:
+    return any(own.is_exact and own.status == "ok" for own in feed.expected)
 
 
 def require_no_edit_kept(old: Bundle, new: Bundle) -> None:
@@ -73,7 +73,7 @@ def require_no_edit_kept(old: Bundle, new: Bundle) -> None:
 
 def _record_again(path: str, runtimes: Sequence[BackendSpec], policy: Policy, workers: Workers) -> Recording:
     old = read_bundle(path)
-    if not path.lower().endswith(".zip") and archive_of(path) is None:
+    if archive_of(path) is None and not (path.lower().endswith(".zip") and Path(path).is_file()):
         raise InputError(f"{path}: an unzipped bundle cannot be replaced in one step. Write a new one with record.")
     # A tolerance may be meant for another bundle of the suite.
     own = {name: tolerance for name, tolerance in policy.outputs.items() if name in old.program.output_names}
@@ -82,6 +82,8 @@ def _record_again(path: str, runtimes: Sequence[BackendSpec], policy: Policy, wo
     recording = record_bundle(draft, runtimes, workers, digest_only)
     if recording.not_renewed:
         raise InputError(f"{path}: it cannot be updated, so nothing is written. {recording.not_renewed[0]}")
+    if dropped := dropped_expectations(old, recording.bundle):
+        raise InputError(f"{path}: the program now fails, so the update would lose {dropped[0]}. Nothing is written.")
     require_no_edit_kept(old, recording.bundle)
     aliases = [recorded_names(runtime, old) for runtime in runtimes]
     renamed = [name for names in aliases if names & old.known_failures.keys() for name in names]

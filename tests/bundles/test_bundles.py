@@ -189,6 +189,11 @@ def test_comparison(got, want, exact, tolerant):
     ) == (exact, tolerant)
 
 
+def test_a_tolerance_for_one_output_is_laid_over_the_stored_one():
+    given, stored = rk.Policy(outputs={"y": rk.Tolerance(rtol=1)}), rk.Policy(outputs={"y": rk.Tolerance(2, 3)})
+    assert given.over(stored).outputs == {"y": rk.Tolerance(1, 3)}
+
+
 def test_a_tolerance_in_ulps_means_just_that():
     pair = {"y": np.float32([1 + 3 * 2**-23])}, {"y": np.float32([1])}
     assert [not compare_outputs(*pair, rk.Policy(rk.Tolerance(ulps=ulps))) for ulps in (2, 3)] == [False, True]

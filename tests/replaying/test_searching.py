@@ -50,6 +50,11 @@ def test_linked_folders_are_searched_once(tmp_path):
     assert rk.replay(tmp_path / "suite", "cpu").counts == {"passed": 2, "unchecked": 1}
 
 
+def test_a_link_to_an_archive_entry_finds_its_tensors(tmp_path):
+    (tmp_path / "entry").symlink_to(*rk.Archive(BUNDLE.with_name("archive")).paths())
+    assert rk.replay(tmp_path, "cpu").counts == {"passed": 1}
+
+
 def test_a_folder_that_cannot_be_read_is_reported(tmp_path, monkeypatch):
     def denying(list_folder):
         def listing(folder):

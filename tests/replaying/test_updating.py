@@ -36,6 +36,16 @@ def test_exact_outputs_that_cannot_be_computed_again_are_never_replaced(tmp_path
     assert rk.replay(path, NAME).counts == {"known-failure": 1}
 
 
+def test_exact_outputs_are_not_replaced_by_a_failure_of_ours(tmp_path):
+    bundle = rk.record(*node_program("Gather", normal(3), [1])).bundle
+    bundle.feeds[0].inputs["x1"] = np.int64([7])
+    rk.write_bundle(bundle, tmp_path / "a.repro.zip")
+    before = contents(tmp_path)
+    with pytest.raises(rk.InputError, match="would lose the exact outputs of feed 1"):
+        update(tmp_path)
+    assert contents(tmp_path) == before
+
+
 def test_the_only_expectation_is_renewed_but_never_erased(tmp_path, set_fault):
     rk.record(UNKNOWN, feeds(3), tmp_path / "a.repro.zip", backend=NAME)
     set_fault(raising("no"))
