@@ -150,7 +150,9 @@ class Archive:
         identity, failures = bundle.identity()[:_IDENTITY_DIGITS], bundle.failure_digests()
         stem = name[: -len(SUFFIX)] if name.lower().endswith(SUFFIX) else name
         stem = re.sub(r"[^\w.+-]+", "_", stem).strip(".")[:100] or "bundle"
-        for attempt in itertools.count():
+        attempts = itertools.count()
+        while True:
+            attempt = next(attempts)
             # Writers of one failure choose the same folders in the same order, so only one of them succeeds.
             suffix = f"-{structural_digest([sorted(failures), attempt]).hex()[:_FAILURE_DIGITS]}" if attempt else ""
             parent = self._own(self.folder / ENTRIES / f"{identity}{suffix}")
@@ -168,7 +170,6 @@ class Archive:
                     # Another writer may have taken the folder meanwhile.
                     if not any(parent.glob("*")):
                         raise
-        raise AssertionError("the loop ends only by returning")
 
     def replace(self, entry: Path, bundle: Bundle) -> None:
         """The new entry is complete, and in the archive, before the old one goes. It is never merged with another."""

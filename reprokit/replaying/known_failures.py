@@ -20,6 +20,7 @@ from reprokit.judging.differences import Difference
 from reprokit.judging.judge import Finding, Judge
 from reprokit.judging.signatures import failure_signature, without_particulars
 from reprokit.judging.statuses import ERROR, TIMEOUT
+from reprokit.privacy import anonymous_text
 from reprokit.runtimes.outcome import Outcome
 from reprokit.runtimes.spec import LONGEST_MESSAGE
 
@@ -82,7 +83,8 @@ def _is_same_outcome(outcome: Outcome, recorded: Outcome) -> bool:
         return not compare_outputs(outcome.outputs, recorded.outputs, None)
     if outcome.status != ERROR:
         return outcome.status == TIMEOUT or outcome.message == recorded.message
-    now, before = without_particulars(outcome.message), without_particulars(recorded.message)
+    # Each message was made anonymous for one user, perhaps by an older reprokit, so today's rule is applied to both.
+    now, before = (without_particulars(anonymous_text(own.message)) for own in (outcome, recorded))
     if min(len(outcome.message), len(recorded.message)) >= LONGEST_MESSAGE:
         # Both were cut, and a longer number in one moves its cut.
         shared = min(len(now), len(before)) * 3 // 4
