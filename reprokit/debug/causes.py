@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from reprokit.runtimes.outcome import Outcome
 
 _LONGEST_HEADLINE = 160
 _FEWEST_TELLING_WORDS = 3
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _INT32 = np.iinfo(np.int32)
 
 
@@ -41,19 +43,26 @@ def _arrays(outputs: dict[str, Any]) -> list[np.ndarray]:
     return [x for x in outputs.values() if isinstance(x, np.ndarray)]
 
 
+def _saturated(x: np.ndarray) -> np.ndarray:
+    """Some conversions from float64 to float32 give the largest number where others give infinity."""
+    return x.clip(-_LARGEST_FLOAT32, _LARGEST_FLOAT32) if x.dtype == np.float64 else x
+
+
 def _gives_same_numbers(first: Trial, second: Trial | None) -> bool:
     if second is None or not is_ok(second.outcome):
         return False
-    pairs = zip(_arrays(first.outcome.outputs), _arrays(second.outcome.outputs), strict=False)
-    return all(np.array_equal(a.astype(np.float64), b.astype(np.float64), equal_nan=True) for a, b in pairs)
+    sides = ([_saturated(x.astype(np.float64)) for x in _arrays(trial.outcome.outputs)] for trial in (first, second))
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(*sides, strict=False))
 
 
 def _computes_in_float32(trial: Trial, oracle: Oracle) -> bool:
     """The runtime gets the float32 version right, and gives those very numbers for the float64 one."""
-    if not any(x.dtype == np.float64 for x in tensors_of(trial.example).values()):
-        return False
-    narrow = oracle.trial(with_dtype(trial.example, float64, float32))
-    return narrow is not None and narrow.finding is None and _gives_same_numbers(trial, narrow)
+    wide = [x for x in tensors_of(trial.example).values() if x.dtype == np.float64]
+    examples = [trial.example] if wide else []
+    if any((abs(x) > _LARGEST_FLOAT32).any() for x in wide):
+        examples.append(with_tensors(trial.example, _saturated))
+    narrowed = (oracle.trial(with_dtype(example, float64, float32)) for example in examples)
+    return any(narrow and narrow.finding is None and _gives_same_numbers(trial, narrow) for narrow in narrowed)
 
 
 def _exceeds_32_bits(x: np.ndarray) -> bool:
@@ -127,10 +136,15 @@ def _in_no_op(symptom: str, seen_in: str) -> Cause:
     return Cause(f"any op: {symptom} (seen in {seen_in})", symptom)
 
 
-def _symptom(trial: Trial) -> str:
+def symptom_of(trial: Trial) -> str:
     assert trial.finding is not None
     if trial.finding.status != DIFFERS:
-        return str(failure_kind(trial.finding))
+        # A runtime may quote the names of values and nodes without quotation marks.
+        ops = list(trial.example.program.walk())
+        regions = [trial.example.program.body, *(region for op in ops for region in op.regions)]
+        names = {op.label for op in ops} | {value.name for op in ops for value in op.results}
+        names |= {value.name for region in regions for value in region.arguments}
+        return re.sub(r"\w+", lambda word: "_" if word[0] in names else word[0], str(failure_kind(trial.finding)))
     kind = min((difference.kind for difference in trial.finding.differences), default="values")
     return "wrong" if kind == "values" else f"wrong {kind}"
 
@@ -140,7 +154,7 @@ def find_cause(trial: Trial, oracle: Oracle) -> Cause:
     assert trial.finding is not None
     status, program = trial.finding.status, trial.example.program
     ops = frozenset(op.kind for op in surgery.working_ops(program.walk()))
-    listing, symptom = " + ".join(sorted(ops)), _symptom(trial)
+    listing, symptom = " + ".join(sorted(ops)), symptom_of(trial)
     if status == DIFFERS and _computes_in_float32(trial, oracle):
         return _in_no_op("float64 is computed in 32 bits", listing)
     if status == DIFFERS and _computes_in_int32(trial, oracle):

@@ -14,7 +14,7 @@ from pathlib import Path
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.names import SUFFIX
 from reprokit.bundles.storage import read_bundle, write_bundle
-from reprokit.debug.causes import Cause, find_cause, without_needless_specials
+from reprokit.debug.causes import Cause, find_cause, symptom_of, without_needless_specials
 from reprokit.debug.examples import with_positions
 from reprokit.debug.locating import locate_failure
 from reprokit.debug.oracle import Oracle, Trial
@@ -104,8 +104,7 @@ class _Campaign:
             else:
                 self.compared += 1
                 self._report.compared += 1
-                for fault, suspects in self._faults(trial) if trial.finding else ():
-                    self._report.occurrences[self._title_of(fault, suspects, seed)] += 1
+                self._report.occurrences.update(self._titles_of(trial, seed) if trial.finding else ())
 
     def _dismiss_untried(self, example: Example) -> None:
         """An outside runtime's set-up may not suit one program. If it suits none of many in a row, it is broken."""
@@ -119,6 +118,12 @@ class _Campaign:
     def _dismiss(self, reason: str, message: str) -> None:
         self._report.dismissed[reason] += 1
         self.last_obstacle = message or self.last_obstacle
+
+    def _titles_of(self, failing: Trial, seed: int) -> list[str]:
+        """An error that is known by its message needs no search for its op."""
+        if title := self._known_title(Cause("", symptom_of(failing))):
+            return [title]
+        return [self._title_of(fault, suspects, seed) for fault, suspects in self._faults(failing)]
 
     def _faults(self, trial: Trial) -> list[tuple[Trial, frozenset[int]]]:
         """Each fault cut out, with the positions of its ops. A failure for which no op can be named stays whole."""

@@ -10,7 +10,7 @@ from reprokit.debug.tensors import is_float_tensor, may_be_shape, tensors_of, wi
 from reprokit.ir.types import as_dtype
 from reprokit.rewriting.surgery import Example
 
-_LARGEST_PLAIN_NUMBER = 100
+_LARGEST_PLAIN_NUMBER, _LARGEST_PLAIN_EXTENT = 100, 1 << 20
 _SMALLEST_NORMAL = {"float16": 2.0**-14}
 _SMALLEST_NORMAL_FLOAT32 = 2.0**-126
 
@@ -39,7 +39,7 @@ def _elements(name: str, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -
 
 
 def _is_large(x: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    return np.isfinite(numbers) & (abs(numbers) > _LARGEST_PLAIN_NUMBER)
+    return np.isfinite(numbers) & (abs(numbers) > (_LARGEST_PLAIN_EXTENT if may_be_shape(x) else _LARGEST_PLAIN_NUMBER))
 
 
 def _is_tiny(x: np.ndarray, numbers: np.ndarray) -> np.ndarray:
