@@ -13,6 +13,8 @@ from reprokit.debug.special_values import LARGE_NUMBER, SPECIALS, Special
 from reprokit.debug.tensors import is_float_tensor, tensors_of, with_dtype, with_tensors
 from reprokit.debug.undefined_results import undefined_cause
 from reprokit.ir.dialect import dialect_of
+from reprokit.ir.graph import Region
+from reprokit.ir.program import Program
 from reprokit.ir.types import DTYPES, as_dtype, float32, float64
 from reprokit.judging.statuses import DIFFERS, ERROR
 from reprokit.privacy import anonymous_text
@@ -31,7 +33,7 @@ class Cause(NamedTuple):
     symptom: str
     """What goes wrong and on what data, without the names and numbers that vary between programs."""
     ops: frozenset[str] = frozenset()
-    """The kinds of op that it takes. None if the cause lies in no op in particular."""
+    """The kinds of op that it takes. Empty if the cause lies in no op in particular."""
 
     def covers(self, other: Cause) -> bool:
         """A failure that needs some ops together is also the cause of one that needs those and more."""
@@ -149,12 +151,18 @@ def symptom_of(trial: Trial) -> str:
     return "wrong" if kind == "values" else f"wrong {kind}"
 
 
+def _telling_ops(program: Program) -> frozenset[str]:
+    """Where a failure needs a loop or branch, the ops around it are usually just any that feed it."""
+    holders = tuple(op for op in program.ops if op.regions)
+    return frozenset(op.kind for op in surgery.working_ops(Region((), holders or program.ops, ()).walk()))
+
+
 def find_cause(trial: Trial, oracle: Oracle) -> Cause:
     """For a trial that has been through `without_needless_specials`, so that each special value in it is needed."""
     assert trial.finding is not None
     status, program = trial.finding.status, trial.example.program
-    ops = frozenset(op.kind for op in surgery.working_ops(program.walk()))
-    listing, symptom = " + ".join(sorted(ops)), symptom_of(trial)
+    listing = " + ".join(sorted({op.kind for op in surgery.working_ops(program.walk())}))
+    ops, symptom = _telling_ops(program), symptom_of(trial)
     if status == DIFFERS and _computes_in_float32(trial, oracle):
         return _in_no_op("float64 is computed in 32 bits", listing)
     if status == DIFFERS and _computes_in_int32(trial, oracle):
