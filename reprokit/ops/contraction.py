@@ -65,7 +65,7 @@ def _convolve(
     groups: int,
     is_real: Callable[[Sequence[Expr]], Expr] | None = None,
 ) -> Tensor:
-    """Where `is_real` is false for a position of `x`, a weight that is not finite is left out."""
+    """`is_real` is false at zeros that were inserted into `x`. There an infinite or NaN weight adds nothing."""
     fits = x.ndim == weights.ndim > 2 and groups > 0 and may_equal(x.shape[1], weights.shape[1] * groups)
     if not fits or not may_equal(weights.shape[0] % groups, 0):
         raise ShapeError(f"{x!r} cannot be convolved with {weights!r} in {groups} groups.")
@@ -77,7 +77,7 @@ def _convolve(
         kernel, channel = window.axes(), loops.reduce_axis(channels)
         plane = (batch, group * channels + channel)
         if same_extent(filters, 1):
-            # With one filter to a group, each element is used too few times to repay a padded copy.
+            # With one filter for each group, a bounds check costs less than a padded copy of the input.
             index = window.index(position, kernel)
             value = Select(is_inside(index, window.space), x[[*plane, *index]], 0)
         else:

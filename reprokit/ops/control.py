@@ -21,7 +21,7 @@ def _require_regions(op: Op, count: int) -> None:
 
 
 def row_at(x: Tensor, number: Tensor) -> Tensor:
-    """`x[number]`, for the number of a loop's round, which is known to be in range."""
+    """`x[number]`, where `number` is a loop's iteration count and so is known to be in range."""
     return compute(x.shape[1:], lambda *index: x[[clip(number[()], 0, x.shape[0] - 1), *index]])
 
 

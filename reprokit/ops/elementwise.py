@@ -18,7 +18,7 @@ from reprokit.ops.undefined import ARITHMETIC, CAST, DIVISION, SELECTION, SHIFT
 
 # SplitMix64 adds this for each number that it gives.
 _STEP = 0x9E3779B97F4A7C15
-# A random number has no more binary digits than its dtype, or it could round up to 1.
+# The random bits in a uniform number. With more than its dtype's precision, it could round up to 1.
 _DIGITS = {"float64": 53, "float16": 11, "bfloat16": 8}
 
 SCALAR_TRAITS = {

@@ -26,13 +26,13 @@ from reprokit.loops.tensors import Producer, ancestors, serials
 Lowered = Any
 """A tensor, a list of them for a sequence, or None for an optional that is empty or an operand that is left out."""
 LoopBody = Callable[[Tensor, list[Lowered]], tuple[Tensor | None, Sequence[Lowered], Sequence[Tensor]]]
-"""From the round's number and the carried values: whether to go on (None: yes), the new ones, and values to stack."""
+"""Takes the iteration and the carried values. Gives the condition (None for true), new values, and values to stack."""
 DEFINITION = "@definition"
 """The attribute in which an op may carry its own meaning: a loop form, or a function body."""
 NO_RULE = "it has no lowering rule. One can be added with register_lowering."
 _POSITION_BITS = 44
 _NO_FAILURE = int64.limits[1]
-# Past this many elements, a tensor that follows from an input is left to the backend.
+# A larger tensor that depends on an input is computed by the backend, never during planning.
 _LARGEST_FOLDED = 4096
 
 
@@ -46,7 +46,7 @@ class FunctionResolver(Protocol):
 
 
 class State(NamedTuple):
-    """What runs through a program beside its values, in program order."""
+    """The implicit state that is threaded through a program's ops in order."""
 
     status: Tensor
     """Says which check failed first, and where. See `Checks`."""
@@ -167,7 +167,7 @@ class Lowering:
         return self._ops[-1]
 
     def _place(self) -> str:
-        """The innermost op that the user wrote: one inside an op's own definition is not."""
+        """The op to name in a message: the innermost one, but never one inside another op's definition."""
         return next((op for op in self._ops if DEFINITION in op.attributes), self.op).describe()
 
     def lower(self, op: Op) -> None:
@@ -219,7 +219,7 @@ class Lowering:
 
     @contextmanager
     def _unless_skipped(self) -> Iterator[None]:
-        """A fault in code that may never run is no error yet."""
+        """A branch or a loop body may never run, so an error in it is put off until the data shows that it does."""
         try:
             yield
         except ReprokitError:
@@ -239,7 +239,7 @@ class Lowering:
         initial = [starts & loops.equal(outer.status, _NO_FAILURE), scalar(0, int64), *carried, *outer]
         start = next(serials)
         arguments = [Placeholder(tensor.dtype, tensor.shape) for tensor in initial]
-        # After the flag and the round's number come the carried values, and then the state.
+        # The arguments are the condition, the iteration count, the carried values and the state.
         number, own, state = arguments[1], slice(2, 2 + len(carried)), slice(2 + len(carried), len(initial))
         inner = self.state = State(*arguments[state])
         with self._unless_skipped():
@@ -255,7 +255,7 @@ class Lowering:
         return results[own], results[len(initial) :]
 
     def _leave(self, entry: State, exits: Sequence[State], outer: State, results: Sequence[Tensor]) -> None:
-        """Keep each part of the outer state that no body changed, so that nothing has to wait for it."""
+        """Set the state after a loop or a branch. Unchanged parts bypass it, so their users do not depend on it."""
         is_changed = [any(state[part] is not entry[part] for state in exits) for part in range(len(entry))]
         self.state = State(*(results[part] if changed else outer[part] for part, changed in enumerate(is_changed)))
 

@@ -84,7 +84,7 @@ def count_leading(holds: Callable[[Expr], Expr], limit: int) -> Expr:
 
 
 def _merge_sort(keys: Tensor) -> Tensor:
-    """Each element of a round finds its own source by bisection, so all of them can run at once."""
+    """The sorting order of each row. In a pass, every element finds its source by bisection, so all run in parallel."""
     length = keys.shape[1]
 
     def merge(number: Tensor, carried: list[Tensor]) -> tuple[None, Sequence[Tensor], Sequence[Tensor]]:

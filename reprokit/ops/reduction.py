@@ -63,14 +63,14 @@ def mean(x: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> Tens
 
 @core_op()
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    # One instruction for each element. The sign of a zero is lost in exp, and a NaN reaches all results by the sum.
+    # The faster maximum that ignores NaN and the sign of zero is enough: exp drops the sign, and the sum spreads NaN.
     highest = reduce(x, lambda value, axes: reduce_by_name("loose_max", widened(value), axes), (axis,), True)
     weights = loops.exp(x - highest)
     return weights / sum_(weights, axes=(axis,), keepdims=True)
 
 
 def _log_of_total(shifted: Tensor, axes: Ints | None) -> Tensor:
-    """log(sum(exp(shifted))) where the maximum is 0. Its term of 1 is kept apart, or it would swallow the others."""
+    """log(sum(exp(shifted))) where the maximum is 0. The maximum's term of 1 goes into log1p, to keep small terms."""
     is_top = loops.equal(shifted, 0)
     others = sum_(Select(is_top, 0, loops.exp(shifted)), axes=axes, keepdims=True)
     ties = sum_(Cast(shifted.dtype, is_top), axes=axes, keepdims=True) - 1
@@ -106,7 +106,7 @@ def standardize_groups(x: Tensor, groups: int, epsilon: float) -> Tensor:
 
 
 def normalize(x: Tensor, centre: Tensor, variance: Tensor, epsilon: float, scale: Any, bias: Any) -> Tensor:
-    """Batch normalisation with known statistics. The factor is formed first, so that it folds."""
+    """Batch normalisation with known statistics. The factor is computed first, so that it is constant-folded."""
     return (x - centre) * (scale / loops.sqrt(variance + epsilon)) + bias
 
 

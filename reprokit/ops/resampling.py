@@ -28,7 +28,7 @@ def _table_of(positions: np.ndarray, extent: int) -> Tensor:
 
 
 def _read_at(x: Tensor, index: Sequence[Var], axis: int, position: Expr) -> Expr:
-    """The position is in range already. Clipping it again shows that to the planner, which cannot see into a table."""
+    """The position is already in range, but comes from a table. Clipping it gives the planner a provable bound."""
     return x[replaced(index, axis, loops.clip(position, 0, x.shape[axis] - 1))]
 
 
@@ -106,7 +106,7 @@ def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, align_corners:
     def position(batch: Var, *at: Var, axis: int) -> Expr:
         extent, relative = space[axis], grid[[batch, *at, len(space) - 1 - axis]] + 1
         coordinate = relative / 2 * (extent - 1) if align_corners else (relative * extent - 1) / 2
-        # A cubic kernel reaches so far that each of its taps is brought inside on its own.
+        # In cubic mode the padding is applied to each tap, not to the coordinate.
         return coordinate if mode == "cubic" else _brought_inside(coordinate, extent, padding, align_corners)
 
     positions = [compute(grid.shape[:-1], functools.partial(position, axis=axis)) for axis in range(len(space))]

@@ -21,7 +21,7 @@ from reprokit.ops.traits import Traits
 Function = TypeVar("Function", bound=Callable[..., Any])
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
-# What a rule written for well-formed input raises on operands or attributes that do not fit together.
+# Rules assume well-formed input, so these errors mean that operands or attributes do not fit together.
 MISUSE = (IndexError, KeyError, ValueError, TypeError, AttributeError, ZeroDivisionError, OverflowError)
 _KEYWORD_ONLY = inspect.Parameter.KEYWORD_ONLY
 
@@ -154,7 +154,7 @@ def normalize_axis(axis: int, rank: int) -> int:
 
 
 def normalize_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
-    """In rising order. None is all of them."""
+    """The axes, made non-negative and sorted. None stands for all axes."""
     result = sorted(range(rank) if axes is None else (normalize_axis(axis, rank) for axis in axes))
     if len(set(result)) < len(result):
         raise ProgramError(f"The axes {list(axes or ())} name one axis twice.")
@@ -174,7 +174,7 @@ def only(x: Tensor) -> Any:
 
 
 def of_operands(function: Callable[..., Any]) -> Callable[..., Tensor]:
-    """A rule with no attributes, from a function whose own signature cannot say so."""
+    """Wrap a function whose signature cannot be inspected, such as a partial, as a rule with no attributes."""
 
     def rule(*operands: Tensor) -> Tensor:
         return function(*operands)

@@ -153,12 +153,12 @@ def slice_(x: Tensor, *, axis: int, start: int | None = None, stop: int | None =
     if step == 0:
         raise ShapeError("A slice's step cannot be 0.")
     if not isinstance(extent, int):
-        # Only the type is asked for, so the start does not matter.
+        # The extent is symbolic only during type inference, where the start does not matter.
         return strided(x, axis, 0, extent if start is None and stop is None and abs(step) == 1 else Var(""))
     chosen = range(extent)[start:stop:step]
     if chosen == range(extent):
         return x
-    # A step that is never taken may be too large for an index.
+    # With at most one element the step is unused, and a huge one would overflow the index arithmetic.
     return strided(x, axis, chosen.start, len(chosen), step if len(chosen) > 1 else 1)
 
 
@@ -268,7 +268,7 @@ def _source(i: Expr, extent: Extent, mode: PadMode) -> Expr:
 
 
 def crop(x: Tensor, before: Ints, after: Ints) -> Tensor:
-    """Apply the negative ones among amounts of padding."""
+    """Crop `x` wherever an amount of padding is negative."""
     for axis, (low, high) in enumerate(zip(before, after, strict=True)):
         if min(low, high) < 0:
             x = slice_(x, axis=axis, start=max(-low, 0), stop=min(high, 0) or None)

@@ -36,7 +36,10 @@ def find_undefined(program: Program, op: Op, operands: Values, results: Values) 
     """The elements of `results`, which are ours for `op` on `operands`, that another runtime may compute differently.
 
     `program` is the one that holds `op`. Only its attributes matter, since an op's meaning can depend on the opset.
+    A result that is not known is None.
     """
+    if all(result is None for result in results):
+        return None
     state = State(Constant(Checks.PASSING), Constant(np.zeros((), np.uint64)))
     # The checks run rules again, but none that calls an env function.
     lowering = Lowering(program.attributes, None, state)  # type: ignore[arg-type]
@@ -107,7 +110,7 @@ def _quotient_overflow(op: Op, operands: Values, results: Values) -> Undefined |
 
 def shift_out_of_range(op: Op, operands: Values, results: Values) -> Undefined:
     count = operands[1].astype(np.float64)
-    is_outside = (count < 0) | (count >= as_dtype(results[0].dtype).bits)
+    is_outside = (count < 0) | (count >= as_dtype(operands[0].dtype).bits)
     return Undefined("a shift count that is negative or beyond the type's width", [is_outside])
 
 
@@ -160,7 +163,7 @@ def nan_along(axes_of: Callable[[Op, Values], Sequence[int] | None]) -> Check:
             return None
         axes = axes_of(op, operands) if x.ndim else None
         has_nan = is_nan(x).any(axis=None if axes is None else tuple(axes), keepdims=True)
-        masks = [has_nan if result.ndim == x.ndim else has_nan.reshape(result.shape) for result in results]
+        masks = [has_nan if y is None or y.ndim == x.ndim else has_nan.reshape(y.shape) for y in results]
         return Undefined(NAN_ORDER, masks)
 
     return check

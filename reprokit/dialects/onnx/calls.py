@@ -26,7 +26,7 @@ def _keys_of_nodes(body: Any) -> Iterator[FunctionKey]:
 
 
 def require_bounded_calls(graph: Any, functions: Mapping[FunctionKey, Any]) -> None:
-    """Sixty functions that each call the next one twice would never finish unfolding, here or in ONNX's inference."""
+    """Refuse recursion, and calls that grow exponentially when inlined, as when each function calls the next twice."""
     bodies: dict[FunctionKey | None, Any] = {None: graph}
     bodies.update(functions.items())
     called = {key: list(_keys_of_nodes(body)) for key, body in bodies.items()}

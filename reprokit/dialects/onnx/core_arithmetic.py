@@ -62,7 +62,7 @@ class _FloatForms:
         return self._emit("Less", x, self._number(number))
 
     def _has_sign_bit(self, x: Value) -> Value:
-        """The reciprocal shows the sign of a zero."""
+        """-0.0 is not below 0, but its reciprocal, -inf, is."""
         return self._emit("Or", self._is_below(x, 0), self._is_below(self._emit("Reciprocal", x), 0))
 
     def _needs_floor(self, rest: Value, divisor: Value) -> Value:
@@ -89,13 +89,13 @@ class _FloatForms:
     def arctan2(self, y: Value, x: Value) -> Value:
         emit = self._emit
         rise, run = emit("Abs", y), emit("Abs", x)
-        # Two zeros and two infinities have no quotient.
+        # 0 / 0 and inf / inf are NaN, so for equal magnitudes the quotient is replaced by 0 or 1.
         diagonal = emit("Sign", rise)
         angle = emit("Atan", emit("Where", emit("Equal", rise, run), diagonal, emit("Div", rise, run)))
         return self.copysign(emit("Where", self._has_sign_bit(x), emit("Sub", self._number(math.pi), angle), angle), y)
 
     def fma(self, *operands: Value) -> Value | None:
-        """A product of narrower floats is exact in float64. One of float64s is exact in nothing."""
+        """Computed in float64, where the product of narrower floats is exact. For float64 itself there is no form."""
         if self._dtype is float64:
             return None
         a, b, addend = (self._emit.cast(operand, float64) for operand in operands)
@@ -110,7 +110,7 @@ class _FloatForms:
     def log1p(self, x: Value) -> Value:
         emit, one = self._emit, self._number(1)
         total = emit("Add", x, one)
-        # The factor makes up for the rounding of the sum.
+        # x / ((1 + x) - 1) corrects for the digits of x that were lost in rounding 1 + x.
         corrected = emit("Mul", emit("Log", total), emit("Div", x, emit("Sub", total, one)))
         return emit("Where", emit("Or", self._is(total, 1), self._is(x, math.inf)), x, corrected)
 
@@ -118,7 +118,7 @@ class _FloatForms:
         emit = self._emit
         grown = emit("Exp", x)
         plain = emit("Sub", grown, self._number(1))
-        # The rounding of the exponential cancels against that of its logarithm.
+        # With u = exp(x), the rounding error of u cancels in (u - 1) * x / log(u).
         corrected = emit("Mul", plain, emit("Div", x, emit("Log", grown)))
         small = emit("Where", self._is(plain, 0), x, corrected)
         return emit("Where", self._is_below(emit("Abs", x), 2), small, plain)
@@ -130,7 +130,7 @@ FLOAT_FORMS = [name for name in vars(_FloatForms) if not name.startswith("_")]
 def arithmetic_form(
     emit: Emitter, name: str, dtype: DType, operands: Sequence[Value], attributes: Mapping[str, Any]
 ) -> Value | None:
-    """For the op `core.NAME` on operands of `dtype`. None if it has no form here."""
+    """The function that emits `core.NAME` as ONNX nodes for operands of `dtype`, or None if this module has none."""
     if name in _LOGICAL:
         return emit(("" if dtype is boolean else "Bitwise") + _LOGICAL[name], *operands)
     match name:

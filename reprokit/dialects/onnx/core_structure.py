@@ -20,7 +20,7 @@ def _integers(items: Sequence[int] | None) -> np.ndarray | None:
 
 
 def _shape(emit: Emitter, shape: Sequence[int | None], extents: Sequence[Value]) -> Any:
-    """`extents` give those that `shape` leaves open."""
+    """A shape operand, in which each None of `shape` is replaced by the next value of `extents`."""
     given = iter(extents)
     parts = [emit.cast(emit("Reshape", next(given), [1]), int64) if extent is None else [extent] for extent in shape]
     return emit("Concat", *parts, axis=0) if extents else np.array(shape, np.int64)
@@ -81,7 +81,7 @@ def arange_form(emit: Emitter, extents: Sequence[Value], shape: Sequence[int | N
 def structural_form(
     emit: Emitter, name: str, dtype: DType, rank: int, operands: Sequence[Value], attributes: Mapping[str, Any]
 ) -> Value | None:
-    """For the op `core.NAME`, whose first operand has `dtype` and `rank`. None if it has no form here."""
+    """The function that emits `core.NAME` for a first operand of `dtype` and `rank`, or None if there is none here."""
     x, *others = operands
     axis, axes = attributes.get("axis"), attributes.get("axes")
     if name in REDUCTIONS:

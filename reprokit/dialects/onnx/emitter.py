@@ -15,10 +15,10 @@ class Emitter:
     def __init__(self) -> None:
         self.builder = Builder()
         self.label = ""
-        """The next node takes it."""
+        """The name for the next node that is emitted."""
 
     def nodes(self, op_type: str, count: int, *operands: Any, **attributes: Any) -> Sequence[Value]:
-        """The results of a node that has `count`. An operand may be anything that NumPy takes for an array."""
+        """Emit a node with `count` results, and return them. An operand that is not a value becomes a constant."""
         values = [
             x if x is None or isinstance(x, Value) else self.builder.call("core.constant", value=np.asarray(x))
             for x in operands

@@ -19,7 +19,7 @@ from reprokit.ir.types import as_dtype, boolean
 _TYPED, _SIGN_EXTENDED = "typed", "sign_extended"
 """Values of the note `encoding`. The standard stores a narrow float's bits unsigned, but some writers do not."""
 _EXTERNAL_KEYS = ("location", "offset", "length")
-_LEAST_EXTERNAL_BYTES, _ALIGNMENT, _LONGEST_GAP = 1024, 4096, 2**20
+_LEAST_EXTERNAL_BYTES, _ALIGNMENT, _LONGEST_GAP = 1024, 4096, 2**16
 
 
 def tensor_notes(message: Any, array: np.ndarray, files: dict[str, int], *modelled: str) -> dict[str, Any]:
@@ -133,24 +133,30 @@ class TensorWriter:
                 _write_data_file(stream, location, self._files[number])
 
 
+def _offset_after(end: int, wanted: int | None) -> int:
+    """A tensor's old offset if that is free and near, and otherwise the next one with the same alignment."""
+    if wanted is not None and 0 <= wanted - end <= _LONGEST_GAP:
+        return wanted
+    return end + ((wanted or 0) - end) % _ALIGNMENT
+
+
+def _declared_length(note: Notes, size: int) -> int:
+    """A file may declare more bytes than a tensor has. That is kept for as long as the tensor's size is."""
+    return min(max(note["length"], size), size + _LONGEST_GAP) if note.get("size") == size else size
+
+
 def _write_data_file(stream: BinaryIO, location: str, tensors: list[_External]) -> None:
-    """Each tensor gets its old offset if that is free and near, and otherwise the next one of the same alignment."""
-    end, size, previous = 0, 0, (0, None, b"")
+    end = file_size = offset = 0
+    previous: tuple[int | None, Any] = None, b""
     for message, array, note in sorted(tensors, key=lambda own: (own.note.get("offset", 2**64), own.array.size)):
-        data, wanted = stored_bytes(array), note.get("offset")
-        if wanted is not None and wanted == previous[1] and data == previous[2]:
-            offset = previous[0]
-        else:
-            is_free = wanted is not None and 0 <= wanted - end <= _LONGEST_GAP
-            offset = wanted if is_free else end + ((wanted or 0) - end) % _ALIGNMENT
+        wanted, data = note.get("offset"), stored_bytes(array)
+        # Tensors that shared their bytes do so again.
+        if wanted is None or (wanted, data) != previous:
+            offset, previous = _offset_after(end, wanted), (wanted, data)
             stream.writelines([bytes(offset - end), data])
-            end, previous = offset + len(data), (offset, wanted, data)
-        length = (
-            min(max(note["length"], len(data)), len(data) + _LONGEST_GAP)
-            if note.get("size") == len(data)
-            else len(data)
-        )
-        size, entries = max(size, offset + length), {"location": location, "offset": offset, "length": length}
+            end = offset + len(data)
+        length = _declared_length(note, len(data))
+        file_size, entries = max(file_size, offset + length), {"location": location, "offset": offset, "length": length}
         for key in dict.fromkeys([*note["keys"], *(["location"] if offset == wanted else _EXTERNAL_KEYS)]):
             message.external_data.add(key=key, value=str(entries[key]))
-    stream.write(bytes(size - end))
+    stream.write(bytes(file_size - end))

@@ -84,7 +84,7 @@ class _Converter:
     def _region(
         self, region: Region, leading: Sequence[TensorType] = (), first: Callable[[Value], Value] = lambda x: x
     ) -> Region:
-        """With `leading` arguments before its own, and `first` applied to its first result."""
+        """The converted region, with the `leading` arguments before its own and `first` applied to its first result."""
         arguments = self.emit.builder.begin_region([*leading, *(argument.type for argument in region.arguments)])
         converted = zip(self.inline(region, arguments[len(leading) :]), region.results, strict=True)
         results = [self.emit.typed(value, original.type) for value, original in converted]

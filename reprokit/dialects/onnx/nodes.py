@@ -52,7 +52,7 @@ def opset_of(attributes: Mapping[str, Any]) -> int:
 
 
 def op_kind(domain: str, op_type: str) -> str:
-    """`onnx.Conv`, `onnx.com.microsoft.Gelu`. The last dot parts the two, so one in the op's own name is escaped."""
+    """Such as `onnx.Conv` or `onnx.com.microsoft.Gelu`. The last dot ends the domain, so dots after it are escaped."""
     name = op_type.replace("%", "%25").replace(".", "%2E")
     return f"onnx.{name}" if domain in ("", "ai.onnx") else f"onnx.{domain}.{name}"
 

@@ -98,7 +98,7 @@ def _text_if_set(message: Any, field: str) -> str | None:
 
 def _write_if_set(message: Any, **fields: str | int | None) -> None:
     for field, value in fields.items():
-        if isinstance(value, str):
+        if isinstance(value, str) and isinstance(getattr(message, field), str | bytes):
             write_text(message, field, value)
         elif value is not None:
             setattr(message, field, value)

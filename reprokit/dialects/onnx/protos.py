@@ -63,7 +63,7 @@ def read_text(value: str | bytes) -> str:
 
 
 def write_text(message: Any, field: str, text: str) -> None:
-    """Sets or appends. Protobuf takes bytes that are not UTF-8 only from the wire."""
+    """Set a string field, or append to a repeated one. It merges encoded bytes, since setters refuse invalid UTF-8."""
     data = re.sub("[\U0010ff80-\U0010ffff]", lambda m: chr(ord(m[0]) - _ESCAPES + 0xDC00), text).encode(
         errors="surrogateescape"
     )

@@ -139,8 +139,8 @@ class _Reader:
         arguments, ordered, constants = tuple(scope.maps[0].values()), _in_order(graph.node), []
         if len(arguments) < len(inputs):
             raise FormatError(f"the graph {graph.name!r} has two inputs of one name.")
-        notes = read_notes(graph) | ({} if graph.name else {"lacks_name": True})
-        # In order of first use, so that the order in the file, which means nothing, is not structure.
+        notes: dict[str, Any] = read_notes(graph) | ({} if graph.name else {"lacks_name": True})
+        # Constants go in order of first use, so that models which differ only in the order of initializers are equal.
         for name in dict.fromkeys([*(name for node in ordered for name in node.used_names), *stored, *sparse]):
             if name not in stored and name not in sparse:
                 continue
@@ -187,7 +187,7 @@ class _Reader:
     def _tensor(self, message: Any, *modelled: str) -> tuple[np.ndarray, dict[str, Any]]:
         """The array and its notes."""
         array = read_tensor(message, self._path)
-        # Any number of tensors may name the same external bytes.
+        # Many tensors may refer to the same external bytes, so a file's size does not bound their total.
         self._tensor_bytes += array.nbytes
         require_size(self._tensor_bytes, "its tensors come to")
         return array, tensor_notes(message, array, self._data_files, *modelled)
@@ -238,7 +238,7 @@ class _Reader:
             return value, read_notes(message) | ({"absent": absent} if absent else {})
         name = onnx.AttributeProto.AttributeType.Name(message.type)
         if name == "UNDEFINED":
-            # The first models left the type out.
+            # Models of IR version 1 have no attribute types, so the field that is set decides.
             present, absent = {field.name for field, _ in message.ListFields()}, ["type"]
             fields = ATTRIBUTE_FIELDS | LIST_FIELDS
             name = next((name for name, (field, _) in fields.items() if field in present), name)

@@ -89,7 +89,7 @@ def _input_types(node: Any, types: Types) -> list[Any]:
 
 
 def _completed(inputs: Sequence[Any], node: Any, schema: Any, types: Types) -> list[Any]:
-    """Inference stops at an op of another domain. The standard still says which inputs and outputs share a type."""
+    """Fill in input types that inference missed, from inputs and outputs that the schema gives the same type."""
     elements = {}
     for formal, name in (
         *zip(schema.inputs, node.input, strict=False),
@@ -115,7 +115,7 @@ def body_for_call(function: Any, node: Any, types: Types, model: Any) -> tuple[A
 
 
 def _outputs_for(node: Any, function: Any) -> list[str]:
-    """A body lists every output of the op, and computes only those that this node has. The rest get a stand-in."""
+    """The body's output names for this node. An optional output that the body does not compute gets a placeholder."""
     made = {name for inner in function.node for name in inner.output}
     outputs: list[str] = []
     for position, name in enumerate(function.output[: len(node.output)]):
@@ -129,7 +129,7 @@ def _outputs_for(node: Any, function: Any) -> list[str]:
 
 
 def _constants_by_first_use(listed: Sequence[Any]) -> list[Any]:
-    """Constants that come from a graph attribute are in the order of its initializers, which is not structure."""
+    """Sort the constants by first use, so that the body does not depend on the order of a subgraph's initializers."""
     used = dict.fromkeys(name for node in listed for name in node.input)
     first_use = {name: position for position, name in enumerate(used)}
     return sorted(

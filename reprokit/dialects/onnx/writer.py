@@ -138,7 +138,7 @@ class _Writer:
         self._names: dict[Value | None, str] = {None: ""}
         self._taken: set[str] = set()
         self._reserved: set[str] = set()
-        """The names of outputs. Until one is defined, a subgraph may use it."""
+        """Names that only the graph's outputs may have. A subgraph may use one until that output is defined."""
 
     def _define(self, value: Value, wanted: str = "") -> str:
         if isinstance(value.type, nodes.OmittedType):
@@ -180,7 +180,7 @@ class _Writer:
         info = getattr(message, role).add()
         write_text(info, "name", name)
         notes = region.notes.get(role, EMPTY).get(name, EMPTY) if hidden is None else hidden
-        write_type_notes(info, value and value.type, notes)
+        write_type_notes(info, None if value is None else value.type, notes)
 
     def _value_infos(self, message: Any, region: Region, typed: Sequence[Value]) -> None:
         """One for each of `typed` that has a type, and those others that the file had."""
@@ -293,7 +293,8 @@ class _Writer:
             if name in owner.get(nodes.TENSOR_NOTES, EMPTY):
                 notes["items"] = [owner[nodes.TENSOR_NOTES][name]]
             write_text(message := listed.add(), "name", name)
-            self._attribute(message, name, *(hidden or (value, notes)), regions)
+            value, notes = hidden or (value, notes)
+            self._attribute(message, name, value, notes, regions)
 
     def _sparse(self, message: Any, tensor: nodes.SparseTensor, notes: Notes) -> None:
         self._tensors.write(message.values, tensor.values, notes.get("values", EMPTY))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 VALUE_NAME = r"%[\w.@]+"
 OP_START = re.compile(rf"\(\s*+(?:{VALUE_NAME}(?:\s*+,\s*+{VALUE_NAME})*+)?\s*+\)\s*+=\s*+\"?[A-Za-z_]\w*+[.(]")
 LOG_LINES = re.compile(r"(?:\s*+[IWEF]\d{4,8} \d\d:\d\d:\d\d(?![^\n]*\) = )[^\n{}]*+(?=\n))*+\s*+")
-"""What another thread logs, in glog's form, may come between two ops."""
+"""Matches white space and glog lines, which another thread may print between two ops."""
 # After a brace, even an op with a mistake in it starts a program, so that the mistake is reported.
 _FIRST_OP = re.compile(rf"(?P<brace>\{{\s*+(?:\^kw:(?:(?!\^kw:)[^(])*+)?(?=\((?:%|\) ?=)))|(?={OP_START.pattern})")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -24,7 +24,7 @@ def without_prefixes(text: str) -> str:
     """Blank what a logger put before every line, such as a time. Lines and columns stay where they are."""
     text = _COLOUR.sub("", text)
     forms = Counter(re.sub(r"\d+", "0", prefix) for prefix in _op_prefixes(text))
-    # If some ops have no prefix, the others were marked for a reason, perhaps as comments.
+    # A logger prefixes every line. If some ops have no prefix, the others may be commented out, so all stay.
     if not forms or "" in forms:
         return text
     ((form, count),) = forms.most_common(1)
@@ -39,7 +39,7 @@ def find_program(text: str, position: int) -> tuple[int, bool] | None:
     for start in _FIRST_OP.finditer(text, position):
         is_braced = start["brace"] is not None
         before = text[max(position, start.start() - _LONGEST_PREFIX) : start.start()].rpartition("\n")[2].rstrip()
-        # A message may quote one op in passing.
+        # A single op in the middle of a line is quoted by a log message, and is not a program.
         is_quoted = not is_braced and before[-1:] not in ("", "}") and not _is_followed_by_op(text, start.end())
         if not is_quoted:
             return start.end(), is_braced
@@ -47,6 +47,6 @@ def find_program(text: str, position: int) -> tuple[int, bool] | None:
 
 
 def _is_followed_by_op(text: str, position: int) -> bool:
-    """On its own line, or at the start of the next."""
+    """Whether another op starts later on the same line, or at the start of the next line."""
     following = OP_START.search(text, position + 1)
     return following is not None and not text[position : following.start()].partition("\n")[2].strip()

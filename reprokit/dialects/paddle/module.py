@@ -44,7 +44,7 @@ _KERNEL_DTYPES = {
     **{f"pd_op.{name}": boolean for name in ("all", "any", "equal_all")},
     **{f"pd_op.{name}": float32 for name in ("exp", "expm1", "log", "log1p", "log2", "log10")},
 }
-"""Paddle declares that these give the dtype of their operand, even where its kernels give this one."""
+"""The dtype that each op's kernel really gives, where Paddle wrongly declares the dtype of its operand."""
 _ALL_RESULTS_COUNT = (
     "pd_op.while", "pd_op.if", "builtin.split", "pd_op.topk", "pd_op.argsort", "cinn_op.group", "cinn_op.fusion",
 )  # fmt: skip
@@ -155,7 +155,7 @@ class ModuleBuilder:
         while value in self._overwritten:
             passed.append(value)
             value = self._overwritten[value]
-        # Or else each op in place would walk through all those before it.
+        # Path compression: without it, a chain of in-place ops would take quadratic time.
         for old in passed:
             self._overwritten[old] = value
         return value
@@ -202,7 +202,7 @@ class ModuleBuilder:
         return results
 
     def _overwrite(self, old: Value | None, new: Value, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
-        """After an op that works in place, the old value is the new one. No rule takes the mark, so it stops a run."""
+        """Redirect later uses of `old` to `new`. Across blocks that is wrong, so the op is marked as unable to run."""
         if self._depths.get(old, 1) < len(self._blocks):
             return {**attributes, "overwrites_a_value_outside_its_block": True}
         if old is not None:
@@ -234,7 +234,7 @@ def _name(kind: str, attributes: Mapping[str, Any], key: str) -> str:
 
 
 def _unused_results(ops: Sequence[Op]) -> list[Value]:
-    """Further results of most ops are statistics that only training reads."""
+    """The likely outputs. For most ops only the first result counts, since the others are statistics for training."""
     used = {value for op in ops for value in (*op.operands, *op.captures())}
     ends = [op for op in ops if (op.operands or op.regions) and used.isdisjoint(op.results)]
     return [result for op in ends for result in (op.results if op.kind in _ALL_RESULTS_COUNT else op.results[:1])]

@@ -45,7 +45,7 @@ _VERSION = 4
 _USUAL_PARAMETER = [0, 1, 1], {"DA": [], "OA": [1, 1, 0], "QA": []}
 _EMPTY_BLOCK: dict[str, Any] = {"args": [], "ops": []}
 _FAULTS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
-"""What comes of taking data of another form for a model's."""
+"""The errors that Python raises when a JSON document does not have the structure of a model."""
 
 
 class _Reader:
@@ -150,7 +150,7 @@ class _Writer:
         return other | {"#": "p", "A": [*flags, name], "O": self._results(op)[0]}
 
     def _operands(self, op: Op) -> list[dict[str, Any]]:
-        """Reading made each use of a value that an op in place overwrites a use of that op's result. This undoes it."""
+        """The reader redirects uses of an overwritten value to the in-place op's result. They are restored here."""
         if any(operand not in self._numbers for operand in op.operands):
             raise UnsupportedError(f"{op.describe()} uses a result that Paddle 3.3 no longer gives.")
         stale = op.notes.get(SAVED, EMPTY).get("overwritten_operands", ())

@@ -126,7 +126,7 @@ class _Parser:
             if is_integer:
                 is_doubtful = tag in _PREFIX_TAGS.values() and digits == _PRINTED_DIGITS
             else:
-                # A sixth digit that rounds to 0 is not printed.
+                # Five digits may be rounded too, since a sixth digit of 0 is not printed.
                 is_doubtful = digits >= _PRINTED_DIGITS - 1 or "e+" in number[1]
             if is_doubtful and not is_bookkeeping:
                 self.rounded.append((number.start(1), number[1]))

@@ -23,7 +23,7 @@ class _Builder:
     def __init__(self) -> None:
         self._module = ModuleBuilder()
         self.programs: list[Program] = []
-        # The reader knows `call` by its identity, and each look-up of a method makes a new object.
+        # The reader recognises `call` by identity, so the bound method is made once and kept.
         self.call = self._call
 
     def _call(self, op: OpDeclaration, *operands: Any, blocks: Sequence[Sequence[Any]] = ()) -> Sequence[Value]:

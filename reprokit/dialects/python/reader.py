@@ -26,7 +26,7 @@ _FAULTS = (ReprokitError, TypeError, ValueError, LookupError, AttributeError, Ov
 class _Variable(NamedTuple):
     value: Any
     characters: int = 0
-    """What each use would take if it were written out. The values of a program count for nothing."""
+    """The size of its definition, which each use adds to a limit on expansion. It is 0 for a program's values."""
 
 
 Scope = dict[str, _Variable]
@@ -59,7 +59,7 @@ class _Interpreter:
     def __init__(self, source: Source, definition: ast.ClassDef, path: Path) -> None:
         self._source, self._words = source, _Words(path)
         self._members: dict[str, Any] = {}
-        # A block stands for one region. Running it twice would let a small file unfold without bound.
+        # Each block may run once. Otherwise a small file could expand into a program of unbounded size.
         self._entered: set[ast.FunctionDef] = set()
         self._repeats = 0
         self._call: Any = None
@@ -91,7 +91,7 @@ class _Interpreter:
         return build_program(code)
 
     def _run(self, function: ast.FunctionDef, outer: Scope, skipped: int, *arguments: Any) -> Any:
-        """Each nested region holds a frame of this and one of `_invoke`, so nothing else comes between the two."""
+        """Interpret a function's body. It recurses directly with `_invoke`, so deep nesting needs few stack frames."""
         names = [argument.arg for argument in (*function.args.args[skipped:], *function.args.kwonlyargs)]
         if function in self._entered:
             raise _error(function, f"{function.name} is used twice, but a block stands for one region.")

@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from reprokit.errors import FormatError
 
 _DEEPEST_BRACKETS = 16
-"""A declaration that nests deeper is parsed with the file."""
+"""A declaration with deeper brackets is not deferred, but parsed with the rest of the file."""
 
 
 def _string(quote: str) -> str:
-    """An open string matches too, or the search would cross the same text again and again."""
+    """A pattern for a string literal. An unterminated one matches too, or the search would take quadratic time."""
     long = rf"{quote * 3}(?:[^{quote}\\]++|\\.|{quote}(?!{quote * 2}))*+(?:{quote * 3})?"
     return rf"{long}|{quote}(?:[^{quote}\\\n]++|\\.)*+{quote}?"
 
@@ -72,7 +72,7 @@ class Source:
 
     @contextmanager
     def declaration(self, call: ast.Call) -> Iterator[ast.Call]:
-        """The whole of a call that `is_left_out`. An error within gets its line in the file."""
+        """Parse a call whose arguments were left out. An error inside it reports its line in the whole file."""
         try:
             (statement,) = _parse(self._declarations.pop((call.lineno, call.col_offset)))
             assert isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)

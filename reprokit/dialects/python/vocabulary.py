@@ -45,7 +45,7 @@ class OpDeclaration:
     """The op is read as it stands, without the changes that an op from Paddle gets."""
 
     def __repr__(self) -> str:
-        # Code can put one declaration in another any number of times, so nothing else is safe to spell out.
+        # Only the name is shown: declarations can nest repeatedly, so the other fields may be exponentially large.
         return f"<Op {self.name if isinstance(self.name, str) else '?'}>"
 
 
@@ -74,7 +74,7 @@ class Vocabulary:
 
     @cached_property
     def _tensor_types(self) -> dict[Any, AnyType]:
-        """Code spells the same few types again and again, and making one takes longer than reading it."""
+        """Cached, because code repeats a few types many times and constructing one is slower than parsing it."""
         return {}
 
     def __getattr__(self, name: str) -> Any:

@@ -12,6 +12,7 @@ from onnx import TensorProto, numpy_helper
 import reprokit as rk
 from reprokit.dialects.onnx.nodes import ELEMENT_CODES
 from reprokit.dialects.onnx.writer import to_model
+from reprokit.ir.dialect import find_dialect
 from reprokit.ir.types import DTYPES, type_of_array
 from tests.support import FIXTURES, assert_same_bits, node_program, normal
 
@@ -76,3 +77,21 @@ def test_onnx_runtime_takes_and_gives_the_types_that_numpy_lacks(name, shape):
     for given, wanted in ((plain, narrow), (narrow, plain)):
         program, inputs = node_program("Cast", given, to=ELEMENT_CODES[type_of_array(wanted).dtype])
         assert_same_bits(rk.run(program, inputs, "onnxruntime")["y0"], wanted)
+
+
+def test_a_single_pb_file_goes_to_the_name_in_it_or_to_its_number(tmp_path):
+    x, dialect = normal(2), find_dialect("onnx")
+    declared = {"a": rk.tensor_type("float32"), "b": rk.tensor_type("float32"), "s": rk.SequenceType(rk.UnknownType())}
+    for file_name, message, wanted in (
+        ("input_0.pb", numpy_helper.from_array(x, "b"), "b"),
+        ("input_1.pb", numpy_helper.from_array(x, "other"), "b"),
+        ("any.pb", numpy_helper.from_array(x), "a"),
+        ("any.pb", numpy_helper.from_list([x], "s"), "s"),
+    ):
+        (tmp_path / file_name).write_bytes(message.SerializeToString())
+        ((name, value),) = dialect.read_arrays(tmp_path / file_name, "input", declared)[0].items()
+        assert name == wanted and np.ravel(value).tolist() == x.tolist()
+    (tmp_path / "empty.pb").touch()
+    with pytest.raises(rk.FormatError, match="not an ONNX tensor"):
+        dialect.read_arrays(tmp_path / "empty.pb", "input", declared)
+    assert dialect.read_arrays(tmp_path / "inputs.npz", "input", declared) is None

@@ -29,7 +29,7 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> t
 
 
 def _no_rounds(results: Sequence[Value]) -> list[Tensor]:
-    """What a loop stacks when it never runs. Only the declared types can say."""
+    """The empty scan outputs of a loop with no iterations. Their dtypes and shapes come from the declared types."""
     if not all(isinstance(result.type, TensorType) for result in results):
         raise UnsupportedError("It runs no round, and its body does not declare the types that it would stack.")
 

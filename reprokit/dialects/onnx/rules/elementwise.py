@@ -178,7 +178,7 @@ def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") 
         rounded = loops.bitcast(float64, (bits + mantissa * (round_mode == "up")) >> 52 << 52)
         x = Select(loops.isnan(Cast(float64, x)), math.nan, rounded)
     elif dtype.name.endswith("fnuz") and x.dtype.is_float and opset() < 24:
-        # Until then, an infinity became NaN in these types even when saturating.
+        # Before opset 24, an infinity became NaN in these types even when saturating.
         x = Select(loops.isinf(x), math.nan, wide(x))
     return Cast(dtype, x, bool(saturate))
 
@@ -205,7 +205,7 @@ def _random_type(code: int, like: Tensor | None) -> DType:
 
 
 def _uniform(shape: Ints, dtype: DType, seed: float | None) -> Tensor:
-    # The lowest bit keeps a seed of 0.0 apart from no seed.
+    # The lowest bit is set so that a seed of 0.0 gives another stream than no seed.
     stream = 0 if seed is None else int.from_bytes(struct.pack("<d", seed), "little") | 1
     return random_uniform(shape, dtype, stream)
 

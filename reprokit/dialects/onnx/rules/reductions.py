@@ -76,7 +76,7 @@ def _softmax_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def rule(x: Tensor, *, axis: int | None = None) -> Tensor:
         if opset() >= 13:
             return function(x, axis=-1 if axis is None else axis)
-        # Until then, all axes from `axis` on counted as one.
+        # Before opset 13, the axes from `axis` onwards were flattened into one.
         first = normalize_axis(1 if axis is None else axis, x.ndim)
         rows = shapes.reshape(x, (*x.shape[:first], math.prod(x.shape[first:])))
         return shapes.reshape(function(rows, axis=-1), x.shape)

@@ -110,7 +110,7 @@ def resize(
         if count == extent and ((factor == 1 and region == (0, 1)) or np.array_equal(positions, np.arange(extent))):
             continue
         if mode == "nearest":
-            # Scales are float32, so a position that is whole or halfway is so only to that precision.
+            # Scales are float32, so positions that should be whole or halfway are only that accurate.
             shift = 0.5 if transformation in _CENTRED else 0
             rounded = (positions + shift).astype(np.float32).astype(np.float64) - shift
             # Opset 10 names no rounding. Its own test case, and ONNX Runtime, round up when shrinking.

@@ -15,7 +15,7 @@ from reprokit.ops.rules import normalize_axis, only
 
 
 def _transform(signal: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
-    """Along the axis before the last, which holds one real part, or a real and an imaginary one."""
+    """Transforms the axis before the last. The last axis holds the real part, and perhaps the imaginary part."""
     given, parts = signal.shape[-2:]
     if parts not in (1, 2) or length < 1:
         raise ShapeError(f"{signal!r} cannot be transformed with the length {length}.")
@@ -27,7 +27,7 @@ def _transform(signal: Tensor, length: int, inverse: bool, onesided: bool) -> Te
     def factor(n: Any, part: Any, k: Any, wanted: Any) -> Any:
         root = n * k % length
         value = Select(part == wanted, cosines[root], Select(part == 0, sines[root], -sines[root]))
-        # Each bin of a one-sided spectrum also stands for its conjugate, except those that are their own.
+        # Each bin of a one-sided spectrum also counts for its conjugate, except the zero and Nyquist bins.
         if inverse and onesided:
             return value * Select((n == 0) | (2 * n == length), 1, loops.constant(2, float64))
         return value

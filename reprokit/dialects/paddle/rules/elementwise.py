@@ -29,7 +29,7 @@ def _compared_in(x: Tensor, y: Tensor) -> DType:
 
 
 def _promoted(function: Callable[..., Any]) -> Callable[..., Tensor]:
-    """Paddle promotes operands of different dtypes when it runs, and only the result's type shows to what."""
+    """Paddle promotes operands of different dtypes at run time. The declared result type shows the common dtype."""
 
     def rule(x: Tensor, y: Tensor) -> Tensor:
         if x.dtype is y.dtype:
@@ -65,12 +65,12 @@ def _copysign(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _whole(name: str) -> Callable[[Tensor], Tensor]:
-    """A way of rounding, which leaves integers as they are."""
+    """The rule for the rounding function `name`, which leaves integers unchanged."""
     return lambda x: apply(name, x) if x.dtype.is_float else x
 
 
 def _by_own_names(*names: str) -> dict[str, Callable[..., Any]]:
-    """Scalar functions that Paddle calls what we do."""
+    """The scalar functions that have the same name in Paddle as in the loop language."""
     return {name: functools.partial(apply, name) for name in names}
 
 

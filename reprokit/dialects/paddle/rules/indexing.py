@@ -179,7 +179,7 @@ def _undefined_order(op: Op, operands: Values, results: Values) -> Undefined | N
     """For an op that gives sorted values and then their positions. Only a stable sort orders the positions of ties."""
     x, axis = operands[0], op.attributes.get("axis", -1)
     nan = nan_along(axis_attribute(-1))(op, operands, results)
-    if op.attributes.get("stable") or not x.ndim or len(results) < 2:
+    if op.attributes.get("stable") or not x.ndim or len(results) < 2 or results[1] is None:
         return nan
     ordered, order = np.moveaxis(np.sort(x, axis), axis, -1), np.moveaxis(np.argsort(x, axis), axis, -1)
     equals_next = ordered[..., 1:] == ordered[..., :-1]

@@ -141,7 +141,7 @@ def pool(
         if pooling_type == "max":
             y = pooling.pool(x, window, loops.max, float(np.finfo(np.float32).min))
         else:
-            # Where padding is counted, Paddle takes there to be as much after the data as before it.
+            # When it counts padding, Paddle assumes as much padding after the data as before it.
             y = pooling.average_pool(x, dataclasses.replace(window, after=before), not exclusive)
     return shapes.move_axis(y, 1, _channel_axis(data_format))
 
@@ -157,7 +157,7 @@ def max_pool_with_index(
     adaptive: bool = False,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """Adaptive max pooling is always spelled so. The indices, its second result, are not computed."""
+    """Paddle uses this op for all adaptive max pooling. The indices, its second result, are not computed."""
     return pool(
         x, pooling_type="max", strides=strides, paddings=paddings, kernel_size=kernel_size,
         ceil_mode=ceil_mode, global_pooling=global_pooling, adaptive=adaptive,
@@ -230,7 +230,7 @@ def _source_positions(
 ) -> np.ndarray:
     """In float32, as Paddle's kernels work them out: near a whole number, rounding decides which element is taken."""
     steps = np.arange(count, dtype=np.float32)
-    # Only the kernels of these two methods place a single output as they would any other.
+    # An output of extent 1 reads position 0, except in the linear and trilinear kernels.
     if count == 1 and (align_corners or method not in ("linear", "trilinear")):
         ratio = np.float32(0)
     elif align_corners:

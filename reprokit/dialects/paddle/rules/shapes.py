@@ -305,7 +305,7 @@ def pad3d(
     before, after = ((0, 0, *side) if data_format == "NCDHW" else (0, *side, 0) for side in sides)
     if mode == "constant":
         return shapes.pad(x, number_tensor(pad_value, x.dtype), before=before, after=after)
-    # Paddle repeats elements that a negative amount on the other side crops.
+    # Paddle pads before it crops, so the padding may repeat elements that are cropped on the other side.
     low, high = shapes.without_cropping(before), shapes.without_cropping(after)
     return shapes.crop(shapes.pad(x, before=low, after=high, mode=_PAD_MODES[mode]), before, after)
 
