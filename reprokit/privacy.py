@@ -39,6 +39,8 @@ _PERHAPS_A_PATH = re.compile(
 )
 # Exporters end a node's name with its op type, and add a number or an output's name.
 _NODE_NAME = re.compile(r"[\w./-]*/(?P<op>[A-Z][A-Za-z0-9]*)(?:_\w+)?(?:/output_\d+)?")
+# PyTorch's exporter notes the modules around a node, as in torch.nn.Sequential/layers.0.
+_MODULE_SCOPE = re.compile(r"[\w.]*\.[A-Z]\w*/[\w.]+")
 # Accounts with these names identify nobody, and the words are common in models and messages.
 _ORDINARY_WORDS = re.compile(
     r"root|users?|admin|administrator|guest|nobody|default|system|home|ubuntu|debian|docker|runner|jenkins|build|builder|"
@@ -136,7 +138,8 @@ def anonymous_text(text: str, program: Program | None = None) -> str:
 def _might_hold_path(note: str, op_types: Collection[str]) -> bool:
     for word in (word.rstrip(".") for word in _WORD.findall(note) if _SEPARATOR.search(word)):
         node = _NODE_NAME.fullmatch(word)
-        if not node or node["op"] not in op_types or _is_path_here(word):
+        is_a_name = (node and node["op"] in op_types) or _MODULE_SCOPE.fullmatch(word)
+        if not is_a_name or _is_path_here(word):
             return True
     return False
 

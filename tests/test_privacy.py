@@ -18,6 +18,7 @@ NODE_NAMES = [
     "/model/layers.0/attn/q_proj/MatMul/output_0",
     "StatefulPartitionedCall/model/conv2d/BiasAdd:0",
 ]
+SCOPE = ": __main__.Net/body: torch.nn.Sequential/body.0: torch.nn.Tanh/tanh: aten.tanh.default"
 PATHS = [
     "/home/someone/project/net.py:41",
     "/gpfs/users/someone/",
@@ -79,7 +80,7 @@ def test_a_path_leaves_every_message(path):
 def test_paths_leave_labels_and_notes_and_the_model_stays_valid(tmp_path):
     model = chain([*NODE_NAMES, *PATHS], producer_name="/home/someone/exporter", doc_string="from runs/someone")
     model.graph.name = "/scratch/someone/saved_model"
-    helper.set_model_props(model, {**{path: path for path in PATHS}, "labels": "cat, dog"})
+    helper.set_model_props(model, {**{path: path for path in PATHS}, "labels": "cat, dog", "namespace": SCOPE})
     program = from_model(model)
     rk.record(program, None, path := tmp_path / "a.repro.zip")
     assert b"someone" not in path.read_bytes() and b"someone".hex().encode() not in path.read_bytes()
@@ -88,7 +89,7 @@ def test_paths_leave_labels_and_notes_and_the_model_stays_valid(tmp_path):
     back = onnx.load(tmp_path / "back.onnx")
     labels = [node.name for node in back.graph.node]
     assert labels[: len(NODE_NAMES)] == NODE_NAMES and len(set(labels)) == len(labels)
-    assert {entry.key: entry.value for entry in back.metadata_props}["labels"] == "cat, dog"
+    assert {"cat, dog", SCOPE} < {entry.value for entry in back.metadata_props}
     assert back.ir_version == model.ir_version and back.graph.name
 
 
@@ -105,6 +106,22 @@ def test_a_user_name_that_is_an_ordinary_word_stays_outside_paths(user, name):
     program = from_model(chain([f"/{name}/Tanh", f"{name}_1"]))
     assert anonymous_program(program) is program
     assert anonymous_text(f"the {name} of /exports/{name}/x") == f"the {name} of ..."
+
+
+def test_reduce_keeps_the_names_of_nodes_and_no_path(tmp_path, user):
+    user("zoltan")
+    (tmp_path / "loud.py").write_text(
+        "def run(model, inputs):\n"
+        f"    if any(node.name == {NODE_NAMES[0]!r} for node in model.graph.node):\n"
+        f"        raise ValueError({f'zoltan: {NODE_NAMES[0]} needs {PATHS[1]}'!r})\n"
+        "    return [x * 0 for x in inputs.values()]\n"
+    )
+    bundle = rk.record(from_model(chain(["plain"]))).bundle
+    bundle.program = from_model(chain([PATHS[0], NODE_NAMES[0], "zoltan"], doc_string=PATHS[2]))
+    reduced = rk.reduce(bundle, f"{tmp_path}/loud.py:run", path := tmp_path / "small.repro.zip").bundle
+    assert [op.label for op in reduced.program.ops] == [NODE_NAMES[0]]
+    assert NODE_NAMES[0] in reduced.feeds[0].observed[0].message
+    assert not any(word in path.read_bytes() for word in (b"someone", b"zoltan", bytes(tmp_path)))
 
 
 def test_a_path_that_is_structure_stays_with_a_warning():

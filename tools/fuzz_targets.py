@@ -52,7 +52,7 @@ class Target:
     seeds: Callable[[Path], Iterator[bytes]]
     mutate: Callable[[Random, bytes], bytes]
     check: Callable[[bytes, Path], None]
-    """Given the bytes, and a folder that `seeds` has been given before."""
+    """Reads the mutated bytes. Its folder is the one in which `seeds` left any files that they refer to."""
 
 
 def _fixtures(*patterns: str) -> Iterator[bytes]:

@@ -127,7 +127,7 @@ def _messages(message: Any) -> Iterator[Any]:
 
 
 def _field_value(random: Random, field: Any, messages: list[Any]) -> Any:
-    """One that the field has elsewhere in the model, or an extreme one."""
+    """A value that this field has elsewhere in the model, or an extreme one."""
     held = [getattr(other, field.name) for other in messages if other.DESCRIPTOR is field.containing_type]
     seen = [item for value in held for item in (value if field.is_repeated else [value])]
     if field.message_type or (seen and random.random() < 0.5):

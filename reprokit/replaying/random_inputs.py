@@ -28,7 +28,7 @@ Choice = dict[str, int]
 """For each input, a position in its list of distributions."""
 
 
-def _element(kind: AnyType) -> AnyType:
+def _element(kind: AnyType) -> Any:
     return _element(kind.element) if isinstance(kind, SequenceType | OptionalType) else kind
 
 
@@ -57,7 +57,7 @@ class _Sampler:
         self._bits, self._dimensions = np.random.PCG64(seed), dimensions
         self.has_guessed_an_extent = False
         self.uniform = {name: self._uniform(name, kind) for name, kind in declared.items()}
-        self.dtypes: dict[str, DType] = {name: _element(kind).dtype for name, kind in declared.items()}  # type: ignore[union-attr]
+        self.dtypes: dict[str, DType] = {name: _element(kind).dtype for name, kind in declared.items()}
 
     def _extent(self, name: str, axis: int, extent: int | str | None) -> int:
         if isinstance(extent, int):
@@ -101,17 +101,18 @@ class _Defect(NamedTuple):
 
 
 _NONE = _Defect(0)
-_UNDEFINED, _UNUSABLE, _FAILS = 1.0, 2.0, 3.0
+# Below these, the severity is the share of an output that is not finite. A weak draw gives empty or undefined results.
+_WEAK, _UNUSABLE, _FAILS = 1.0, 2.0, 3.0
 
 
 def _defect_of(outputs: Mapping[str, Any]) -> _Defect:
     arrays: list[np.ndarray] = []
     map_tensors(arrays.append, outputs)
     if arrays and not any(array.size for array in arrays):
-        return _Defect(_UNDEFINED)
+        return _Defect(_WEAK)
     nans, non_finite = [], []
     for array in filter(np.size, arrays):
-        floats = array if array.dtype.kind == "f" else array.astype(np.float32) if as_dtype(array.dtype).is_float else 0
+        floats = array if as_dtype(array.dtype).is_float else 0.0
         nans.append(np.mean(np.isnan(floats)))
         non_finite.append(np.mean(~np.isfinite(floats)))
     if nans and (min(nans) > 0.5 or min(non_finite) == 1):
@@ -150,8 +151,8 @@ class _Search:
             return _Defect(_FAILS, f"the program fails on them: {str(error).rstrip('.')}")
         except UnsupportedError:
             return _NONE
-        if defect.severity < _UNDEFINED and self._run and undefined_integers(self._program, inputs, self._functions):
-            return _Defect(_UNDEFINED)
+        if defect.severity < _WEAK and self._run and undefined_integers(self._program, inputs, self._functions):
+            return _Defect(_WEAK)
         return defect
 
     def _choices(self) -> Iterator[Choice]:

@@ -81,7 +81,9 @@ def test_no_integer_result_is_undefined():
     assert len(set(places)) == 15
 
 
-@pytest.mark.parametrize("body", ["y = Log (x)", "y = Acosh (x)", "n = Neg (x) y = Sqrt (n)"])
+@pytest.mark.parametrize(
+    "body", ["y = Log (x)", "l = Log (x) y = Cast <to = 16> (l)", "y = Acosh (x)", "n = Neg (x) y = Sqrt (n)"]
+)
 def test_floats_are_drawn_again_until_the_outputs_are_finite(body):
     _, other, y = drawn("float[64] x, float[64] other", body)
     assert np.isfinite(y).all() and other.min() < -0.5 < 0.5 < other.max()
