@@ -9,14 +9,6 @@ from reprokit.plan.functions import Functions
 from reprokit.runtimes.spec import BackendSpec
 
 
-def require_known(name: str) -> None:
-    BackendSpec.parse(name)
-
-
-def require_installed(name: str) -> None:
-    BackendSpec.parse(name).require_installed()
-
-
 def compile_program(
     program: Program,
     backend: str = "cpu",

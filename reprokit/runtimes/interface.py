@@ -83,7 +83,13 @@ class SortedError(NamedTuple):
 
 
 def sort_error(runtime: Runtime, error: BaseException) -> SortedError:
-    kind = runtime.classify(error) or Runtime().classify(error)
-    is_worded_for_users = kind == SETUP and type(error).__name__ == "SetupFault"
-    message = str(error) if is_worded_for_users else f"{type(error).__name__}: {error}".strip()
-    return SortedError(kind, message, runtime.headline(message))
+    message = f"{type(error).__name__}: {error}".strip()
+    try:
+        kind = runtime.classify(error) or Runtime().classify(error)
+        headline = str(runtime.headline(message))
+    except Exception as second:
+        return SortedError(SETUP, f"its `classify` or `headline` raised {second!r} for the error {message}", "")
+    if kind not in (FINDING, UNSUPPORTED, SETUP):
+        return SortedError(SETUP, f"its `classify` gave {kind!r}, and not {FINDING}, {UNSUPPORTED} or {SETUP}.", "")
+    # Each of our adapters has a class of this name, for messages that are already worded for the user.
+    return SortedError(kind, str(error) if type(error).__name__ == "SetupFault" else message, headline)

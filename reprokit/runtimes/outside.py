@@ -16,13 +16,6 @@ from reprokit.runtimes.catalog import UserFunction
 from reprokit.runtimes.failures import RuntimeFailure
 from reprokit.runtimes.hosts import Host, LocalHost, Session
 from reprokit.runtimes.in_worker import scratch_folder
-from reprokit.runtimes.user_modules import import_user_modules  # noqa: F401
-
-DEFAULT_OPTIONS = {"onnxruntime": {"optimization": "all", "provider": "CPUExecutionProvider", "threads": 0}}
-
-
-def is_outside(name: str) -> bool:
-    return name not in ("reference", "cpu", "cuda", "cuda-emulated")
 
 
 def compile_outside(

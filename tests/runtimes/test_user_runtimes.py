@@ -117,6 +117,13 @@ def test_an_object_prepares_once_and_states_its_options_version_and_errors(runti
     assert spec.environment()["compiler:Compiler"] == "7.1"
 
 
+@pytest.mark.parametrize(("answer", "complaint"), [("'bug'", "gave 'bug'"), ("[][0]", "raised IndexError")])
+def test_a_runtime_that_cannot_sort_its_error_gets_no_verdict(runtime, answer, complaint):
+    source = f"class R:\n    prepare = lambda *_: 1 / 0\n    classify = lambda *_: {answer}"
+    with pytest.raises(SetupError, match=complaint):
+        rk.run(*node_program("Neg", X), runtime(source, "sorting.py", "R"))
+
+
 def test_a_runtime_gets_only_the_dialects_that_it_takes(runtime):
     source = "class R:\n    dialects = {!r}\n    prepare = lambda self, model, _: lambda _: [model.name] * {}"
     paddle, traced = rk.load(FIXTURES / "paddle" / "mlp" / "model.json"), rk.trace(X)(lambda x: -x)

@@ -54,6 +54,27 @@ def test_no_process_or_file_outlives_the_run(ending, tmp_path):
     assert list(filter(is_running, pids)) == [] and list(tmp_path.iterdir()) == []
 
 
+def quick_or_fatal(number):
+    if number % 50 == 49:
+        os._exit(3)
+    time.sleep(60 * (number == 120))
+    return number
+
+
+def test_a_worker_that_dies_with_tasks_in_hand_loses_only_the_one_it_was_at():
+    with Workers(2, timeout=3) as workers:
+        results = list(workers.map(quick_or_fatal, range(200), may_batch=True))
+    assert sorted(task for task, _ in results) == list(range(200))
+    lost = {task: result.status for task, result in results if isinstance(result, Lost)}
+    assert lost == {49: "crash", 99: "crash", 120: "timeout", 149: "crash", 199: "crash"}
+    assert all(task == result for task, result in results if task not in lost)
+
+
+def test_a_worker_that_cannot_start_is_no_verdict():
+    with Workers(imports=["no_such_module"]) as workers, pytest.raises(rk.ReprokitError, match="did not start"):
+        workers.call(abs, 1)
+
+
 def dying_with_a_child(_):
     if os.fork() == 0:
         time.sleep(100)
