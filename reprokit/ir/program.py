@@ -153,8 +153,9 @@ class Program(Digestible):
         return Program(rebuilt(self.body), self.output_names, self.attributes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For worker processes. Files never hold pickles."""
-        return Program.from_columns, (self.columns,)
+        """For worker processes and the cache, never for a user's file. What took long to work out goes along."""
+        known = {name: self.__dict__[name] for name in ("_digests", "_input_types") if name in self.__dict__}
+        return Program.from_columns, (self.columns,), known
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a program is immutable")
