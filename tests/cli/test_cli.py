@@ -64,7 +64,7 @@ def test_run_writes_outputs_in_order_under_any_name(command, tmp_path):
     assert list(arrays_in(tmp_path / "out.npz")) == ["z/z", "file", "allow_pickle"]
 
 
-def test_diff_aligns_an_insertion_and_marks_a_rewiring(cli, tmp_path):
+def test_diff_aligns_an_insertion_and_marks_a_rewiring(command, tmp_path, monkeypatch):
     forms = {
         "a": lambda x: np.cos(np.exp(x)) - x,
         "b": lambda x: np.cos(abs(np.exp(x))) - x,
@@ -72,15 +72,17 @@ def test_diff_aligns_an_insertion_and_marks_a_rewiring(cli, tmp_path):
     }
     for name, function in forms.items():
         rk.save(rk.trace(normal(2))(function), tmp_path / f"{name}.json")
-    cli("convert", "a.json", "a.msgpack")
-    assert "Structurally equal" in cli("diff", "a.json", "a.msgpack").stdout
+    command("convert", "a.json", "a.msgpack")
+    assert "Structurally equal" in command("diff", "a.json", "a.msgpack").stdout
     for other, changed in (("b", ["+core.absolute"]), ("c", ["-core.subtract", "+core.subtract"])):
-        lines = cli("diff", "a.json", f"{other}.json", status=1).stdout.splitlines()
+        lines = command("diff", "a.json", f"{other}.json", status=1).stdout.splitlines()
         assert (
             "<root>.ops[" in lines[0]
             and [line[0] + line.split(" = ")[1].partition("(")[0] for line in lines[3:] if line[0] in "+-"] == changed
         )
-    assert "\x1b[32m+" in cli("diff", "a.json", "b.json", status=1, FORCE_COLOR="1", NO_COLOR="").stdout
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b[32m+" in command("diff", "a.json", "b.json", status=1).stdout
 
 
 def test_text_from_a_file_never_drives_the_terminal_or_escapes_its_block(command, tmp_path):
