@@ -54,3 +54,9 @@ def test_copysign_takes_integers():
 def test_cumprod_takes_a_scalar():
     x = np.asarray(np.float32(2.5))
     assert_gives(x, "cumprod", x, dim=0)
+
+
+def test_a_convolution_takes_only_the_rank_in_its_name():
+    x = normal(1, 1, 3)
+    with pytest.raises(rk.ReprokitError, match="needs an operand of rank 4"):
+        assert_gives(x, "conv2d", x, normal(1, 1, 1), strides=(1,), paddings=(0,), dilations=(1,))

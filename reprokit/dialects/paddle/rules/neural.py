@@ -11,9 +11,10 @@ from reprokit import loops
 from reprokit.dialects.paddle.rules.common import Integers, integer_list, paddle_op
 from reprokit.errors import ProgramError
 from reprokit.ir.graph import Op
+from reprokit.ir.types import ShapeError
 from reprokit.loops import Cast, Expr, Select, Tensor, Var, compute
 from reprokit.ops import contraction, pooling, reduction, resampling, shapes
-from reprokit.ops.lowering import value_of
+from reprokit.ops.lowering import current, value_of
 from reprokit.ops.pooling import Window
 from reprokit.ops.reduction import along_axis
 from reprokit.ops.rules import Floats, Ints, wide
@@ -21,10 +22,20 @@ from reprokit.ops.traits import Traits, Undefined, Values
 from reprokit.ops.undefined import SELECTION, nan_selected
 
 Algorithm = Literal["EXPLICIT", "SAME", "VALID"]
+_RANKS = {"2d": 4, "3d": 5, ".linear_": 3, ".bilinear_": 4, ".bicubic_": 4, ".trilinear_": 5}
 
 
 def _channel_axis(data_format: str) -> int:
     return -1 if data_format.endswith("C") and len(data_format) > 2 else 1
+
+
+def _channels_first(x: Tensor, channel_axis: int) -> Tensor:
+    """One rule serves ops of several ranks, but Paddle holds each op to the rank in its name."""
+    kind = current().op.kind
+    rank = next((rank for part, rank in _RANKS.items() if part in kind), x.ndim)
+    if x.ndim != rank:
+        raise ShapeError(f"It needs an operand of rank {rank}, not {x!r}.")
+    return shapes.move_axis(x, channel_axis, 1)
 
 
 def _padding(space: Ints, kernel: Sequence[int], strides: Ints, paddings: Ints, algorithm: str) -> tuple[Ints, Ints]:
@@ -48,7 +59,7 @@ def conv(
     padding_algorithm: Algorithm = "EXPLICIT",
     data_format: str = "NCHW",
 ) -> Tensor:
-    x = shapes.move_axis(wide(x), _channel_axis(data_format), 1)
+    x = _channels_first(wide(x), _channel_axis(data_format))
     before, after = _padding(x.shape[2:], weights.shape[2:], strides, paddings, padding_algorithm)
     dilations = () if padding_algorithm == "SAME" else dilations
     y = contraction.conv(
@@ -72,7 +83,7 @@ def conv_transpose(
     padding_algorithm: Algorithm = "EXPLICIT",
     data_format: str = "NCHW",
 ) -> Tensor:
-    x = shapes.move_axis(wide(x), _channel_axis(data_format), 1)
+    x = _channels_first(wide(x), _channel_axis(data_format))
     space, kernel = x.shape[2:], weights.shape[2:]
     before, after = _padding(space, kernel, strides, paddings, padding_algorithm)
     dilations = (1,) * len(space) if padding_algorithm == "SAME" else dilations
@@ -129,7 +140,7 @@ def pool(
     padding_algorithm: Algorithm = "EXPLICIT",
     data_format: str = "NCHW",
 ) -> Tensor:
-    x = shapes.move_axis(wide(x), _channel_axis(data_format), 1)
+    x = _channels_first(wide(x), _channel_axis(data_format))
     space, kernel = x.shape[2:], integer_list(size, kernel_size)
     if adaptive or global_pooling:
         y = _adaptive_pool(x, (1,) * len(space) if global_pooling else kernel, pooling_type == "max")
@@ -265,7 +276,7 @@ def interpolate(
     data_layout: str = "NCHW",
 ) -> Tensor:
     channels, rank = min(_channel_axis(data_format), _channel_axis(data_layout)), x.ndim - 2
-    x = shapes.move_axis(x, channels, 1)
+    x = _channels_first(x, channels)
     given = [] if sizes is not None else _scale_factors(factors, scale)
     # A factor of 0 says that the size decides.
     given = given * rank if len(given) == 1 else given or [0.0] * rank
