@@ -13,16 +13,19 @@ from reprokit.debug.diagnosis import Diagnosis, Group
 from reprokit.debug.examples import POSITION, examples_of, name_of
 from reprokit.debug.failures import reason_untried, stored_failure
 from reprokit.debug.non_finite import first_non_finite
-from reprokit.debug.oracle import Oracle, Trial, is_ok
+from reprokit.debug.oracle import Oracle, Trial, is_ok, is_small
 from reprokit.debug.searching import Search
 from reprokit.errors import ReprokitError, UnsupportedError
 from reprokit.ir.graph import Op
-from reprokit.judging.comparison import differing_tensors
+from reprokit.judging.comparison import compare_within, differing_tensors
 from reprokit.judging.op_checks import Inspection, plainly_right, policy_for_ops
-from reprokit.judging.outputs import output_of
+from reprokit.judging.outputs import output_of, scaled
+from reprokit.judging.signatures import failure_signature
+from reprokit.judging.statuses import DIFFERS
 from reprokit.plan.support import obstacles
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Example
+from reprokit.runtimes.outcome import Outcome
 
 
 def _unchecked_lines(ops: Iterable[tuple[Op, str]]) -> list[str]:
@@ -46,7 +49,7 @@ def _conclude(diagnosis: Diagnosis, search: Search) -> Diagnosis:
 
 
 def locate_failure(trial: Trial, oracle: Oracle, deadline: float = math.inf, first_only: bool = False) -> Diagnosis:
-    """`deadline` is a time of `time.monotonic`. With `first_only`, the search ends at the first fault."""
+    """`deadline` is a time of `time.monotonic`. With `first_only`, a wrong op ends the search for bad fusions."""
     assert trial.finding is not None
     search = Search(oracle, deadline, first_only)
     search.search(trial)
@@ -109,6 +112,20 @@ def _examine(feed: Feed, example: Example, trial: Trial, diagnosis: Diagnosis, s
             )
 
 
+def _found_in_large(feed: Feed, example: Example, diagnosis: Diagnosis, search: Search, oracle: Oracle) -> bool:
+    """Once an op is known to be wrong, an output that is plainly off needs no measured noise to count as failing."""
+    outcome = oracle.theirs([example])[0] if oracle.runtime.is_outside else None
+    if not (isinstance(outcome, Outcome) and is_ok(outcome) and search.search_large(example, outcome)):
+        return False
+    stored = (own for own in feed.expected if own.is_exact and not own.has_digests)
+    expected = (next(stored, None) or oracle.ours([example])[0]) if search.blames else None
+    if isinstance(expected, Outcome) and is_ok(expected):
+        differences = compare_within(outcome.outputs, expected.outputs, scaled(oracle.policy), is_brief=True)
+        diagnosis.failure = failure_signature(DIFFERS, "", differences) if differences else ""
+        diagnosis.first_non_finite = first_non_finite(Trial(example, expected, outcome, None), oracle)
+    return True
+
+
 def locate_in_bundle(
     bundle: Bundle,
     oracle: Oracle,
@@ -122,6 +139,13 @@ def locate_in_bundle(
     has_obstacles = oracle.runtime.is_outside and any(obstacles(examples[0].program))
     trials: list[Trial | None] = []
     for number, example in enumerate(examples, start=1):
+        if (
+            not has_obstacles
+            and not is_small(example)
+            and _found_in_large(bundle.feeds[number - 1], example, diagnosis, search, oracle)
+        ):
+            diagnosis.feed = number
+            return _conclude(diagnosis, search)
         trials.append(trial := None if has_obstacles else oracle.trial(example))
         if trial is not None and trial.finding is not None:
             diagnosis.failure, diagnosis.feed = trial.finding.signature, number

@@ -249,6 +249,8 @@ class Oracle:
             if known is example:
                 return judge
         judge = Judge(example.program, self.policy, self.seed, self.functions, self.run_on)
+        # Only the verdict on a single op is folded by precision.
+        judge.names_precision = len(surgery.working_ops(example.program.ops)) == 1
         self._judges = [*self._judges[:1], (example, judge)]
         return judge
 

@@ -13,8 +13,10 @@ from reprokit.debug.examples import POSITION, name_of, positions_in
 from reprokit.debug.oracle import Oracle, Trial, is_ok
 from reprokit.debug.shrinking import Shrinker
 from reprokit.ir.graph import Op
+from reprokit.judging.allowances import tensors_in
 from reprokit.judging.comparison import differing_tensors, largest_share
-from reprokit.judging.op_checks import Inspection, Slice, plainly_right, policy_for_ops
+from reprokit.judging.op_checks import Inspection, OpChecker, Slice, plainly_right, policy_for_ops
+from reprokit.judging.outputs import scaled
 from reprokit.judging.statuses import DIFFERS
 from reprokit.ops.traits import draws_random_numbers
 from reprokit.progress import report_progress
@@ -56,9 +58,12 @@ class Search:
         self._last_report = time.monotonic()
         self._outputs_hold = False
 
-    def _must_stop(self) -> bool:
+    def _is_late(self) -> bool:
         self.is_out_of_time |= time.monotonic() > self._deadline
-        return self.is_out_of_time or (self._first_only and any(x.verdict != UNDEFINED for x in self.blames.values()))
+        return self.is_out_of_time
+
+    def _must_stop(self) -> bool:
+        return self._is_late() or (self._first_only and any(x.verdict != UNDEFINED for x in self.blames.values()))
 
     def add(self, blame: Blame, inside: Sequence[str] = (), witness: Trial | None = None) -> None:
         # An undefined result that no output shows has done no harm.
@@ -107,13 +112,33 @@ class Search:
         """One run of the runtime with every value exposed checks all ops at once."""
         if not self._oracle.runtime.is_outside:
             return None
-        measures = self._measures_all and not inside
-        inspection = self._oracle.judge_for(example).op_checker(example.inputs, self._deadline).each_op(measures)
+        inspection = self._checker(example, self._measures_all and not inside).each_op
         if inspection is not None:
             self.is_out_of_time |= inspection.is_out_of_time
             self.unchecked |= {op.notes[POSITION]: (op, reason) for op, reason in inspection.unchecked}
-            self.errors += [(f"{name_of(op)} ({op.kind})", share) for op, share in inspection.shares]
+            self.errors = self.errors or [(f"{name_of(op)} ({op.kind})", share) for op, share in inspection.shares]
         return inspection
+
+    def _checker(self, example: Example, measures_all: bool = False) -> OpChecker:
+        checker = self._oracle.judge_for(example).op_checker(example.inputs)
+        checker.deadline, checker.measures_all = self._deadline, measures_all
+        return checker
+
+    def search_large(self, example: Example, outcome: Outcome) -> bool:
+        """Looks for wrong ops before the outputs are judged, since a large model's noise is slow to measure.
+
+        Returns whether it found some, and has no sign of a further fault that needs fusion.
+        """
+        inspection = self._inspect(example, ())
+        if inspection is None or not inspection.wrong:
+            return self.is_out_of_time
+        self.check_each_op(example)
+        is_representative = not differing_tensors(inspection.outputs, outcome.outputs, scaled(self._oracle.policy))
+        # With narrow values, any two runs differ by that much.
+        is_noisy = any(
+            x.itemsize <= 2 and x.dtype != bool for x in tensors_in({"": list(inspection.values.values())}).values()
+        )
+        return self.is_out_of_time or (bool(self.blames) and (is_representative or is_noisy))
 
     def _search_exposed(
         self, cutter: Cutter, ops: list[Op], failing: Trial, inspection: Inspection, inside: Sequence[str]
@@ -127,7 +152,7 @@ class Search:
         if is_explained and not judge.compare(failing.outcome.outputs, inspection.outputs, example.inputs).differences:
             return
         found_before = len(self.blames)
-        for windows in judge.op_checker(example.inputs, self._deadline).windows():
+        for windows in self._checker(example).windows():
             for chain in windows.wrong:
                 if not (self._is_blamed(chain.ops) or self._must_stop()):
                     operands = {**inspection.values, **windows.values}
@@ -149,8 +174,10 @@ class Search:
             confirmed: list[tuple[Slice, Blame]] = []
             for suspect in suspects:
                 op = suspect.ops[-1]
-                if self._must_stop():
+                if self._is_late():
                     return False
+                if self._is_blamed([op]):
+                    continue
                 alike = [blame for other, blame in confirmed if _is_like(suspect, other)]
                 if len(alike) >= _CONFIRMED_OF_A_KIND and len({blame.cause for blame in alike}) == 1:
                     self.add(blame_on(op, WRONG, suspect.differences[0].message, alike[0].cause), inside)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -129,6 +128,9 @@ class Judge:
         self._functions, self._run_on = dict(functions or {}), run_on
         self._measuring: tuple[Mapping[str, Any], MeasuringJudge] | None = None
         """For the latest inputs only, since it holds arrays as large as the outputs."""
+        self._checker: tuple[Mapping[str, Any], OpChecker] | None = None
+        self.names_precision = True
+        """Whether a difference is also tried against lower precisions, which takes further runs."""
 
     def check(self, outcome: Outcome, feed: Feed) -> Verdict:
         verdict, comparisons = Verdict(), list[Comparison]()
@@ -171,7 +173,7 @@ class Judge:
             return True
         trivial = dialect_of(self._program).trivial_program(self._program)
         try:
-            return self._run_on(trivial, {"x": np.float32([1, 2])}).status == "ok"
+            return self._run_on(trivial, {"x": np.array([1, 2], np.float32)}).status == "ok"
         except ReprokitError:
             return False
 
@@ -208,6 +210,7 @@ class Judge:
             self._seed,
             repr(policy_record(self._policy)),
             self._policy.precision,
+            self.names_precision,
         ]
         key = cache.uses_only_our_code(self._program) and cache.cache_key(
             "comparison", self._program.digest(), structural_digest(settings)
@@ -215,7 +218,7 @@ class Judge:
         if key and (stored := cache.find(key)):
             fields = msgpack.unpackb(stored, unicode_errors="surrogatepass")
             return Comparison(**fields | {"differences": [Difference(**own) for own in fields["differences"]]})
-        comparison = self._measuring_judge(inputs).compare(got, want, self._policy)
+        comparison = self._measuring_judge(inputs).compare(got, want, self._policy, self.names_precision)
         if key and cache.uses_only_our_code(self._program):
             cache.store(key, msgpack.packb(asdict(comparison), unicode_errors="surrogatepass"))
         return comparison
@@ -228,14 +231,15 @@ class Judge:
             self._measuring = inputs, MeasuringJudge(Example(self._program, dict(inputs)), self._seed, self._functions)
         return self._measuring[1]
 
-    def op_checker(self, inputs: Mapping[str, Any], deadline: float = math.inf) -> OpChecker:
+    def op_checker(self, inputs: Mapping[str, Any]) -> OpChecker:
         from reprokit.judging.op_checks import OpChecker
         from reprokit.rewriting.surgery import Example
 
         assert self._run_on is not None
-        return OpChecker(
-            Example(self._program, dict(inputs)), self._policy, self._seed, self._functions, self._run_on, deadline
-        )
+        if self._checker is None or self._checker[0] is not inputs:
+            example = Example(self._program, dict(inputs))
+            self._checker = inputs, OpChecker(example, self._policy, self._seed, self._functions, self._run_on)
+        return self._checker[1]
 
     def _confirm_pass(self, verdict: Verdict, comparisons: list[Comparison], outcome: Outcome, feed: Feed) -> None:
         """No expectation failed. Where none could have, the ops are checked one by one, or it is no pass."""
@@ -267,7 +271,7 @@ class Judge:
         if len(working_ops(self._program.ops)) < 2:
             return None
         checker = self.op_checker(feed.inputs)
-        each = checker.each_op()
+        each = checker.each_op
         found = each if each and each.wrong else next((own for own in checker.windows() if own.wrong), None)
         if found is not None:
             names = _listed(
@@ -308,6 +312,6 @@ def _how_compared(expected: Outcome, is_exact: bool, comparison: Comparison) -> 
         how += " that is scaled to each output's size, since rounding noise could not be measured"
     if precision := comparison.precision:
         how += (
-            f". The errors are those of computing in {PRECISION_NAMES[precision]}: --precision {precision} allows that"
+            f". The errors are no larger than {PRECISION_NAMES[precision]} gives: --precision {precision} allows them"
         )
     return f"compared with {source}, {how}"

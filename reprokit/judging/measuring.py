@@ -13,7 +13,7 @@ from reprokit.errors import ReprokitError, SetupError
 from reprokit.judging.allowances import is_measured, tensors_in
 from reprokit.judging.comparison import differing_tensors
 from reprokit.judging.differences import Difference
-from reprokit.judging.noise import Measurement, NoiseMeter
+from reprokit.judging.noise import ALL_RUNS, FIRST_RUNS, NoiseMeter
 from reprokit.judging.open_results import OpenResults
 from reprokit.judging.outputs import Comparison, compare_with_noise, output_of
 from reprokit.plan.functions import Functions
@@ -34,6 +34,11 @@ def _is_like_rounding(difference: Difference) -> bool:
     return difference.size >= 8 and 1 - cosine**2 > 0.25 * 10 ** (-snr / 10)
 
 
+def _is_far_off(difference: Difference) -> bool:
+    """Further runs change the allowance of single elements, and cannot save an output that is wrong all over."""
+    return difference.count > max(difference.size // 4, 32)
+
+
 class MeasuringJudge:
     """For one program and one input. It measures only what a comparison needs, and keeps that for the next one.
 
@@ -45,7 +50,6 @@ class MeasuringJudge:
     ) -> None:
         self._example, self._seed, self._functions, self._rounded_inputs = example, seed, functions, rounded_inputs
         self._open = OpenResults(example.program)
-        self._measurements: dict[tuple[str | None, bool], Measurement] = {}
 
     @cached_property
     def _meter(self) -> NoiseMeter | None:
@@ -57,15 +61,6 @@ class MeasuringJudge:
         except ReprokitError:
             return None
 
-    def _measurement(self, meter: NoiseMeter, precision: str | None, with_reach: bool) -> Measurement:
-        if (precision, with_reach) not in self._measurements:
-            self._measurements[precision, with_reach] = (
-                meter.with_reach(self._measurement(meter, precision, False), precision)
-                if with_reach
-                else meter.measure(precision)
-            )
-        return self._measurements[precision, with_reach]
-
     @staticmethod
     def _may_be_rounding(differences: list[Difference], want: Outputs, policy: Policy) -> bool:
         return any(is_measured(policy.tolerance(output_of(d.output, want))) for d in differences if d.kind != "dtype")
@@ -76,14 +71,14 @@ class MeasuringJudge:
             return result
         if not self._may_be_rounding(result.differences, want, policy) or (meter := self._meter) is None:
             return compare_with_noise(got, want, policy, {})
-        measured = self._measurement(meter, policy.precision, with_reach=False)
-        result = compare_with_noise(got, want, policy, measured.noises)
-        # Without steps, larger nudges cannot save an output that is wrong all over.
-        is_hopeless = not measured.has_steps and any(d.count > max(d.size // 2, 32) for d in result.differences)
-        if is_hopeless or not self._may_be_rounding(result.differences, want, policy):
-            return result
-        measured = self._measurement(meter, policy.precision, with_reach=True)
-        result = compare_with_noise(got, want, policy, measured.noises)
+        for runs, with_reach in ((FIRST_RUNS, False), (ALL_RUNS, False), (ALL_RUNS, True)):
+            measured = meter.measure(policy.precision, runs, with_reach)
+            result = compare_with_noise(got, want, policy, measured.noises)
+            if result.is_scaled and runs < ALL_RUNS:
+                continue
+            is_hopeless = not measured.has_steps and any(map(_is_far_off, result.differences))
+            if is_hopeless or not self._may_be_rounding(result.differences, want, policy):
+                return result
         unstable = {output_of(tensor, self._example.program.outputs) for tensor in measured.unstable}
         for difference in result.differences:
             output, has_noise = output_of(difference.output, want), difference.output in measured.noises

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +21,10 @@ from reprokit.plan.functions import Functions
 from reprokit.progress import report_progress
 from reprokit.rewriting.surgery import Example
 
-_RUNS, _LEAST_RUNS, _REACH_PAIRS = 8, 3, 3
+FIRST_RUNS, ALL_RUNS, _REACH_PAIRS = 3, 8, 3
+"""Most verdicts are clear after the first runs."""
 _REACH_AMPLITUDE, _REACH_HALF_AMPLITUDE, _REACH_MARGIN = 24, 3, 1.25
-_LEAST_RMS_BOUND = 4
+_LEAST_RMS_BOUND, _FIRST_RMS_BOUND = 4, 2.0
 _DEVIATION_PER_MEAN_ERROR = math.sqrt(math.pi / 2)
 _FIRST_ROUND_LIMIT = 1024
 _JUMPING_SHARE = 0.01
@@ -58,34 +61,46 @@ def _deviation(sample: np.ndarray, baseline: np.ndarray) -> np.ndarray:
 
 
 class _Spread:
-    """Adds up the deviations of one output. Their mean size, unlike their variance, cannot overflow or underflow."""
+    """Averages the deviations of one output. Their mean size, unlike their variance, cannot overflow or underflow."""
 
     def __init__(self, baseline: np.ndarray) -> None:
         self._baseline = baseline.reshape(-1)
-        self._total = np.zeros(baseline.size, working_type(baseline.dtype))
+        self._spread = np.zeros(baseline.size, working_type(baseline.dtype))
         self._sampled: list[np.ndarray] = []
 
     def add(self, sample: np.ndarray) -> None:
-        flat = sample.reshape(-1)
+        flat, earlier = sample.reshape(-1), len(self._sampled)
         for chunk in chunks(flat.size):
-            self._total[chunk] += _deviation(flat[chunk], self._baseline[chunk])
-            _mark_accidents(self._total[chunk], flat[chunk], self._baseline[chunk])
+            spread = self._spread[chunk]
+            spread *= earlier / (earlier + 1)
+            spread += _deviation(flat[chunk], self._baseline[chunk]) * (_DEVIATION_PER_MEAN_ERROR / (earlier + 1))
+            _mark_accidents(spread, flat[chunk], self._baseline[chunk])
         self._sampled.append(_deviation(sample_of(flat), sample_of(self._baseline)))
 
-    def noise(self, ulp: float) -> Noise | None:
-        if len(self._sampled) < _LEAST_RUNS:
+    def noise(self, ulp: float, is_final: bool) -> Noise | None:
+        if len(self._sampled) < FIRST_RUNS:
             return None
-        self._total *= _DEVIATION_PER_MEAN_ERROR / len(self._sampled)
-        magnitudes, spreads = np.abs(sample_of(self._baseline).astype(np.float64)), sample_of(self._total)
+        magnitudes, spreads = np.abs(sample_of(self._baseline).astype(np.float64)), sample_of(self._spread)
         is_finite = np.isfinite(magnitudes) & np.isfinite(spreads)
         signal, noise = magnitudes[is_finite].sum(), spreads[is_finite].sum(dtype=np.float64)
         share = float(noise / signal) if signal else math.inf if noise else 0.0
-        return Noise(self._total, _rms_bound(self._sampled), ulp, share)
+        # A few runs cannot tell whether the elements move together, so they pass only what is well within.
+        return Noise(self._spread, _rms_bound(self._sampled) if is_final else _FIRST_RMS_BOUND, ulp, share)
 
 
 def _mark_accidents(spread: np.ndarray, sample: np.ndarray, baseline: np.ndarray) -> None:
     if as_dtype(baseline.dtype).is_float and not (is_finite := np.isfinite(baseline)).all():
         spread[~is_finite & np.isfinite(sample)] = np.inf
+
+
+@dataclass
+class _Series:
+    """The runs so far at one precision."""
+
+    spreads: dict[str, _Spread]
+    runs: int = 0
+    unstable: set[str] = field(default_factory=set)
+    reaches: dict[str, np.ndarray] | None = None
 
 
 class NoiseMeter:
@@ -107,6 +122,7 @@ class NoiseMeter:
         self._run = Executable(example.program, self._backend, seed, Functions(dict(functions)))
         exact = self._outputs(NO_NUDGES, self._inputs)
         self._baseline = _numeric(exact)
+        self._series: dict[str | None, _Series] = {}
         self._backend.most_calls = 4 * self._backend.calls + _FIRST_ROUND_LIMIT
         self._most_rounds = self._enough_rounds(exact) if self._backend.facts.has_open_loops else NO_LIMIT
 
@@ -165,41 +181,42 @@ class NoiseMeter:
             else:
                 unstable.add(name)
 
-    def measure(self, precision: str | None) -> Measurement:
-        unstable: set[str] = set()
+    def measure(self, precision: str | None, runs: int, with_reach: bool = False) -> Measurement:
+        """With at least `runs` runs. Those of earlier calls count, and their measurements are no longer valid."""
+        if precision not in self._series:
+            self._series[precision] = _Series({name: _Spread(exact) for name, exact in self._baseline.items()})
+        series, facts = self._series[precision], self._backend.facts
         with np.errstate(all="ignore"):
-            spreads = {name: _Spread(baseline) for name, baseline in self._baseline.items()}
-            for run in range(_RUNS):
-                report_progress("Measuring rounding noise", run, _RUNS)
-                for name, sample in self._comparable(self._sample(run, 1, 1, precision), unstable):
-                    spreads[name].add(sample)
-            ulp = max(self._backend.facts.ulp, EPSILONS[precision] if precision else 0)
-            ulp = max([ulp, *(EPSILONS[self._inputs[name].dtype.name] for name in self._rounded_inputs)])
-            noises = {name: noise for name, spread in spreads.items() if (noise := spread.noise(ulp))}
-        return Measurement(noises, frozenset(unstable), self._backend.facts.has_steps)
+            for run in range(series.runs, runs):
+                report_progress("Measuring rounding noise", run, runs)
+                for name, sample in self._comparable(self._sample(run, 1, 1, precision), series.unstable):
+                    series.spreads[name].add(sample)
+                series.runs += 1
+            roundings = [precision, *(self._inputs[name].dtype.name for name in self._rounded_inputs)]
+            ulp = max([facts.ulp, *(EPSILONS[name] for name in roundings if name)])
+            is_final = series.runs >= ALL_RUNS
+            noises = {name: noise for name, own in series.spreads.items() if (noise := own.noise(ulp, is_final))}
+            if with_reach:
+                reaches = series.reaches = series.reaches or self._reaches(noises, precision, series.unstable)
+                noises = {name: noise._replace(reach=reaches[name]) for name, noise in noises.items()}
+        return Measurement(noises, frozenset(series.unstable), facts.has_steps)
 
-    def with_reach(self, measured: Measurement, precision: str | None) -> Measurement:
-        """Adds what steps can do. An element next to a step, or one that a Relu holds at zero, may not have moved in
-        any ordinary run. Nudges as large as the allowance, each given with both signs, push it over."""
-        unstable = set(measured.unstable)
-        reaches = {name: np.zeros_like(noise.spread) for name, noise in measured.noises.items()}
-        with np.errstate(all="ignore"):
-            for number in range(2 * _REACH_PAIRS):
-                sign = (-1) ** number
-                amplitudes = sign * _REACH_AMPLITUDE, sign * _REACH_HALF_AMPLITUDE
-                for name, sample in self._comparable(
-                    self._sample(_RUNS + number // 2, *amplitudes, precision), unstable
-                ):
-                    flat, baseline = sample.reshape(-1), self._baseline[name].reshape(-1)
-                    for chunk in chunks(flat.size if name in reaches else 0):
-                        reach = reaches[name][chunk]
-                        np.maximum(reach, _REACH_MARGIN * _deviation(flat[chunk], baseline[chunk]), out=reach)
-                        _mark_accidents(measured.noises[name].spread[chunk], flat[chunk], baseline[chunk])
+    def _reaches(self, noises: dict[str, Noise], precision: str | None, unstable: set[str]) -> dict[str, np.ndarray]:
+        """What steps can do. An element next to a step, or one that a Relu holds at zero, may not have moved in any
+        ordinary run. Nudges as large as the allowance, each given with both signs, push it over."""
+        reaches = {name: np.zeros_like(noise.spread) for name, noise in noises.items()}
+        for pair, sign in itertools.product(range(_REACH_PAIRS), (1, -1)):
+            outputs = self._sample(ALL_RUNS + pair, sign * _REACH_AMPLITUDE, sign * _REACH_HALF_AMPLITUDE, precision)
+            for name, sample in self._comparable(outputs, unstable):
+                flat, baseline = sample.reshape(-1), self._baseline[name].reshape(-1)
+                for chunk in chunks(flat.size if name in reaches else 0):
+                    reach = reaches[name][chunk]
+                    np.maximum(reach, _REACH_MARGIN * _deviation(flat[chunk], baseline[chunk]), out=reach)
+                    _mark_accidents(noises[name].spread[chunk], flat[chunk], baseline[chunk])
         if self._backend.facts.chained_quantizers > 1:
             for reach in reaches.values():
                 _share_jumps(reach)
-        noises = {name: noise._replace(reach=reaches[name]) for name, noise in measured.noises.items()}
-        return Measurement(noises, frozenset(unstable), measured.has_steps)
+        return reaches
 
     def signal_to_noise(self, precision: str) -> dict[str, float]:
         """From one run: the SNR in decibels that rounding to `precision` leaves each output with."""

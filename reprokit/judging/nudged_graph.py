@@ -98,7 +98,12 @@ class NudgedGraph:
 
     @staticmethod
     def _is_mask(step: Computed) -> bool:
-        """A comparison with zero, from which Relu and its kin are written. They bend there, but do not jump."""
+        """A comparison with zero, from which Relu and its kin are written. They bend there, but do not jump.
+
+        No nudge changes whether a value is NaN or infinite either.
+        """
+        if step.body.op in ("isnan", "isinf"):
+            return True
         return step.body.op in ("less", "less_equal") and any(x.op == "const" and not x.value for x in step.body.args)
 
     def _step(self, step: Step, is_in_body: bool) -> Step:

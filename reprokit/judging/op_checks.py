@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ from reprokit.runtimes.outcome import Outcome
 
 RunOn = Callable[[Program, Mapping[str, Any]], Outcome]
 _BATCH_BYTES, _BATCH_VALUES = 256 << 20, 1024
+_TINY_BYTES = 4096
 
 
 class Slice(NamedTuple):
@@ -87,17 +89,21 @@ def plainly_right(policy: Policy) -> Callable[[str, str, np.ndarray], Allowance]
 
 
 class OpChecker:
+    """For one program and one input. It keeps the run with every value exposed, which `locate` asks for twice."""
+
     def __init__(
-        self, example: Example, policy: Policy, seed: int, functions: Mapping[str, Any], run_on: RunOn, deadline: float
+        self, example: Example, policy: Policy, seed: int, functions: Mapping[str, Any], run_on: RunOn
     ) -> None:
-        """`deadline` is a time of `time.monotonic`, after which no further batch of ops is checked."""
-        self._deadline, self._measures = deadline, False
         self._example, self._policy, self._run_on = example, policy_for_ops(policy), run_on
         self._seed, self._functions, self._backend = seed, functions, QuickestBackend()
+        self.deadline = math.inf
+        """A time of `time.monotonic`, after which no further batch of ops is checked."""
+        self.measures_all = False
+        """Whether `Inspection.shares` is filled in."""
 
-    def each_op(self, measures: bool = False) -> Inspection | None:
-        """None if the runtime refuses the program once all its values are exposed. `measures` fills in `shares`."""
-        self._measures = measures
+    @cached_property
+    def each_op(self) -> Inspection | None:
+        """None if the runtime refuses the program once all its values are exposed."""
         return self._inspect(exposing.inner_values(self._example.program))
 
     def windows(self) -> Iterator[Inspection]:
@@ -129,13 +135,21 @@ class OpChecker:
             if (targets := list(filter(is_border, op.results)))
             and not draws_random_numbers(op, [values.get(operand) if operand else None for operand in op.operands])
         ]
+        # Apart from the others, the many ops on shapes and scalars need no kernels.
+        tiny, large = list[list[Value]](), list[list[Value]]()
+        for targets in groups:
+            touched = [x for op in slicer.ops_for(targets) for x in (*op.results, *surgery.used_by(op))]
+            (tiny if sum(_size(values.get(x)) for x in touched) <= _TINY_BYTES else large).append(targets)
         doubtful = []
-        for batch in self._batches(groups, inspection, "Checking ops"):
+        for batch in itertools.chain(*(self._batches(own, inspection, "Checking ops") for own in (large, tiny))):
             doubtful += self._screen(slicer, batch, inspection)
+        places = {id(op): place for place, op in enumerate(program.ops)}
         for batch in self._batches(doubtful, inspection, "Measuring doubtful ops"):
             self._measure(slicer, batch, inspection)
         wrong = {id(own.ops[-1]): own.differences[0].allowance_ratio or math.inf for own in inspection.wrong}
         inspection.shares = [(op, wrong.get(id(op), min(share, 1))) for op, share in inspection.shares]
+        inspection.shares.sort(key=lambda pair: places[id(pair[0])])
+        inspection.wrong.sort(key=lambda own: places[id(own.ops[-1])])
         inspection.checked = len(groups) - len(inspection.unchecked)
         return inspection
 
@@ -146,7 +160,7 @@ class OpChecker:
             batch.append(targets)
             size += sum(_size(inspection.values[value]) for value in targets)
             if size >= _BATCH_BYTES or len(batch) >= _BATCH_VALUES or position == len(groups) - 1:
-                if time.monotonic() > self._deadline:
+                if time.monotonic() > self.deadline:
                     inspection.is_out_of_time = True
                     return
                 report_progress(what, position + 1 - len(batch), len(groups))
@@ -176,7 +190,7 @@ class OpChecker:
             half = len(groups) // 2
             return self._screen(slicer, groups[:half], inspection) + self._screen(slicer, groups[half:], inspection)
         names = {value: name for name, value in places.items()}
-        for targets in groups if self._measures else ():
+        for targets in groups if self.measures_all else ():
             share = largest_share(theirs, {names[x]: ours[names[x]] for x in targets}, plainly_right(self._policy))
             inspection.shares.append((slicer.ops_for(targets)[-1], share))
         doubtful = {places[output_of(x, places)] for x in differing_tensors(theirs, ours, plainly_right(self._policy))}

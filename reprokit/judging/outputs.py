@@ -13,7 +13,7 @@ from reprokit.bundles.policy import Policy
 from reprokit.ir.types import as_dtype
 from reprokit.judging import allowances
 from reprokit.judging.allowances import Allowance, Noise, tensors_in
-from reprokit.judging.comparison import compare_within
+from reprokit.judging.comparison import Allowances, compare_within
 from reprokit.judging.differences import Difference
 
 _NOISY_SHARE = 2.5e-4
@@ -47,6 +47,18 @@ def _sensitivity(allowance: Allowance, want: np.ndarray) -> float:
     absolute = 0 if is_subnormal else allowance.atol / (allowances.typical_magnitude(want) or math.inf)
     ulps = allowance.ulps * allowances.EPSILONS.get(want.dtype.name, 0.25)
     return float(max(allowance.rtol + absolute + (noise.rms_bound * noise.share if noise else 0), ulps))
+
+
+def scaled(policy: Policy) -> Allowances:
+    """Allowances that need no run: the user's, or else ones that follow the size of each output."""
+
+    def allowance_for(output: str, tensor: str, want: np.ndarray) -> Allowance:
+        tolerances, dtype = policy.tolerance(output), as_dtype(want.dtype)
+        if allowances.is_measured(tolerances):
+            return allowances.scaled_allowance(tolerances, dtype, want, policy.precision)
+        return allowances.fixed_allowance(tolerances, dtype)
+
+    return allowance_for
 
 
 def compare_with_noise(

@@ -42,10 +42,15 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
 Values = dict[Any, Any]
 
 
-def evaluate(outputs: Sequence[Tensor], known: Values, keep: bool = False) -> list[np.ndarray]:
-    """The arrays for `outputs`. `known` has those of the placeholders; with `keep`, it gains all the others."""
+def evaluate(
+    outputs: Sequence[Tensor], known: Values, keep: bool = False, expanded: dict[Expr, Expr] | None = None
+) -> list[np.ndarray]:
+    """The arrays for `outputs`. `known` has those of the placeholders; with `keep`, it gains all the others.
+
+    `expanded` keeps the expansions of scalar functions between calls for the same outputs.
+    """
     with np.errstate(all="ignore"):
-        return _Graph(known if keep else dict(known), keep).run(outputs)
+        return _Graph(known if keep else dict(known), keep, expanded).run(outputs)
 
 
 class _Graph:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from reprokit.errors import ReprokitError
 from reprokit.progress import progress_listener
+from reprokit.runtimes import messages
 from reprokit.runtimes.user_modules import import_user_modules
 
 
@@ -44,7 +45,7 @@ def checkpoint(state: Any, is_own_work: bool = False) -> None:
     does not apply. Outside a worker this does nothing.
     """
     if _connection is not None:
-        _connection.send(Checkpoint(state, is_own_work))
+        messages.send(_connection, Checkpoint(state, is_own_work))
 
 
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:
@@ -66,18 +67,18 @@ def serve(connection: Any, imports: Sequence[str], folder: str) -> None:
     sys.stdout = sys.stderr
     if "faulthandler" in sys.modules:
         sys.modules["faulthandler"].disable()
-    progress_listener.set(lambda *progress: connection.send(Progress(*progress)))
+    progress_listener.set(lambda *progress: messages.send(connection, Progress(*progress)))
     import_user_modules(imports)
-    connection.send(Ready())
+    messages.send(connection, Ready())
     while True:
         try:
-            function, tasks = connection.recv()
+            function, tasks = messages.receive(connection)
         except EOFError:
             os._exit(0)
         for task in tasks:
             try:
-                connection.send(function(task))
+                messages.send(connection, function(task))
             except ReprokitError as error:
-                connection.send(Raised(error))
+                messages.send(connection, Raised(error))
             except Exception:
-                connection.send(Raised(RuntimeError(f"A worker failed:\n{traceback.format_exc()}")))
+                messages.send(connection, Raised(RuntimeError(f"A worker failed:\n{traceback.format_exc()}")))

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Self
 
 from reprokit.errors import SetupError
 from reprokit.progress import report_progress
+from reprokit.runtimes import messages
 from reprokit.runtimes.forking import can_fork
 from reprokit.runtimes.in_worker import Checkpoint, Progress, Raised, Ready, scratch_folder, serve
 from reprokit.runtimes.watchdog import Watchdog, kill_tree
@@ -82,7 +83,7 @@ class _Worker:
         self.tasks += tasks
         # If it has just died, waiting for its answer finds that out.
         with suppress(ConnectionError):
-            self.connection.send((function, tasks))
+            messages.send(self.connection, (function, tasks))
 
     def time_limit(self, timeout: float) -> float:
         if not self.is_ready:
@@ -190,7 +191,7 @@ class Workers:
             # A result that is already in the pipe counts, even if the worker has died or run out of time since.
             has_message = worker.connection in ready
             while has_message or ((has_died or is_late) and worker.connection.poll()):
-                message = worker.connection.recv()
+                message = messages.receive(worker.connection)
                 if isinstance(message, Ready):
                     worker.started, worker.is_ready, is_late = time.monotonic(), True, False
                 elif isinstance(message, Checkpoint):
