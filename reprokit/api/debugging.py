@@ -8,6 +8,7 @@ from reprokit.api.outputs import bundle_output
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.policy import Policy
 from reprokit.bundles.storage import read_bundle, write_bundle
+from reprokit.debug.command_check import NO_RUNTIME
 from reprokit.debug.diagnosis import Diagnosis, Group
 from reprokit.debug.fuzzing import FuzzReport, find_failures
 from reprokit.debug.locating import locate_in_bundle
@@ -88,7 +89,7 @@ def reduce(
         if backend is not None:
             oracle = Oracle.for_bundle(loaded, _runtime(backend, threads, options), workers, policy)
             return reduce_bundle(loaded, oracle, budget, keep)
-        oracle = Oracle.for_bundle(loaded, BackendSpec("check"), workers, policy)
+        oracle = Oracle.for_bundle(loaded, NO_RUNTIME, workers, policy)
         return reduce_with_command(loaded, oracle, str(check), budget, keep)
 
 
@@ -110,7 +111,11 @@ def fuzz(
     imports: Sequence[str] = (),
     on_finding: Callable[[str, Path], None] = lambda *_: None,
 ) -> FuzzReport:
-    """Compare backends with our own on generated programs, and write one reduced bundle for each distinct failure."""
+    """Compare backends with our own on generated programs, and write one reduced bundle for each distinct failure.
+
+    `ops` and `dtypes` keep the programs to those that are named, and the `exclude_` keywords keep them out.
+    It raises if a backend gave no verdict on any program.
+    """
     import_user_modules(imports)
     filters = Filters(NameFilter.parse(ops, exclude_ops), NameFilter.parse(dtypes, exclude_dtypes))
     runtimes = [_runtime(name, threads, options) for name in ([backend] if isinstance(backend, str) else backend)]

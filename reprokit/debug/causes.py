@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprokit.debug.candidate_files import trivial_example
 from reprokit.debug.oracle import Oracle, Trial, failure_kind, is_ok
 from reprokit.debug.special_values import LARGE_NUMBER, SPECIALS, Special
 from reprokit.debug.tensors import is_float_tensor, tensors_of, with_dtype, with_tensors
 from reprokit.debug.undefined_results import undefined_cause
-from reprokit.ir.dialect import dialect_of
 from reprokit.ir.graph import Region
 from reprokit.ir.program import Program
 from reprokit.ir.types import DTYPES, as_dtype, float32, float64
@@ -126,8 +126,9 @@ def without_needless_specials(trial: Trial, oracle: Oracle) -> Trial:
 
 def _fails_in_any_op(trial: Trial, special: Special, oracle: Oracle) -> bool:
     """A control experiment: the dialect's trivial program, with and without the special value."""
-    program, data = trial.example.program, next(filter(special.is_in, tensors_of(trial.example).values()))
-    trivial = Example(dialect_of(program).trivial_program(program), {"x": np.zeros(2, np.float32)})
+    if (trivial := trivial_example(trial.example.program)) is None:
+        return False
+    data = next(filter(special.is_in, tensors_of(trial.example).values()))
     control = with_tensors(with_dtype(trivial, float32, as_dtype(data.dtype)), lambda _: data)
     with_special, without = oracle.trials([control, special.removed_from(control)])
     is_same = with_special is not None and failure_kind(with_special.finding) == failure_kind(trial.finding)

@@ -12,9 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from reprokit.debug.candidate_files import is_valid_model, write_candidate
+from reprokit.debug.candidate_files import is_valid_model, trivial_example, write_candidate
 from reprokit.debug.examples import typed_outputs
 from reprokit.debug.failures import invalid_example
 from reprokit.debug.oracle import Oracle, Trial, is_ok, is_valid
@@ -25,10 +23,22 @@ from reprokit.judging.judge import Finding
 from reprokit.judging.statuses import ERROR, TIMEOUT
 from reprokit.rewriting.surgery import Example
 from reprokit.runtimes.outcome import Outcome
+from reprokit.runtimes.spec import BackendSpec
 from reprokit.runtimes.watchdog import Watchdog, kill_tree
 
 CANNOT_TELL = 125
 _SHOWN_OUTPUT = 2000
+
+
+class _NoRuntime(BackendSpec):
+    @property
+    def is_outside(self) -> bool:
+        """The oracle hands the ops that we cannot run to an outside runtime, and here there is none."""
+        return False
+
+
+NO_RUNTIME = _NoRuntime("check")
+"""For the oracle beside a command, which is asked only for our own results."""
 
 
 def _finding(status: int | None) -> Finding | None:
@@ -129,8 +139,8 @@ class CommandCheck:
         raise InputError("The check cannot tell whether the original fails, or the original cannot be written for it.")
 
     def require_working(self) -> None:
-        trivial = dialect_of(self.original).trivial_program(self.original)
-        (trial,) = self.trials([Example(trivial, {"x": np.array([1, 2], np.float32)})])
+        trivial = trivial_example(self.original)
+        trial = trivial and self.trials([trivial])[0]
         if trial is not None and trial.finding is not None:
             how = trial.finding.message or "it timed out"
             raise InputError(

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from reprokit.bundles.bundle import Bundle
 from reprokit.debug.command_check import CommandCheck
 from reprokit.debug.diagnosis import Diagnosis
 from reprokit.debug.examples import examples_of
-from reprokit.debug.failures import first_failure
-from reprokit.debug.locating import locate_failure, locate_in_bundle
-from reprokit.debug.oracle import Oracle, Trial, failure_kind, is_ok
+from reprokit.debug.locating import locate_failure
+from reprokit.debug.oracle import Oracle, Trial, failure_kind
 from reprokit.debug.same_fault import SameFault
 from reprokit.debug.shrinking import Tester
 from reprokit.debug.sizes import Size
-from reprokit.debug.stored_outputs import cut_against_stored, first_stored_failure, kinds_we_cannot_run
+from reprokit.debug.starting_point import find_starting_point
+from reprokit.debug.stored_outputs import cut_against_stored, kinds_we_cannot_run
 from reprokit.debug.suspects import faults_in
 from reprokit.debug.trial_bundles import bundle_of, failure_bundle, runtime_environment
 from reprokit.debug.undefined_results import undefined_cause, without_undefined
@@ -28,7 +27,6 @@ from reprokit.replaying.anonymizing import anonymous_bundle
 from reprokit.rewriting.surgery import Example
 
 _MOST_ELEMENTS_KEPT_AT_ONCE = 4_000_000
-_LEAST_SECONDS_TO_LOCATE = 1
 
 
 @dataclass
@@ -101,8 +99,7 @@ def _start_at_fault(progress: _Progress, diagnosis: Diagnosis, oracle: Oracle) -
 def _locate(failing: Trial, oracle: Oracle, deadline: float) -> Diagnosis:
     if Size(failing.example).ops < 2 or time.monotonic() > deadline:
         return Diagnosis(oracle.runtime.label)
-    # One run shows every wrong value, but each further crash or hang costs a process or a whole time-out.
-    return locate_failure(failing, oracle, deadline, first_only=not is_ok(failing.outcome))
+    return locate_failure(failing, oracle, deadline, first_only=True)
 
 
 def _shrink(progress: _Progress, oracle: Oracle, test: Tester, suspects: frozenset[int], deadline: float) -> None:
@@ -111,7 +108,7 @@ def _shrink(progress: _Progress, oracle: Oracle, test: Tester, suspects: frozens
     best, progress.is_out_of_time = SameFault(progress.best, oracle, test, suspects).shrink(deadline, progress.improve)
     progress.improve(best)
     if cause := undefined_cause(best, oracle):
-        progress.notes.append(f"The failure needs a result that is {cause}.")
+        progress.notes.append(f"This may be no fault, since a result is {cause}.")
 
 
 def _deadline(budget: float | None) -> float:
@@ -136,45 +133,6 @@ def reduce_with_command(
     return progress.result(first.example, oracle.checks, first.finding.message)
 
 
-def _no_failure(bundle: Bundle, oracle: Oracle) -> InputError:
-    name, kinds = oracle.runtime.recorded_name, kinds_we_cannot_run(bundle.program)
-    if not kinds:
-        return InputError(f"There is nothing to reduce: {name} agrees with our own outputs on every feed.")
-    if all(any(own.source != name and not own.has_digests for own in feed.expected) for feed in bundle.feeds):
-        return InputError(f"There is nothing to reduce: {name} gives the stored outputs on every feed.")
-    return InputError(
-        f"No failure was found, but {', '.join(kinds)} could not be checked: we cannot run it, and the bundle has no "
-        "outputs from elsewhere. Record it with --expect, or reduce it with --check."
-    )
-
-
-class _Failure(NamedTuple):
-    trial: Trial
-    diagnosis: Diagnosis | None = None
-    """If `locate` has run already."""
-    is_stored_only: bool = False
-    """Whether it fails only against the outputs that the bundle stores."""
-
-
-def _find_failure(bundle: Bundle, examples: Sequence[Example], oracle: Oracle, deadline: float) -> _Failure:
-    can_run = not (oracle.runtime.is_outside and kinds_we_cannot_run(bundle.program))
-    if can_run and (trial := first_failure(examples, oracle)):
-        return _Failure(trial)
-    # An op can be wrong though the outputs do not show it, or though we have no outputs for the whole program.
-    diagnosis = locate_in_bundle(bundle, oracle, budget=max(deadline - time.monotonic(), _LEAST_SECONDS_TO_LOCATE))
-    if diagnosis.witnesses:
-        return _Failure(faults_in(diagnosis, oracle)[0].witness, diagnosis)
-    if diagnosis.failure:
-        trial = first_stored_failure(bundle.feeds, examples, oracle)
-        if trial is not None and is_ok(trial.outcome):
-            return _Failure(trial, is_stored_only=True)
-        if trial := first_failure(examples, oracle):
-            return _Failure(trial, diagnosis)
-    if diagnosis.is_out_of_time:
-        raise InputError("The time ran out before a failure was found. Give a larger budget.")
-    raise _no_failure(bundle, oracle)
-
-
 def _stored_outputs_note(trial: Trial) -> str:
     if kinds := kinds_we_cannot_run(trial.example.program):
         reason = f"We cannot run {', '.join(kinds)}, so only the bundle's stored outputs show the failure"
@@ -187,7 +145,7 @@ def reduce_bundle(bundle: Bundle, oracle: Oracle, budget: float | None, keep: Ca
     """`keep` is given the best result so far as the search goes on, and when it ends in any way."""
     deadline, bundle = _deadline(budget), anonymous_bundle(bundle)
     examples = examples_of(bundle)
-    first, diagnosis, is_stored_only = _find_failure(bundle, examples, oracle, deadline)
+    first, diagnosis, is_stored_only = find_starting_point(bundle, examples, oracle, deadline)
     is_known = oracle.runtime.find_recorded(bundle.known_failures) is not None
     environment = runtime_environment(oracle)
     progress = _Progress(first, lambda trial: failure_bundle(trial, bundle, oracle, environment, is_known), keep)

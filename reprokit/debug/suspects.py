@@ -38,7 +38,7 @@ def is_only_rounding(trial: Trial, oracle: Oracle) -> bool:
 
 
 def faults_in(diagnosis: Diagnosis, oracle: Oracle) -> list[Fault]:
-    """The largest error comes first. Last come the ops that a correct runtime could also differ in."""
+    """The fewest ops come first, then the largest error. Last come those that a correct runtime could differ in."""
     faults: dict[int, Fault] = {}
     for blame in diagnosis.ops:
         if witness := diagnosis.witnesses.get(blame.position):
@@ -47,6 +47,6 @@ def faults_in(diagnosis: Diagnosis, oracle: Oracle) -> list[Fault]:
     def harmlessness(fault: Fault) -> tuple[float, ...]:
         verdict = fault.blames[0].verdict
         excuses = is_only_rounding(fault.witness, oracle), verdict == UNDEFINED, verdict == OVERFLOW
-        return *excuses, worst_snr_db(fault.witness)
+        return *excuses, len(fault.blames), worst_snr_db(fault.witness)
 
     return sorted(faults.values(), key=harmlessness)

@@ -38,6 +38,8 @@ def undefined_results(example: Example, oracle: Oracle) -> set[tuple[int, str]]:
 
 def undefined_cause(trial: Trial, oracle: Oracle) -> str:
     """The message of an undefined result that may account for the whole failure, or nothing."""
+    if trial.outcome.is_exact:
+        return ""  # Our own backends specify every result.
     found, program = _undefined_ops(trial.example, oracle), trial.example.program
     if not found:
         return ""

@@ -10,7 +10,9 @@ import onnx
 import pytest
 
 import reprokit as rk
-from tests.debug.programs import bundle_of
+from reprokit.dialects.onnx.reader import from_model
+from tests.debug.programs import bundle_of, node
+from tests.support import model_of, normal
 
 
 def test_a_check_command_judges_candidates_and_a_broken_one_is_noticed(cli, tmp_path):
@@ -72,3 +74,11 @@ def test_the_children_of_a_check_end_with_reprokit(ending, tmp_path):
         assert is_running(child)
         process.send_signal(ending)
     assert eventually(lambda: not is_running(child))
+
+
+def test_a_check_reduces_a_program_with_an_op_that_we_cannot_run():
+    inputs = {"x": normal(3, 3)}
+    nodes = [node("Exp", ["x"], "a"), node("Inverse", ["a"], "b", domain="com.microsoft"), node("Neg", ["b"], "y")]
+    bundle = rk.record(from_model(model_of(nodes, inputs, ["y"])), inputs, backend="onnxruntime").bundle
+    reduction = rk.reduce(bundle, check="! grep -q Inverse {}/model.onnx")
+    assert [op.label for op in reduction.bundle.program.ops] == ["b"]

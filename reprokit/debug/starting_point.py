@@ -1,0 +1,59 @@
+"""The failure that a reduction starts from."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from reprokit.bundles.bundle import Bundle
+from reprokit.debug.diagnosis import Diagnosis
+from reprokit.debug.failures import first_failure
+from reprokit.debug.locating import locate_in_bundle
+from reprokit.debug.oracle import Oracle, Trial, is_ok
+from reprokit.debug.stored_outputs import first_stored_failure, kinds_we_cannot_run
+from reprokit.debug.suspects import faults_in
+from reprokit.errors import InputError
+from reprokit.rewriting.surgery import Example
+
+_LEAST_SECONDS_TO_LOCATE = 1
+
+
+def _no_failure(bundle: Bundle, oracle: Oracle) -> InputError:
+    name, kinds = oracle.runtime.recorded_name, kinds_we_cannot_run(bundle.program)
+    if not kinds:
+        return InputError(f"There is nothing to reduce: {name} agrees with our own outputs on every feed.")
+    if all(any(own.source != name and not own.has_digests for own in feed.expected) for feed in bundle.feeds):
+        return InputError(f"There is nothing to reduce: {name} gives the stored outputs on every feed.")
+    return InputError(
+        f"No failure was found, but {', '.join(kinds)} could not be checked: we cannot run it, and the bundle has no "
+        "outputs from elsewhere. Record it with --expect, or reduce it with --check."
+    )
+
+
+class StartingPoint(NamedTuple):
+    trial: Trial
+    diagnosis: Diagnosis | None = None
+    """If `locate` has run already."""
+    is_stored_only: bool = False
+    """Whether it fails only against the outputs that the bundle stores."""
+
+
+def find_starting_point(bundle: Bundle, examples: Sequence[Example], oracle: Oracle, deadline: float) -> StartingPoint:
+    """Raises if there is none, saying whether the bundle holds or could not be checked."""
+    can_run = not (oracle.runtime.is_outside and kinds_we_cannot_run(bundle.program))
+    if can_run and (trial := first_failure(examples, oracle)):
+        return StartingPoint(trial)
+    # An op can be wrong though the outputs do not show it, or though we have no outputs for the whole program.
+    diagnosis = locate_in_bundle(bundle, oracle, budget=max(deadline - time.monotonic(), _LEAST_SECONDS_TO_LOCATE))
+    if diagnosis.witnesses:
+        return StartingPoint(faults_in(diagnosis, oracle)[0].witness, diagnosis)
+    if diagnosis.failure:
+        trial = first_stored_failure(bundle.feeds, examples, oracle)
+        if trial is not None and is_ok(trial.outcome):
+            return StartingPoint(trial, is_stored_only=True)
+        if trial := first_failure(examples, oracle):
+            return StartingPoint(trial, diagnosis)
+    if diagnosis.is_out_of_time:
+        raise InputError("The time ran out before a failure was found. Give a larger budget.")
+    raise _no_failure(bundle, oracle)
