@@ -42,6 +42,12 @@ def wrong(model, inputs):
     return [output + 1 for output in healthy(model, inputs)]
 
 
+def one_output_only(model, inputs):
+    if len(model.graph.output) > 1:
+        raise ValueError("only one output is supported")
+    return healthy(model, inputs)
+
+
 def unsteady(model, inputs):
     """Always within the tolerance, and never the same twice running."""
     return [np.nextafter(x, np.inf) if next(_runs) % 2 else x for x in healthy(model, inputs)]
@@ -58,9 +64,10 @@ def _nodes(graph, depth=0):
 def _corrupt(node, graph):
     name, place = node.output[0], list(graph.node).index(node)
     node.output[0] = f"{name} before"
-    offset = helper.make_node("Constant", [], [f"{name} offset"], value=onnx.numpy_helper.from_array(np.float32(0.75)))
+    offset = helper.make_node("Constant", [], [f"{name} wide"], value=onnx.numpy_helper.from_array(np.float32(0.75)))
+    cast = helper.make_node("CastLike", [f"{name} wide", f"{name} before"], [f"{name} offset"])
     doubled = helper.make_node("Add", [f"{name} before"] * 2, [f"{name} doubled"])
-    for added in (helper.make_node("Add", [f"{name} doubled", f"{name} offset"], [name]), doubled, offset):
+    for added in (helper.make_node("Add", [f"{name} doubled", f"{name} offset"], [name]), doubled, cast, offset):
         graph.node.insert(place + 1, added)
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from reprokit.debug.blame import UNDEFINED, WRONG, Blame, blame_on, blame_overflow, verdict_on
 from reprokit.debug.diagnosis import Group, grouped
 from reprokit.debug.examples import POSITION, name_of, positions_in
-from reprokit.debug.oracle import Oracle, Trial, is_ok
+from reprokit.debug.oracle import Oracle, Trial, is_ok, is_small
 from reprokit.debug.shrinking import Shrinker
 from reprokit.ir.graph import Op
 from reprokit.judging.allowances import tensors_in
@@ -100,7 +100,7 @@ class Search:
         assert failing.finding is not None
         cutter, ops = Cutter(failing.example.program), surgery.working_ops(failing.example.program.ops)
         if len(ops) == 1 and not (self._measures_all and not inside):
-            self._blame_alone(cutter, ops[0], failing, self._oracle.observe(failing.example), inside)
+            self._blame_alone(ops[0], failing, inside)
         elif failing.finding.status == DIFFERS and (inspection := self._inspect(failing.example, inside)):
             self._search_exposed(cutter, ops, failing, inspection, inside)
         else:
@@ -158,7 +158,8 @@ class Search:
                     operands = {**inspection.values, **windows.values}
                     if trial := self._oracle.failing(cutter.subset(chain.ops, operands)):
                         self._blame_together(trial, inside)
-            if self._must_stop():
+            # Each further set of windows costs a large model as much again, for the rare second bad fusion.
+            if self._must_stop() or (len(self.blames) > found_before and not is_small(example)):
                 return
         if len(self.blames) == found_before and not (is_explained and all(x.cause for x in self.blames.values())):
             innocent = [op for op in ops if not self._is_blamed([op])]
@@ -182,7 +183,7 @@ class Search:
                 if len(alike) >= _CONFIRMED_OF_A_KIND and len({blame.cause for blame in alike}) == 1:
                     self.add(blame_on(op, WRONG, suspect.differences[0].message, alike[0].cause), inside)
                 elif trial := self._oracle.failing(cutter.subset([op], inspection.values)):
-                    self._blame_alone(cutter, op, trial, inspection.values, inside)
+                    self._blame_alone(op, trial, inside)
                     if (blame := self.blames.get(op.notes[POSITION])) and blame.verdict == WRONG:
                         confirmed.append((suspect, blame))
                 else:
@@ -230,18 +231,19 @@ class Search:
             if trial.finding is None:
                 innocent.append(op)
             else:
-                self._blame_alone(cutter, op, trial, values, inside)
+                self._blame_alone(op, trial, inside)
             if time.monotonic() > self._last_report + _SECONDS_BETWEEN_REPORTS:
                 self.report()
         self.report()
         return innocent
 
-    def _blame_alone(self, cutter: Cutter, op: Op, trial: Trial, values: Values, inside: Sequence[str]) -> None:
+    def _blame_alone(self, op: Op, trial: Trial, inside: Sequence[str]) -> None:
         if not op.regions:
             blame = verdict_on(op, trial, self._oracle, is_alone=True)
             overflow = blame_overflow(trial, self._oracle) if blame.closer == "runtime" else None
             return self.add(overflow or blame, inside, trial)
-        for body in self._oracle.region_examples(cutter, op, values):
+        cutter, values = Cutter(trial.example.program), self._oracle.observe(trial.example)
+        for body in self._oracle.region_examples(cutter, surgery.working_ops(cutter.program.ops)[0], values):
             if self._must_stop():
                 return None
             # What is left of a body without the ops that are known to be wrong may show another fault.

@@ -7,13 +7,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from reprokit.backends import executable, own_backend
 from reprokit.bundles.policy import PRECISIONS, Policy
 from reprokit.errors import ReprokitError, SetupError
 from reprokit.judging.allowances import is_measured, tensors_in
 from reprokit.judging.comparison import differing_tensors
 from reprokit.judging.differences import Difference
-from reprokit.judging.noise import ALL_RUNS, FIRST_RUNS, NoiseMeter
+from reprokit.judging.noise import ALL_RUNS, FIRST_RUNS, Measurement, NoiseMeter
 from reprokit.judging.open_results import OpenResults
 from reprokit.judging.outputs import Comparison, compare_with_noise, output_of
 from reprokit.plan.functions import Functions
@@ -34,9 +36,12 @@ def _is_like_rounding(difference: Difference) -> bool:
     return difference.size >= 8 and 1 - cosine**2 > 0.25 * 10 ** (-snr / 10)
 
 
-def _is_far_off(difference: Difference) -> bool:
-    """Further runs change the allowance of single elements, and cannot save an output that is wrong all over."""
-    return difference.count > max(difference.size // 4, 32)
+def _is_far_off(difference: Difference, measured: Measurement) -> bool:
+    """Further runs cannot save an output that is wrong all over, unless it has steps or much of it has not moved."""
+    noise = measured.noises.get(difference.output)
+    if noise is None or measured.has_steps or difference.count <= max(difference.size // 4, 32):
+        return False
+    return int(np.count_nonzero(noise.spread)) > difference.size - difference.count // 2
 
 
 class MeasuringJudge:
@@ -76,7 +81,7 @@ class MeasuringJudge:
             result = compare_with_noise(got, want, policy, measured.noises)
             if result.is_scaled and runs < ALL_RUNS:
                 continue
-            is_hopeless = not measured.has_steps and any(map(_is_far_off, result.differences))
+            is_hopeless = any(_is_far_off(difference, measured) for difference in result.differences)
             if is_hopeless or not self._may_be_rounding(result.differences, want, policy):
                 return result
         unstable = {output_of(tensor, self._example.program.outputs) for tensor in measured.unstable}

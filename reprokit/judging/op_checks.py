@@ -37,6 +37,8 @@ from reprokit.runtimes.outcome import Outcome
 RunOn = Callable[[Program, Mapping[str, Any]], Outcome]
 _BATCH_BYTES, _BATCH_VALUES = 256 << 20, 1024
 _TINY_BYTES = 4096
+_WINDOWS, _PAIRS, _MOST_VALUES_FOR_PAIRS = ((8, 0), (8, 4)), ((2, 0), (2, 1)), 100
+"""Sizes and offsets. One long window may hold most of a short program, so that is also cut into pairs of ops."""
 
 
 class Slice(NamedTuple):
@@ -109,8 +111,9 @@ class OpChecker:
     def windows(self) -> Iterator[Inspection]:
         """Exposing a value stops the fusion of its op. These runs leave short chains of ops whole."""
         program, seen = self._example.program, [set(exposing.inner_values(self._example.program))]
-        for offset in (0, exposing.WINDOW // 2):
-            borders = exposing.window_borders(program, offset)
+        is_short = len(seen[0]) <= _MOST_VALUES_FOR_PAIRS
+        for size, offset in _WINDOWS + _PAIRS * is_short:
+            borders = exposing.window_borders(program, size, offset)
             if set(borders) not in seen and not set(program.body.results).issuperset(borders):
                 seen.append(set(borders))
                 if inspection := self._inspect(borders):

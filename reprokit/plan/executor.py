@@ -184,8 +184,12 @@ class Executor:
         unused = iter(inputs[1:])
         passing = Constant(Checks.PASSING)
         lowering = Lowering(attributes, self.functions, State(passing, inputs[0]))
+        # A shape that is folded from floats would not follow a backend that changes their arithmetic.
+        folds_floats = not getattr(self.backend, "needs_every_step", False)
         lowering.foldable = {
-            x: array for x, array in zip(inputs[1:], arrays[1:], strict=True) if array.size <= _FOLDABLE_ELEMENTS
+            x: array
+            for x, array in zip(inputs[1:], arrays[1:], strict=True)
+            if array.size <= _FOLDABLE_ELEMENTS and (folds_floats or not x.dtype.is_float)
         }
         for value, data in values.items():
             lowering.values[value] = map_tensors(

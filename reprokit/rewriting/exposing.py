@@ -9,8 +9,6 @@ from reprokit.ir.program import Program
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Example, Values
 
-WINDOW = 8
-
 
 def inner_values(program: Program) -> list[Value]:
     """The results of top-level ops that are not constants and that something uses, in program order."""
@@ -18,11 +16,11 @@ def inner_values(program: Program) -> list[Value]:
     return [result for op in surgery.working_ops(program.ops) for result in op.results if result in in_use]
 
 
-def window_borders(program: Program, offset: int) -> list[Value]:
-    """The values that cross from one window of `WINDOW` consecutive layers of ops to another.
+def window_borders(program: Program, size: int, offset: int) -> list[Value]:
+    """The values that cross from one window of `size` consecutive layers of ops to another.
 
     Each op counts as lying just before its first user, so an op and its only user are always neighbours. With two
-    offsets half a window apart, each chain of up to five ops is whole in one of the two, and can be fused there.
+    offsets half a window apart, each chain of up to `size / 2 + 1` ops is whole in one of the two.
     """
     depths: dict[Value, list[int]] = {result: [-1] for result in program.body.results}
     constants, borders = surgery.Cutter(program).constants, []
@@ -32,9 +30,7 @@ def window_borders(program: Program, offset: int) -> list[Value]:
             continue
         depth = max(users) + 1
         for result in op.results:
-            if any(
-                user < 0 or (user + offset) // WINDOW != (depth + offset) // WINDOW for user in depths.get(result, ())
-            ):
+            if any(user < 0 or (user + offset) // size != (depth + offset) // size for user in depths.get(result, ())):
                 borders.append(result)
         for value in surgery.used_by(op):
             depths.setdefault(value, []).append(depth)
