@@ -147,12 +147,12 @@ def _page(cases, results):
             reason = _refusal(reason)
         if status != "passed":
             by_reason[reason].append(case.name)
-    ruled = {definition.kind.rpartition(".")[2] for definition in registered_ops("onnx")}
+    ruled = {definition.kind for definition in registered_ops("onnx")}
     rows = []
     for schema in sorted(onnx.defs.get_all_schemas(), key=lambda schema: (schema.domain, schema.name)):
         name = f"{schema.domain}.{schema.name}".lstrip(".")
         has_body = schema.has_function or schema.has_context_dependent_function
-        how = "rule" if schema.name in ruled else "function body" if has_body else "**no**"
+        how = "rule" if f"onnx.{name}" in ruled else "function body" if has_body else "**no**"
         counts = by_op[schema.name]
         rows.append(f"| {name} | {how} | {counts['passed']} of {counts.total()} |")
     failures = [f"| {len(names)} | {reason} | `{names[0]}` |" for reason, names in sorted(by_reason.items())]

@@ -31,6 +31,7 @@ class OpDefinition:
 
 _definitions: dict[str, OpDefinition] = {}
 _users_kinds: set[str] = set()
+_defaults: set[str] = set()
 _replacements = 0
 
 
@@ -50,7 +51,7 @@ def register_op(
     global _replacements
     # This loads the kind's dialect first, so that the outcome does not depend on what has been imported so far.
     if (replaced := find_op(kind)) is not None:
-        if not override:
+        if not override and not (kind in _defaults and is_built_in(kind)):
             raise RegistryError(f"The op {kind!r} is already registered. Pass override=True to replace it.")
         traits = traits or replaced.traits
     if isinstance(attributes, dict):
@@ -64,6 +65,11 @@ def register_op(
 def mark_as_built_in(*prefixes: str) -> None:
     """Called at the end of each package of rules that we ship, before any user's registration can follow."""
     _users_kinds.difference_update([kind for kind in _users_kinds if prefix_of(kind) in prefixes])
+
+
+def mark_as_default(kind: str) -> None:
+    """Let a user's rule for `kind` replace ours without `override`. This is for ops outside a dialect's standard."""
+    _defaults.add(kind)
 
 
 def is_built_in(kind: str) -> bool:

@@ -14,10 +14,11 @@ from reprokit.judging import nudges
 from reprokit.judging.allowances import EPSILONS, sample_of
 from reprokit.judging.nudges import Controls, Nudger
 from reprokit.loops import Buffer, Cast, Constant, Expr, Placeholder, Tensor, Var
+from reprokit.loops.approximations import Approximate
 from reprokit.loops.control import Body, Branch, Loop, MadeBefore
 from reprokit.loops.expressions import BINDERS, make, postorder
 from reprokit.loops.statements import For, Procedure, Statement, map_statement
-from reprokit.loops.tensors import Computed, Produced, Step, ancestors, loaded_tensors, serials
+from reprokit.loops.tensors import Computed, Produced, Step, ancestors, broadcast_index, loaded_tensors, serials
 
 _LARGEST_STRIDE = 1 << 12
 """Stands for the extent of a loop whose extent depends on data."""
@@ -49,6 +50,12 @@ def _is_quantizer(node: Expr) -> bool:
     if node.op == "cast":
         return nudges.is_wide(node.args[0].dtype) and (node.dtype.is_integer or node.dtype.bits <= 8)
     return node.op in nudges.ROUNDS_TO_INTEGER and node.dtype.is_float
+
+
+def _is_dequantized_weight(node: Expr) -> bool:
+    """Such arithmetic on constants stays constant, so that packed weights stay packed."""
+    tensors = loaded_tensors([node]) if nudges.rounds_alike_everywhere(node) else []
+    return any(tensor.dtype.is_integer for tensor in tensors) and all(tensor.is_constant for tensor in tensors)
 
 
 def _has_inexact_constants(factor: Expr) -> bool:
@@ -107,6 +114,10 @@ class NudgedGraph:
         return step.body.op in ("less", "less_equal") and any(x.op == "const" and not x.value for x in step.body.args)
 
     def _step(self, step: Step, is_in_body: bool) -> Step:
+        if isinstance(step, Approximate):
+            bound = self._new[step.bound][broadcast_index(step.bound.shape, step.axes)]
+            value = self._expression(step.body, step.axes, None)
+            return Computed(step.axes, Nudger(self._controls).within(value, _position(step.axes), bound))
         if isinstance(step, Computed):
             nudger = None if self._is_folded_alike(step) else Nudger(self._controls)
             return Computed(step.axes, self._expression(step.body, step.axes, nudger))
@@ -173,7 +184,7 @@ class NudgedGraph:
             if nudger is None or not (new.free or loaded_tensors([new])):
                 # Arithmetic on an op's attributes alone is the same everywhere.
                 pass
-            elif nudges.rounds(node):
+            elif nudges.rounds(node) and not _is_dequantized_weight(new):
                 new = nudger.step(new, position_of(node))
                 if node.dtype.name in nudges.HALF_PRECISION:
                     self._facts.ulp = max(self._facts.ulp, EPSILONS[node.dtype.name])

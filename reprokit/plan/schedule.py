@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from reprokit.loops import Buffer, Expr, Select, Store, Var, clip, constant
 from reprokit.loops.expressions import BINDERS, make, postorder, zero_bits
 from reprokit.loops.reductions import LANES
-from reprokit.loops.simplify import affine, constant_divisor, integer, rewrite, terms_of, unravel, within
+from reprokit.loops.simplify import affine, constant_divisor, floor_divide, integer, rewrite, terms_of, unravel, within
+from reprokit.loops.tensors import loaded_tensors
 from reprokit.plan.chunking import unroll
 from reprokit.plan.kernels import Kernel, Options
 
 _LEAST_VECTOR = 8
 _LEAST_TILED_WORK = 2048
+_LEAST_COMPRESSION = 3
 
 
 class Placement(NamedTuple):
@@ -193,6 +195,54 @@ def _is_separable(operand: Expr, depth: Expr) -> bool:
     return all(term.free == {depth} or depth not in term.free for term in terms_of(operand.args[0])[0])
 
 
+def _is_compressed(operand: Expr, elements: int, is_constant: Callable[[Expr], bool]) -> bool:
+    """Whether a constant operand is computed from far fewer bytes than it has, as weights of 4 bits are."""
+    buffers = set(loaded_tensors([operand]))
+    is_decoded = operand.op != "load" and any(buffer.dtype.is_integer for buffer in buffers)
+    stored = sum(buffer.size * buffer.dtype.itemsize for buffer in buffers)
+    return is_decoded and is_constant(operand) and stored * _LEAST_COMPRESSION <= elements * operand.dtype.itemsize
+
+
+def _with_loads_in_panels(operand: Expr, axes: Sequence[Var], width: int, add: Callable[[Kernel], None]) -> Expr:
+    """Lay out each constant that a compressed operand is decoded from in panels, in its own dtype.
+
+    That is possible where an address follows the depth in steps of several elements, such as a byte's or a block's.
+    """
+    batch, depth, column = axes
+
+    def repack(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+        if node.op != "load" or column not in node.free or loaded_tensors(args):
+            return None
+        parts = [term for term in terms_of(args[0])[0] if depth in term.free]
+        steps = [
+            1 if x is depth else constant_divisor(x, "floor_divide") * any(arg is depth for arg in x.args)
+            for x in parts
+        ]
+        if not all(steps):
+            return None
+        step = math.gcd(*steps) or depth.size
+        line = Var("line", -(-depth.size // step))
+        placed = _in_panels(rewrite(node, {depth: affine([(line, step)])}), (batch, line, column), width, add)
+        return rewrite(placed, {line: floor_divide(depth, step)})
+
+    return rewrite(operand, {}, repack)
+
+
+def _in_panels(operand: Expr, axes: Sequence[Var], width: int, add: Callable[[Kernel], None]) -> Expr:
+    """A load from a copy of `operand` in which each panel of columns is contiguous, and padded with zeros."""
+    batch, depth, column = axes
+    panel, lane = Var("panel", -(-column.size // width)), Var("lane", width)
+    inside = affine([(panel, width), (lane, 1)])
+    padded = rewrite(Select(inside < column.size, rewrite(operand, {column: inside}), constant(0, operand.dtype)), {})
+    panels = (batch, panel, depth, lane)
+    number, place = unravel(column, (panel.size, width))
+    return _repacked(padded, panels, add).load(_live((batch, number, depth, place), panels))
+
+
+def _live(variables: Sequence[Expr], order: Sequence[Var]) -> list[Expr]:
+    return [integer(0) if axis.size == 1 else variable for variable, axis in zip(variables, order, strict=True)]
+
+
 def tiled_kernel(
     tiling: Tiling,
     buffer: Buffer,
@@ -212,25 +262,17 @@ def tiled_kernel(
     if column in left.free:
         left, right = right, left
 
-    def live(variables: Sequence[Expr], order: Sequence[Var]) -> list[Expr]:
-        return [integer(0) if axis.size == 1 else variable for variable, axis in zip(variables, order, strict=True)]
-
     if options.panel_width is not None:
         if not _is_separable(left, depth):
             order = (batch, row, depth)
-            left = _repacked(left, order, add).load(live(order, order))
+            left = _repacked(left, order, add).load(_live(order, order))
         width = options.panel_width(left.dtype, column.size)
         is_ready = _is_separable(right, depth) and stride_in(right.args[0], column) == 1 and column.size % width == 0
         step = stride_in(right.args[0], depth) if is_ready else None
+        if _is_compressed(right, batch.size * depth.size * column.size, is_constant):
+            right = _with_loads_in_panels(right, (batch, depth, column), width, add)
         # The rows of a wide matrix map to the same cache sets, so packing pays off once they are read several times.
-        if step is None or (step > width and (is_constant(right) or (row.size > 16 and step % 256 == 0))):
-            panel, lane = Var("panel", -(-column.size // width)), Var("lane", width)
-            inside = affine([(panel, width), (lane, 1)])
-            padded = rewrite(
-                Select(inside < column.size, rewrite(right, {column: inside}), constant(0, right.dtype)), {}
-            )
-            panels = (batch, panel, depth, lane)
-            number, place = unravel(column, (panel.size, width))
-            right = _repacked(padded, panels, add).load(live((batch, number, depth, place), panels))
+        elif step is None or (step > width and (is_constant(right) or (row.size > 16 and step % 256 == 0))):
+            right = _in_panels(right, (batch, depth, column), width, add)
     contraction = done[tiling.contraction] = make("contract", left.dtype, (depth, left, right))
     return Kernel(axes, Store(buffer, *_substituted([position, value], done)), contraction=contraction)

@@ -63,8 +63,8 @@ def test_an_unused_op_that_fails_inside_a_loop_is_blamed_alone_and_hoisted():
 
 
 def test_an_op_that_we_cannot_run_is_left_to_the_runtime():
-    nodes = [node("QuickGelu", ["x"], "a", domain="com.microsoft"), node("Exp", ["a"], "b"), node("Neg", ["b"], "y")]
-    inputs = {"x": normal(4, 6)}
+    nodes = [node("Inverse", ["x"], "a", domain="com.microsoft"), node("Exp", ["a"], "b"), node("Neg", ["b"], "y")]
+    inputs = {"x": normal(4, 4)}
     bundle = rk.record(from_model(model_of(nodes, inputs, ["y"])), inputs, backend="onnxruntime").bundle
     assert [blame.name for blame in rk.locate(bundle, "tests.faulty_runtimes:op|b").ops] == ["b"]
     for kind, label in (("op", "b"), ("crash", "a")):

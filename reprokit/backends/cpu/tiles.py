@@ -1,7 +1,8 @@
 """Matmul and convolution on the CPU: one register tile, fed by a packed right operand and an unpacked left one.
 
 A task is one panel of columns by one chunk of rows. It accumulates in a scratch tile, 256 steps of the contraction at a
-time, and the fused epilogue then reads the sums from there.
+time, and the fused epilogue then reads the sums from there. A right operand that is not a load, such as weights of
+4 bits, is decoded into a second scratch tile for each 256 steps.
 """
 
 from __future__ import annotations
@@ -67,6 +68,10 @@ class TileRenderer(VectorRenderer):
         self._depth_part = affine([(term, c) for term, c in terms.items() if depth in term.free])
         self._scratch = Buffer(kernel.contraction.dtype, [self._tiles.chunk_rows * self._tiles.panel_width])
         self.pointers[self._scratch] = self.allocate(memory_type(self._scratch.dtype), self._scratch.size)
+        self._is_decoded = self._right.op != "load"
+        if self._is_decoded:
+            self._decoded = Buffer(kernel.contraction.dtype, [CONTRACTION_BLOCK * self._tiles.panel_width])
+            self.pointers[self._decoded] = self.allocate(memory_type(self._decoded.dtype), self._decoded.size)
 
     def task(self, task: Operand) -> None:
         tiles = self._tiles
@@ -96,9 +101,12 @@ class TileRenderer(VectorRenderer):
     def _block(self, panel: Operand, first_row: Operand, rows: Operand, start: Operand) -> None:
         tiles, number_of_panel = self._tiles, Var("panel", self._tiles.panels)
         count = self.smaller(self.binary("sub", number(self._depth.size), start), CONTRACTION_BLOCK)
-        position = substitute(self._right.args[0], {self._column: affine([(number_of_panel, tiles.panel_width)])})
-        with self.binding({number_of_panel: panel, self._depth: start}):
-            right = self.offset(self.pointers[self._right.value], self.operand(self.expanded(position)))
+        if self._is_decoded:
+            right = self._decode(panel, start, count)
+        else:
+            position = substitute(self._right.args[0], {self._column: affine([(number_of_panel, tiles.panel_width)])})
+            with self.binding({number_of_panel: panel, self._depth: start}):
+                right = self.offset(self.pointers[self._right.value], self.operand(self.expanded(position)))
         offsets = None
         if stride_in(self._depth_part, self._depth) is None:
             # A convolution's input offsets are not evenly spaced. They are the same for every row, so they go in a
@@ -113,6 +121,24 @@ class TileRenderer(VectorRenderer):
         if rest:
             with self.when(self.binary("icmp slt", tiled_rows, rows)):
                 self._tile(rest, first_row, tiled_rows, right, offsets, start, count)
+
+    def _decode(self, panel: Operand, start: Operand, count: Operand) -> Operand:
+        """Lanes past the last column hold whatever their loads give. No result is read from them."""
+        width = self._tiles.panel_width
+        number_of_panel, line, lane = (
+            Var("panel", self._tiles.panels),
+            Var("line", CONTRACTION_BLOCK),
+            Var("lane", width),
+        )
+        value = self.expanded(substitute(self._right, {self._column: affine([(number_of_panel, width), (lane, 1)])}))
+        position = self.expanded(affine([(line, width), (lane, 1)]))
+        with self.binding({number_of_panel: panel}):
+            self.hoist([position, value])
+            with self.loop(0, count) as k, self.binding({line: k, self._depth: self.binary("add", start, k)}):
+                self.hoist([position, value])
+                with self.vector_loop(lane, self.target.lanes(float32)):
+                    self.store(self.pointers[self._decoded], position, self._decoded.size, value)
+        return self.pointers[self._decoded]
 
     def _tile(
         self,
@@ -130,7 +156,7 @@ class TileRenderer(VectorRenderer):
             with self.binding({self._row: self.binary("add", self.binary("add", first_row, row), distance)}):
                 lefts.append(self.offset(self.pointers[self._left.value], self.operand(self.expanded(self._row_part))))
         sums = [[Variable(self, self.zero(self._contraction, lanes)) for _ in range(0, width, lanes)] for _ in lefts]
-        right_step = stride_in(self._right.args[0], self._depth) or 0
+        right_step = width if self._is_decoded else stride_in(self._right.args[0], self._depth) or 0
         with self.loop(0, count) as k:
             if offsets is None:
                 along = self.binary("mul", self.binary("add", start, k), stride_in(self._depth_part, self._depth) or 0)
@@ -140,6 +166,7 @@ class TileRenderer(VectorRenderer):
             vectors = [self.read(self.offset(line, column), lanes) for column in range(0, width, lanes)]
             if (
                 right_step == width
+                and not self._is_decoded
                 and byte_size(self._right.value) >= _PREFETCHED_BYTES
                 and height == self._tiles.tile_rows
             ):

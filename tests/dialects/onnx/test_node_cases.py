@@ -15,7 +15,7 @@ from reprokit.ir.registry import registered_ops
 from reprokit.plan.support import require_support
 from reprokit.version import NUMERICS
 from tests.dialects.onnx.support import assert_agrees_with_onnx_runtime
-from tools import onnx_cases, onnx_forms
+from tools import contrib_forms, onnx_cases, onnx_forms
 
 SHARES = 4
 GOLDEN = json.loads(onnx_cases.GOLDEN.read_text())
@@ -59,7 +59,8 @@ def test_a_form_has_the_bits_that_were_pinned(name, backend):
 @pytest.mark.skipif(GOLDEN["onnx"] != onnx.__version__, reason="another release of onnx has other cases")
 def test_every_lowering_has_the_bits_that_were_pinned(cases):
     assert GOLDEN["numerics"] == NUMERICS
-    covered, moved = {kind for program, _ in onnx_forms.FORMS.values() for kind in program.op_counts()}, []
+    forms = [*onnx_forms.FORMS.values(), *contrib_forms.FORMS.values()]
+    covered, moved = {kind for program, _ in forms for kind in program.op_counts()}, []
     for case in cases:
         if case.name in GOLDEN["cases"] and "expanded" not in case.name:
             program = from_model(case.model)

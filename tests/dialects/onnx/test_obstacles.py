@@ -14,16 +14,16 @@ from tests.support import assert_same_bits, model_of, node_program, normal, run_
 
 def unsupported_model():
     nodes = [
-        helper.make_node("Gelu", ["x"], ["a"], "theirs", domain="com.microsoft"),
+        helper.make_node("Inverse", ["x"], ["a"], "theirs", domain="com.microsoft"),
         helper.make_node("Relu", ["a"], ["b"], "fine"),
-        helper.make_node("BiasGelu", ["b", "x"], ["y"], "biased", domain="com.microsoft"),
+        helper.make_node("Trilu", ["b"], ["y"], "upper", domain="com.microsoft"),
     ]
-    return model_of(nodes, {"x": normal(4)}, ["y"])
+    return model_of(nodes, {"x": normal(4, 4)}, ["y"])
 
 
 def test_all_ops_that_cannot_run_are_listed_and_the_model_can_still_be_recorded(tmp_path):
     program = from_model(unsupported_model())
-    with pytest.raises(rk.UnsupportedError, match=r"(?s)Gelu \('theirs'\).*BiasGelu \('biased'\)"):
+    with pytest.raises(rk.UnsupportedError, match=r"(?s)Inverse \('theirs'\).*Trilu \('upper'\)"):
         rk.compile(program)
     rk.record(
         program,
@@ -37,7 +37,7 @@ def test_all_ops_that_cannot_run_are_listed_and_the_model_can_still_be_recorded(
         "onnxruntime": {"optimization": "basic", "provider": "CPUExecutionProvider", "threads": 1}
     }
     assert (rk.replay(path, "onnxruntime").exit_status, rk.replay(path).exit_status) == (0, 2)
-    assert rk.reduce(path, "tests.faulty_runtimes:crash|biased").ops == (3, 1)
+    assert rk.reduce(path, "tests.faulty_runtimes:crash|upper").ops == (3, 1)
     assert [blame.name for blame in rk.locate(path, "tests.faulty_runtimes:op|fine").ops] == ["fine"]
     with pytest.raises(rk.UnsupportedError, match="no attribute 'broadcast'"):
         run_node("Add", X, X, broadcast=1)

@@ -17,7 +17,7 @@ from reprokit.ops.traits import Traits, Undefined, Values
 from reprokit.ops.undefined import is_nan
 
 
-def _spread(parameter: Tensor, like: Tensor, axis: int, block_size: int = 0) -> Tensor:
+def spread(parameter: Tensor, like: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """A scale or zero point for the whole tensor, for each position along an axis, or for each block along it."""
     if parameter.size == 1:
         return shapes.reshape(parameter, ())
@@ -29,7 +29,7 @@ def _spread(parameter: Tensor, like: Tensor, axis: int, block_size: int = 0) -> 
     return compute(like.shape, lambda *index: parameter[replaced(index, axis, index[axis] // block_size)])
 
 
-def _quantized(scaled: Tensor, zero: Any, dtype: DType, saturate: int = 1) -> Tensor:
+def quantized(scaled: Tensor, zero: Any, dtype: DType, saturate: int = 1) -> Tensor:
     rounded = scaled if dtype.is_float else loops.rint(scaled)
     if zero is not None:
         offset = Cast(rounded.dtype, zero)
@@ -37,13 +37,13 @@ def _quantized(scaled: Tensor, zero: Any, dtype: DType, saturate: int = 1) -> Te
     return convert(rounded, dtype, saturate)
 
 
-def _nan_to_integer(op: Op, operands: Values, results: Values) -> Undefined | None:
+def nan_to_integer(op: Op, operands: Values, results: Values) -> Undefined | None:
     """The standard saturates every other float."""
     is_integer = as_dtype(results[0].dtype).is_integer
     return Undefined("a NaN that the integer type cannot hold", [is_nan(operands[0])]) if is_integer else None
 
 
-@onnx_op("QuantizeLinear", rounds=False, traits=Traits(undefined=_nan_to_integer))
+@onnx_op("QuantizeLinear", rounds=False, traits=Traits(undefined=nan_to_integer))
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -59,11 +59,11 @@ def quantize_linear(
     working = scale.dtype if scale.dtype.is_float and scale.dtype.bits > 8 else float32
     if precision:
         working = element_type(precision)
-    scaled = wide(Cast(working, Cast(working, x) / Cast(working, _spread(scale, x, axis, block_size))))
-    return _quantized(scaled, None if zero is None else _spread(zero, x, axis, block_size), dtype, saturate)
+    scaled = wide(Cast(working, Cast(working, x) / Cast(working, spread(scale, x, axis, block_size))))
+    return quantized(scaled, None if zero is None else spread(zero, x, axis, block_size), dtype, saturate)
 
 
-def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
+def centred(x: Tensor, zero: Tensor | None) -> Tensor:
     dtype = float32 if x.dtype.is_float else int32
     return Cast(dtype, x) if zero is None else Cast(dtype, x) - Cast(dtype, zero)
 
@@ -73,9 +73,9 @@ def dequantize_linear(
     x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
-    centred = _centred(x, None if zero is None else _spread(zero, x, axis, block_size))
+    offsets = centred(x, None if zero is None else spread(zero, x, axis, block_size))
     working = arithmetic_type(dtype)
-    return Cast(dtype, Cast(working, centred) * Cast(working, _spread(scale, x, axis, block_size)))
+    return Cast(dtype, Cast(working, offsets) * Cast(working, spread(scale, x, axis, block_size)))
 
 
 @onnx_op("DynamicQuantizeLinear", rounds=False)
@@ -83,30 +83,30 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low, high = loops.minimum(reduction.min_(x), 0), loops.maximum(reduction.max_(x), 0)
     scale = Select(loops.equal(low, high), 1, (high - low) / 255)
     zero = Cast(uint8, loops.rint(-low / scale))
-    return _quantized(x / scale, zero, uint8), scale, zero
+    return quantized(x / scale, zero, uint8), scale, zero
 
 
 def _by_row(parameter: Tensor | None) -> Tensor | None:
     if parameter is not None and parameter.ndim == 1 and parameter.size > 1:
         return shapes.reshape(parameter, (-1, 1))
-    return _single(parameter)
+    return single(parameter)
 
 
-def _single(parameter: Any) -> Any:
+def single(parameter: Any) -> Any:
     return shapes.reshape(parameter, ()) if parameter is not None and parameter.size == 1 else parameter
 
 
 @onnx_op("MatMulInteger", rounds=False)
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    return contraction.matmul(_centred(a, _by_row(a_zero)), _centred(b, _single(b_zero)))
+    return contraction.matmul(centred(a, _by_row(a_zero)), centred(b, single(b_zero)))
 
 
 @onnx_op("QLinearMatMul", rounds=False)
 def qlinear_matmul(
     a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor, scale: Tensor, zero: Tensor
 ) -> Tensor:
-    factor = _by_row(a_scale) * _single(b_scale) / _by_row(scale)
-    return _quantized(Cast(float32, matmul_integer(a, b, a_zero, b_zero)) * factor, _by_row(zero), zero.dtype)
+    factor = _by_row(a_scale) * single(b_scale) / _by_row(scale)
+    return quantized(Cast(float32, matmul_integer(a, b, a_zero, b_zero)) * factor, _by_row(zero), zero.dtype)
 
 
 @onnx_op("ConvInteger", rounds=False, traits=convolution_traits(1))
@@ -123,9 +123,9 @@ def conv_integer(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    filters = _centred(weights, None if weights_zero is None else _spread(weights_zero, weights, 0))
+    filters = centred(weights, None if weights_zero is None else spread(weights_zero, weights, 0))
     return conv(
-        _centred(x, _single(x_zero)),
+        centred(x, single(x_zero)),
         filters,
         auto_pad=auto_pad,
         dilations=dilations,
@@ -168,5 +168,5 @@ def qlinear_conv(
         strides=strides,
     )
     total = total if bias is None else total + reduction.along_axis(bias, 1, total)
-    factor = _single(x_scale) * _spread(weights_scale, total, 1) / _single(scale)
-    return _quantized(Cast(float32, total) * factor, _single(zero), zero.dtype)
+    factor = single(x_scale) * spread(weights_scale, total, 1) / single(scale)
+    return quantized(Cast(float32, total) * factor, single(zero), zero.dtype)

@@ -73,7 +73,7 @@ Step = Callable[[Cell, Tensor, list[Tensor]], list[Tensor]]
 """From the input's share of the gates, and the states, to the next states. The first state is the output."""
 
 
-class _Options(NamedTuple):
+class Options(NamedTuple):
     """The attributes that the three ops share."""
 
     alphas: Floats
@@ -116,7 +116,7 @@ def _run(
     operands: Sequence[Any],
     initial: Sequence[Tensor | None],
     defaults: Names,
-    options: _Options,
+    options: Options,
 ) -> tuple[Tensor, ...]:
     """`defaults` are the activations of one direction."""
     x, weights, recurrence, bias, lengths = operands
@@ -171,7 +171,7 @@ def rnn(
     def step(cell: Cell, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
         return [cell.activate(0, projected + (matmul(states[0], cell.recurrence) + cell.recurrence_bias))]
 
-    options = _Options(activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout)
+    options = Options(activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout)
     return _run(step, 1, (x, weights, recurrence, bias, lengths), [initial], ("Tanh",), options)
 
 
@@ -195,20 +195,23 @@ def gru(
             recalled = matmul(reset * state, cell.gates(cell.recurrence)[2]) + cell.gates(cell.recurrence_bias)[2]
         return [(1 - update) * cell.activate(1, given[2] + recalled) + update * state]
 
-    options = _Options(activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout)
+    options = Options(activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout)
     return _run(step, 3, (x, weights, recurrence, bias, lengths), [initial], ("Sigmoid", "Tanh"), options)
 
 
-@onnx_op("LSTM", traits=_RECURRENT)
-def lstm(
-    x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None,
-    initial_hidden: Tensor | None = None, initial_memory: Tensor | None = None, peepholes: Tensor | None = None, *,
-    activation_alpha: Floats = (), activation_beta: Floats = (), activations: Names = (), clip: float | None = None,
-    direction: Direction = "forward", hidden_size: int | None = None, layout: Literal[0, 1] = 0, input_forget: int = 0,
-) -> tuple[Tensor, ...]:  # fmt: skip
+def run_lstm(
+    operands: Sequence[Any],
+    initial: Sequence[Tensor | None],
+    peepholes: Tensor | None,
+    input_forget: int,
+    options: Options,
+    as_factor: Activation = lambda hidden: hidden,
+) -> tuple[Tensor, ...]:
+    """`as_factor` gives the hidden state in the form in which it meets the recurrence weights."""
+
     def step(cell: Cell, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
         hidden, memory = states
-        sums = cell.gates(projected + (matmul(hidden, cell.recurrence) + cell.recurrence_bias))
+        sums = cell.gates(projected + (matmul(as_factor(hidden), cell.recurrence) + cell.recurrence_bias))
 
         def gate(position: int, seen: Tensor) -> Tensor:
             if peepholes is None:
@@ -219,6 +222,16 @@ def lstm(
         memory = (1 - admitted if input_forget else gate(2, memory)) * memory + admitted * cell.activate(1, sums[3])
         return [gate(1, memory) * cell.activations[2](memory), memory]
 
-    options = _Options(activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout)
-    operands, initial = (x, weights, recurrence, bias, lengths), [initial_hidden, initial_memory]
     return _run(step, 4, operands, initial, ("Sigmoid", "Tanh", "Tanh"), options)
+
+
+@onnx_op("LSTM", traits=_RECURRENT)
+def lstm(
+    x: Tensor, weights: Tensor, recurrence: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None,
+    initial_hidden: Tensor | None = None, initial_memory: Tensor | None = None, peepholes: Tensor | None = None, *,
+    activation_alpha: Floats = (), activation_beta: Floats = (), activations: Names = (), clip: float | None = None,
+    direction: Direction = "forward", hidden_size: int | None = None, layout: Literal[0, 1] = 0, input_forget: int = 0,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    options = Options(activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout)
+    operands, initial = (x, weights, recurrence, bias, lengths), [initial_hidden, initial_memory]
+    return run_lstm(operands, initial, peepholes, input_forget, options)

@@ -1,0 +1,82 @@
+"""What the rules refuse, how they yield to a user's, and how packed weights are kept."""
+
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+import reprokit as rk
+from reprokit.dialects.onnx.reader import from_model
+from reprokit.plan import planner
+from reprokit.plan.kernels import byte_size
+from tests.support import assert_same_bits
+from tools.contrib_forms import GOLDEN, X, bytes_, floats, model_of, scales
+
+CACHE = floats(2, 2, 1, 2, 8)
+HEADS = {"num_heads": 1, "kv_num_heads": 1}
+
+
+def run(op_type, *operands, backend="reference", **settings):
+    model, inputs = model_of(op_type, operands, **settings)
+    return rk.run(from_model(model), inputs, backend)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "operands", "attributes", "named"),
+    [
+        ("Attention", (X, floats(8, 24)), {"num_heads": 2, "do_rotary": 1}, "do_rotary"),
+        ("MultiHeadAttention", (X, X, X, *[None] * 5, np.int32([1])), {"num_heads": 2}, "past_sequence_length"),
+        ("MultiHeadAttention", (X, X[:, :2], X[:, :2]), {"num_heads": 2, "unidirectional": 1}, "unidirectional"),
+        ("GroupQueryAttention", (X, X, X, *CACHE, [4, 4], 5, *[None] * 9, [3, 3]), HEADS, "query_seqlens"),
+        ("FusedConv", (X, floats(1, 3, 2)), {"activation": "Mish"}, "activation"),
+        ("RotaryEmbedding", (X, [0], *floats(2, 6, 2)), {"scale": 0.5}, "scale"),
+        ("MatMulNBits", (X, bytes_(2, 1, 6), scales(2)), {"K": 8, "N": 2, "block_size": 16, "bits": 3}, "bits"),
+    ],
+)
+def test_what_is_not_implemented_is_refused_by_name(op_type, operands, attributes, named):
+    with pytest.raises(rk.UnsupportedError, match=named):
+        run(op_type, *operands, **attributes)
+
+
+@pytest.mark.parametrize("lengths", [[4, 5], [4, 1], [4, -1]])
+def test_a_length_that_does_not_fit_the_cache_is_an_error(lengths):
+    with pytest.raises(rk.ExecutionError, match=r"seqlens_k at position \[1\]"):
+        run("GroupQueryAttention", X, X, X, *CACHE, np.int32(lengths), np.int32(5), inputs=7, **HEADS)
+
+
+def test_zero_points_count_together_with_groups():
+    """ONNX Runtime 1.32 ignores packed zero points when it is given `g_idx`, so it cannot be the oracle here."""
+    operands, sizes = (floats(3, 32), bytes_(5, 2, 8), scales(5, 2), bytes_(5, 1)), {"K": 32, "N": 5, "block_size": 16}
+    in_order = np.arange(32, dtype=np.int32) // 16
+    assert_same_bits(run("MatMulNBits", *operands, in_order, **sizes), run("MatMulNBits", *operands, **sizes))
+
+
+@pytest.mark.parametrize("op_type", ["MatMulNBits", "MatMulBnb4"])
+def test_weights_of_four_bits_are_never_stored_as_floats(op_type, monkeypatch):
+    depth, columns, plans = 576, 200, []
+    monkeypatch.setattr(
+        planner, "assign_offsets", lambda plan, own=planner.assign_offsets: (own(plan), plans.append(plan))
+    )
+    operands = floats(9, depth), bytes_(columns, depth // 32, 16), scales(columns, depth // 32)
+    sizes = {"K": depth, "N": columns, "block_size": 32} | ({"quant_type": 1} if op_type == "MatMulBnb4" else {})
+    assert_same_bits(run(op_type, *operands, backend="cpu", **sizes), run(op_type, *operands, **sizes))
+    (plan,) = plans
+    assert sum(byte_size(kernel.store.buffer) for kernel in plan.setup) + plan.arena_bytes < depth * columns
+
+
+def test_a_users_rule_replaces_ours_once_without_override():
+    script = """
+        import numpy as np, pytest, reprokit as rk
+        from tools.contrib_forms import FORMS
+
+        program, inputs = FORMS["QuickGelu"]
+        rk.run(program, inputs, "reference")
+        rk.register_lowering("onnx.com.microsoft.QuickGelu")(lambda x: -x)
+        np.testing.assert_array_equal(rk.run(program, inputs, "reference")["y0"], -inputs["x0"])
+        for kind in ("onnx.com.microsoft.QuickGelu", "onnx.Gelu"):
+            with pytest.raises(rk.RegistryError):
+                rk.register_lowering(kind)(lambda x: x)
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, cwd=GOLDEN.parents[2])
