@@ -10,7 +10,7 @@ import numpy as np
 
 from reprokit.debug.candidate_files import trivial_example
 from reprokit.debug.oracle import Oracle, Trial, failure_kind, is_ok
-from reprokit.debug.special_values import LARGE_NUMBER, SPECIALS, Special
+from reprokit.debug.special_values import LARGE_NUMBER, SPECIALS, SUBNORMAL, Special, flushed
 from reprokit.debug.tensors import is_float_tensor, tensors_of, with_dtype, with_tensors
 from reprokit.debug.undefined_results import undefined_cause
 from reprokit.ir.graph import Region
@@ -100,6 +100,14 @@ def _computes_in_int32(trial: Trial, oracle: Oracle) -> bool:
     return False
 
 
+def _flushes_subnormals(trial: Trial, oracle: Oracle) -> bool:
+    """The runtime gives what is right for zeros in their place."""
+    if not SUBNORMAL.is_in_example(trial.example):
+        return False
+    zeroed = oracle.trial(with_tensors(trial.example, flushed))
+    return zeroed is not None and zeroed.finding is None and _gives_same_numbers(trial, zeroed)
+
+
 def _lower_precision(trial: Trial) -> str | None:
     """Errors of that size do not show that a runtime computes in a narrower type. Results that fit one do."""
     if trial.finding is None or trial.finding.precision is None or trial.expected is None:
@@ -168,6 +176,8 @@ def find_cause(trial: Trial, oracle: Oracle) -> Cause:
         return _in_no_op("float64 is computed in 32 bits", listing)
     if status == DIFFERS and _computes_in_int32(trial, oracle):
         return _in_no_op("64-bit integers are computed in 32 bits", listing)
+    if status == DIFFERS and _flushes_subnormals(trial, oracle):
+        return _in_no_op("subnormal numbers are read as zero", listing)
     if precision := _lower_precision(trial):
         return _in_no_op(f"floats are computed in {precision}", listing)
     if undefined := undefined_cause(trial, oracle):

@@ -18,11 +18,10 @@ from reprokit.debug.shrinking import Tester
 from reprokit.debug.sizes import Size
 from reprokit.debug.starting_point import find_starting_point
 from reprokit.debug.stored_outputs import cut_against_stored, kinds_we_cannot_run
-from reprokit.debug.suspects import faults_in
+from reprokit.debug.suspects import fault_behind
 from reprokit.debug.trial_bundles import bundle_of, failure_bundle, runtime_environment
 from reprokit.debug.undefined_results import undefined_cause, without_undefined
 from reprokit.errors import InputError, counted
-from reprokit.judging.statuses import DIFFERS
 from reprokit.replaying.anonymizing import anonymous_bundle
 from reprokit.rewriting.surgery import Example
 
@@ -76,24 +75,17 @@ class _Progress:
         return Reduction(self.kept(), signature, ops, elements, checks, self.is_out_of_time, self.notes)
 
 
-def _is_same_symptom(part: Trial, whole: Trial) -> bool:
-    """An op's wrong values can show as a wrong shape in a later op, so any two differences count as one symptom."""
-    are_differences = all(trial.finding and trial.finding.status == DIFFERS for trial in (part, whole))
-    return are_differences or failure_kind(part.finding) == failure_kind(whole.finding)
-
-
 def _start_at_fault(progress: _Progress, diagnosis: Diagnosis, oracle: Oracle) -> frozenset[int]:
     """Improves to the ops of one fault that `locate` has found. Returns their positions, or none if there is none."""
-    for fault in faults_in(diagnosis, oracle):
-        if _is_same_symptom(fault.witness, progress.best):
-            progress.improve(fault.witness)
-            if others := [blame for blame in diagnosis.ops if blame.position not in fault.positions]:
-                progress.notes.append(
-                    f"The original also fails in {counted(len(others), 'other op')}, such as {others[0].name} "
-                    f"({others[0].op}). `reprokit locate` lists them."
-                )
-            return fault.positions
-    return frozenset()
+    if (fault := fault_behind(diagnosis, oracle)) is None:
+        return frozenset()
+    progress.improve(fault.witness)
+    if others := [blame for blame in diagnosis.ops if blame.position not in fault.positions]:
+        progress.notes.append(
+            f"The original also fails in {counted(len(others), 'other op')}, such as {others[0].name} "
+            f"({others[0].op}). `reprokit locate` lists them."
+        )
+    return fault.positions
 
 
 def _locate(failing: Trial, oracle: Oracle, deadline: float) -> Diagnosis:
@@ -150,7 +142,7 @@ def reduce_bundle(bundle: Bundle, oracle: Oracle, budget: float | None, keep: Ca
     environment = runtime_environment(oracle)
     progress = _Progress(first, lambda trial: failure_bundle(trial, bundle, oracle, environment, is_known), keep)
     if diagnosis is not None and not diagnosis.failure:
-        progress.notes.append("The original's outputs do not show this fault, but the op is wrong on its own operands.")
+        progress.notes.append("This op is wrong on its own operands, though the original's outputs barely show it.")
     try:
         if is_stored_only:
             progress.improve(cut_against_stored(first, oracle))

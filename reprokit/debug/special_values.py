@@ -51,14 +51,23 @@ def _filled(x: np.ndarray) -> np.ndarray:
 
 
 LARGE_NUMBER = _elements("a large number", _is_large)
+SUBNORMAL = _elements("a subnormal number", _is_tiny)
 SPECIALS = [
     Special("an empty tensor", lambda x: not x.size and x.dtype != object, _filled),
     _elements("NaN", lambda _, numbers: np.isnan(numbers)),
     _elements("infinity", lambda _, numbers: np.isinf(numbers)),
     LARGE_NUMBER,
-    _elements("a subnormal number", _is_tiny),
+    SUBNORMAL,
     _elements("-0.0", lambda _, numbers: (numbers == 0) & np.signbit(numbers)),
 ]
+
+
+def flushed(x: np.ndarray) -> np.ndarray:
+    """With zeros of the same sign in the place of subnormal numbers."""
+    if not SUBNORMAL.is_in(x):
+        return x
+    numbers = x.astype(np.float64)
+    return np.where(_is_tiny(x, numbers), np.copysign(0, numbers), numbers).astype(x.dtype)
 
 
 def _plain(keep_vectors: bool, x: np.ndarray) -> np.ndarray:

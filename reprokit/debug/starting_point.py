@@ -10,9 +10,9 @@ from reprokit.bundles.bundle import Bundle
 from reprokit.debug.diagnosis import Diagnosis
 from reprokit.debug.failures import first_failure
 from reprokit.debug.locating import locate_in_bundle
-from reprokit.debug.oracle import Oracle, Trial, is_ok
+from reprokit.debug.oracle import Oracle, Trial, is_ok, is_small
 from reprokit.debug.stored_outputs import first_stored_failure, kinds_we_cannot_run
-from reprokit.debug.suspects import faults_in
+from reprokit.debug.suspects import fault_behind
 from reprokit.errors import InputError
 from reprokit.rewriting.surgery import Example
 
@@ -42,18 +42,23 @@ class StartingPoint(NamedTuple):
 def find_starting_point(bundle: Bundle, examples: Sequence[Example], oracle: Oracle, deadline: float) -> StartingPoint:
     """Raises if there is none, saying whether the bundle holds or could not be checked."""
     can_run = not (oracle.runtime.is_outside and kinds_we_cannot_run(bundle.program))
-    if can_run and (trial := first_failure(examples, oracle)):
+    if can_run and is_small(examples[0]) and (trial := first_failure(examples, oracle)):
         return StartingPoint(trial)
-    # An op can be wrong though the outputs do not show it, or though we have no outputs for the whole program.
+    # `locate` also finds an op that no output shows, or that is beside one which we cannot run. And in a large
+    # program it finds a wrong op sooner than the whole can be judged.
     diagnosis = locate_in_bundle(bundle, oracle, budget=max(deadline - time.monotonic(), _LEAST_SECONDS_TO_LOCATE))
-    if diagnosis.witnesses:
-        return StartingPoint(faults_in(diagnosis, oracle)[0].witness, diagnosis)
+    if fault := fault_behind(diagnosis, oracle):
+        return StartingPoint(fault.witness, diagnosis)
     if diagnosis.failure:
+        if can_run and (trial := first_failure(examples, oracle)):
+            return StartingPoint(trial, diagnosis)
         trial = first_stored_failure(bundle.feeds, examples, oracle)
         if trial is not None and is_ok(trial.outcome):
             return StartingPoint(trial, is_stored_only=True)
-        if trial := first_failure(examples, oracle):
+        if not can_run and (trial := first_failure(examples, oracle)):
             return StartingPoint(trial, diagnosis)
     if diagnosis.is_out_of_time:
         raise InputError("The time ran out before a failure was found. Give a larger budget.")
+    if can_run and diagnosis.unchecked:
+        raise InputError(f"No failure was found, but this could not be checked: {diagnosis.unchecked[0]}")
     raise _no_failure(bundle, oracle)

@@ -8,6 +8,7 @@ from reprokit.debug.blame import OVERFLOW, UNDEFINED, Blame
 from reprokit.debug.diagnosis import Diagnosis
 from reprokit.debug.oracle import Oracle, Trial, is_ok
 from reprokit.judging.judge import Judge
+from reprokit.judging.statuses import DIFFERS
 
 
 class Fault(NamedTuple):
@@ -50,3 +51,16 @@ def faults_in(diagnosis: Diagnosis, oracle: Oracle) -> list[Fault]:
         return *excuses, len(fault.blames), worst_snr_db(fault.witness)
 
     return sorted(faults.values(), key=harmlessness)
+
+
+def fault_behind(diagnosis: Diagnosis, oracle: Oracle) -> Fault | None:
+    """The first fault that has the symptom of the whole program.
+
+    An op's wrong values can show as a wrong shape in a later op, so any two differences count as one symptom.
+    """
+    is_difference = not diagnosis.failure or diagnosis.failure.startswith(DIFFERS)
+    for fault in faults_in(diagnosis, oracle):
+        finding = fault.witness.finding
+        if finding and (finding.status == DIFFERS if is_difference else finding.signature == diagnosis.failure):
+            return fault
+    return None

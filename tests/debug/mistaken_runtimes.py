@@ -150,6 +150,10 @@ def reads_nan_as_zero(model, inputs):
     return exact(*_with_data(model, inputs, lambda x: np.where(x != x, np.zeros_like(x), x)))
 
 
+def flushes_subnormals(model, inputs):
+    return exact(*_with_data(model, inputs, lambda x: np.where(abs(x) < 1e-38, x * 0, x)))
+
+
 def wrong_in_32_bit_range_too(model, inputs):
     return [np.zeros_like(x) + 5 for x in exact(model, inputs)]
 

@@ -45,6 +45,7 @@ def test_errors_are_sorted_titled_and_folded_by_the_runtimes_own_account(tmp_pat
     [
         (mistakes.in_32_bits, "int64", "Add,Mul,Max,Abs,Transpose", "64-bit integers are computed in 32 bits"),
         (mistakes.in_float32, "float64", "Add,Mul,Neg,Abs,Transpose", "float64 is computed in 32 bits"),
+        (mistakes.flushes_subnormals, "float32", "Sign,Log,Div", "subnormal numbers are read as zero"),
         (mistakes.reads_nan_as_zero, "float32", "Add,Mul,Neg,Abs,Transpose", "wrong with NaN"),
     ],
 )

@@ -154,7 +154,7 @@ def test_of_two_faults_the_larger_is_kept_and_the_other_is_named():
 def test_a_wrong_op_that_no_output_shows_is_reduced_too():
     bundle = bundle_with([node("Tanh", ["x"], "a"), node("Sign", ["a"], "y")], {"x": np.float32([0.5, -1, 2])})
     reduction = reduced(bundle, mistakes.tanh_as_sin)
-    assert kinds_of(reduction) == ["Tanh"] and "outputs do not show" in reduction.notes[0]
+    assert kinds_of(reduction) == ["Tanh"] and "wrong on its own operands" in reduction.notes[0]
 
 
 def test_a_bad_fusion_is_not_traded_for_a_fault_that_simpler_values_bring_out():
