@@ -220,27 +220,29 @@ class Oracle:
         known = _outputs_among(example.program, self.observe(example))
         return Outcome(self.runtime.recorded_name, outputs=known) if known else None
 
-    def trials(self, examples: Sequence[Example]) -> list[Trial | None]:
-        """None for an example that is not valid."""
+    def trials(self, examples: Sequence[Example], checks_ops: bool = False) -> list[Trial | None]:
+        """None for an example that is not valid. A search among candidates needs only their outputs judged, and a
+        verdict on a program also needs `checks_ops`."""
         ours = self.expectations(examples)
         valid = [position for position, outcome in enumerate(ours) if is_valid(outcome)]
         found: list[Trial | None] = [None] * len(examples)
         for position, outcome in zip(valid, self.theirs([examples[position] for position in valid]), strict=True):
             if isinstance(outcome, Outcome):
                 example = examples[position]
-                found[position] = self.judged(example, self._expected(example, ours[position]), outcome)
+                found[position] = self.judged(example, self._expected(example, ours[position]), outcome, checks_ops)
         return found
 
     def trial(self, example: Example) -> Trial | None:
-        return self.trials([example])[0]
+        return self.trials([example], checks_ops=True)[0]
 
     def failing(self, example: Example | None) -> Trial | None:
         """Its trial, if there is an example and it is valid and fails."""
-        trial = None if example is None else self.trial(example)
+        trial = None if example is None else self.trials([example])[0]
         return trial if trial is not None and trial.finding is not None else None
 
-    def judged(self, example: Example, expected: Outcome | None, outcome: Outcome) -> Trial:
-        verdict = self.judge_for(example).check(outcome, Feed(example.inputs, [expected] if expected else []))
+    def judged(self, example: Example, expected: Outcome | None, outcome: Outcome, checks_ops: bool = False) -> Trial:
+        feed = Feed(example.inputs, [expected] if expected else [])
+        verdict = self.judge_for(example).check(outcome, feed, checks_ops)
         return Trial(example, expected, outcome, next(iter(verdict.findings), None), verdict.unchecked)
 
     def judge_for(self, example: Example) -> Judge:

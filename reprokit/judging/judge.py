@@ -132,7 +132,8 @@ class Judge:
         self.names_precision = True
         """Whether a difference is also tried against lower precisions, which takes further runs."""
 
-    def check(self, outcome: Outcome, feed: Feed) -> Verdict:
+    def check(self, outcome: Outcome, feed: Feed, checks_ops: bool = True) -> Verdict:
+        """Without `checks_ops`, outputs that pass are taken as they are, however noisy."""
         verdict, comparisons = Verdict(), list[Comparison]()
         if outcome.status != "ok":
             unmet = [expected for expected in feed.expected if not self._fails_as_expected(outcome, expected)]
@@ -157,7 +158,7 @@ class Judge:
                 verdict.findings.append(
                     Finding(DIFFERS, message, comparison.differences, expected, "", comparison.precision)
                 )
-        if comparisons and not verdict.findings:
+        if comparisons and not verdict.findings and checks_ops:
             self._confirm_pass(verdict, comparisons, outcome, feed)
         return verdict
 

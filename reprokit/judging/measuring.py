@@ -81,7 +81,7 @@ class MeasuringJudge:
             result = compare_with_noise(got, want, policy, measured.noises)
             if result.is_scaled and runs < ALL_RUNS:
                 continue
-            is_hopeless = any(_is_far_off(difference, measured) for difference in result.differences)
+            is_hopeless = all(_is_far_off(difference, measured) for difference in result.differences)
             if is_hopeless or not self._may_be_rounding(result.differences, want, policy):
                 return result
         unstable = {output_of(tensor, self._example.program.outputs) for tensor in measured.unstable}

@@ -21,7 +21,7 @@ from reprokit.plan.functions import Functions
 from reprokit.progress import report_progress
 from reprokit.rewriting.surgery import Example
 
-FIRST_RUNS, ALL_RUNS, _REACH_PAIRS = 3, 8, 3
+FIRST_RUNS, ALL_RUNS, _REACH_PAIRS = 3, 8, 4
 """Most verdicts are clear after the first runs."""
 _REACH_AMPLITUDE, _REACH_HALF_AMPLITUDE, _REACH_MARGIN = 24, 3, 1.25
 _LEAST_RMS_BOUND, _FIRST_RMS_BOUND = 4, 2.0

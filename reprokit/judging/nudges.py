@@ -11,11 +11,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import ml_dtypes
+
 from reprokit import loops
 from reprokit.ir.types import DType, float32, float64, int32, uint32
 from reprokit.judging.allowances import EPSILONS
 from reprokit.loops import Cast, Expr, Select
-from reprokit.loops.arithmetic import bits_of, convert, reinterpret
+from reprokit.loops.arithmetic import bits_of, convert, mantissa_bits, reinterpret
 from reprokit.loops.expressions import SIGNATURES, as_expression
 
 HALF_PRECISION = ("float16", "bfloat16")
@@ -142,14 +144,14 @@ class Nudger:
             amplitude = Cast(source.dtype, self._controls.half_amplitude)
         else:
             amplitude = Cast(source.dtype, self._controls.amplitude) * _STEP_EPSILONS
-        size = loops.maximum(abs(source) * EPSILONS[name], _SMALLEST[name]) * amplitude
-        moved = Cast(node.dtype, self._moved(source, uniform * size, Cast(source.dtype, node) == source), node.value)
-        return Select(abs(Cast(source.dtype, moved)) < math.inf, moved, node)
-
-    def within(self, value: Expr, position: Expr, bound: Expr) -> Expr:
-        """For an element that an op's definition lets a runtime change by up to `bound`."""
-        size = Cast(value.dtype, bound) * Cast(value.dtype, self._controls.half_amplitude)
-        return self._moved(value, self._uniform(position, value) * size, False)
+        size = Select(abs(source) < _SMALLEST[name] / EPSILONS[name], _SMALLEST[name], abs(source) * EPSILONS[name])
+        moved, limits = source + uniform * (size * amplitude), ml_dtypes.finfo(node.dtype.numpy)
+        # Tested on the bits, since a cast to 16 bits takes many instructions and would be slow to compile.
+        dropped = (1 << mantissa_bits(source.dtype) - limits.nmant) - 1
+        is_exact = (bits_of(source) & dropped) == 0
+        is_exact &= (abs(source) >= float(limits.smallest_normal)) | (source == 0)
+        is_finite = (abs(moved) <= float(limits.max)) & (abs(source) <= float(limits.max))
+        return Cast(node.dtype, Select(is_finite & ~is_exact, moved, source), node.value)
 
     def factor(self, value: Expr, position: Expr, terms: int, is_always_inexact: bool) -> Expr:
         """A factor of a contraction. Nudging it gives each sum an error of the size of that sum's own terms."""
