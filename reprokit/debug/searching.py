@@ -163,7 +163,8 @@ class Search:
                 return
         if len(self.blames) == found_before and not (is_explained and all(x.cause for x in self.blames.values())):
             innocent = [op for op in ops if not self._is_blamed([op])]
-            self._search_by_cutting(cutter, innocent, failing, inspection.values, inside)
+            values = inspection.values if inspection.is_complete else self._oracle.observe(example)
+            self._search_by_cutting(cutter, innocent, failing, values, inside)
 
     def _confirm(self, cutter: Cutter, inspection: Inspection, inside: Sequence[str]) -> bool:
         """Runs the ops that were wrong in an exposed run alone. Returns whether all of them are wrong there too."""
@@ -177,17 +178,19 @@ class Search:
                 op = suspect.ops[-1]
                 if self._is_late():
                     return False
-                if self._is_blamed([op]):
+                if self._is_blamed(suspect.ops):
                     continue
                 alike = [blame for other, blame in confirmed if _is_like(suspect, other)]
                 if len(alike) >= _CONFIRMED_OF_A_KIND and len({blame.cause for blame in alike}) == 1:
                     self.add(blame_on(op, WRONG, suspect.differences[0].message, alike[0].cause), inside)
-                elif trial := self._oracle.failing(cutter.subset([op], inspection.values)):
+                elif not (trial := self._oracle.failing(cutter.subset(suspect.ops, inspection.values))):
+                    are_all_wrong = False
+                elif len(suspect.ops) > 1:
+                    self._blame_together(trial, inside)
+                else:
                     self._blame_alone(op, trial, inside)
                     if (blame := self.blames.get(op.notes[POSITION])) and blame.verdict == WRONG:
                         confirmed.append((suspect, blame))
-                else:
-                    are_all_wrong = False
             self.report()
         return are_all_wrong
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -272,8 +273,12 @@ class Judge:
         if len(working_ops(self._program.ops)) < 2:
             return None
         checker = self.op_checker(feed.inputs)
-        each = checker.each_op
-        found = each if each and each.wrong else next((own for own in checker.windows() if own.wrong), None)
+        each, found, checked = checker.each_op, None, 0
+        for inspection in filter(None, itertools.chain([each], checker.windows())):
+            checked = max(checked, inspection.checked)
+            if inspection.wrong:
+                found = inspection
+                break
         if found is not None:
             names = _listed(
                 f"{own.ops[-1].label or own.differences[0].output} ({own.ops[-1].kind})" for own in found.wrong
@@ -286,7 +291,7 @@ class Judge:
             verdict.notes.append(
                 f"the outputs alone could not tell, so {counted(each.checked, 'op')} were checked one by one"
             )
-        return each.checked if each else 0
+        return checked
 
     def is_undefined(self, feed: Feed) -> bool:
         """Whether some op meets operands, on this feed, for which its source does not define the result."""

@@ -62,6 +62,8 @@ class Inspection:
     shares: list[tuple[Op, float]] = field(default_factory=list)
     """For each op, its largest error as a share of its allowance."""
     is_out_of_time: bool = False
+    is_complete: bool = False
+    """Whether every inner value was exposed."""
 
 
 def _size(value: Any) -> int:
@@ -106,7 +108,11 @@ class OpChecker:
     @cached_property
     def each_op(self) -> Inspection | None:
         """None if the runtime refuses the program once all its values are exposed."""
-        return self._inspect(exposing.inner_values(self._example.program))
+        program = self._example.program
+        values, constants = exposing.inner_values(program), surgery.Cutter(program).constants
+        # A runtime may be unable to show values that it folds. Their ops then count as part of those that use them.
+        varying = [value for value in values if value not in constants or value in program.body.results]
+        return self._inspect(values) or (self._inspect(varying) if len(varying) < len(values) else None)
 
     def windows(self) -> Iterator[Inspection]:
         """Exposing a value stops the fusion of its op. These runs leave short chains of ops whole."""
@@ -131,6 +137,7 @@ class OpChecker:
         values = {value: inputs.get(value.name, program.defaults.get(value.name)) for value in program.body.arguments}
         values |= {value: outcome.outputs[name] for value, name in names.items()}
         inspection = Inspection(values, {name: outcome.outputs[name] for name in program.output_names})
+        inspection.is_complete = len(borders) == len(exposing.inner_values(program))
         slicer, is_border = Slicer(program, borders, values), set(borders).__contains__
         groups = [
             targets

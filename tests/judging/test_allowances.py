@@ -119,7 +119,7 @@ def test_a_quantizer_may_give_the_neighbour_only_next_to_a_step():
 
 def test_a_relu_that_stays_clamped_passes_its_operands_allowance_on():
     x, w = normal(20, 700), normal(700, 20, seed=1)
-    above = ours(program_of([("MatMul", "x w", "y")], {"x": x}, w=w)).outputs["y"] + np.float32(5e-5)
+    above = ours(program_of([("MatMul", "x w", "y")], {"x": x}, w=w)).outputs["y"] + np.float32(3e-5)
     example = program_of(
         [("MatMul", "x w", "a"), ("Sub", "a above", "b"), ("Relu", "b", "y")], {"x": x}, w=w, above=above
     )
