@@ -173,8 +173,9 @@ def _grouped(name, tokens, stored, lengths, *more, is_packed=False, convert=lamb
     new = [floats(batch, tokens, 16 * heads, salt=salt) for salt, heads in enumerate((4, 2, 2))]
     new = [np.concatenate(new, axis=2), None, None] if is_packed else new
     past = [None] * 2 if stored is None else floats(2, batch, 2, stored, 16)
-    total = attributes.pop("total", max(lengths))
-    operands = convert(*new, *past, np.int32(lengths) - 1, np.int32(total), *more)
+    if bits := attributes.get("kv_cache_bit_width"):
+        past = bytes_(2, batch, 2, stored, 2 * bits).astype(np.int8 if bits == 8 else np.uint8)
+    operands = convert(*new, *past, np.int32(lengths) - 1, np.int32(max(lengths)), *more)
     _form(f"GroupQueryAttention {name}", *operands, num_heads=4, kv_num_heads=2, outputs=3, inputs=7, **attributes)
 
 
@@ -194,6 +195,11 @@ def _grouped_attention():
     _grouped("in both directions", 3, None, [3, 2], causal=0)
     _grouped("in float16", 1, 4, [5], *tables, do_rotary=1, convert=_half)
     _grouped("on a padded prompt in a window", 6, 8, [6, 2], local_window_size=2)
+    for bits, kind, shape in ((8, "PER_TENSOR", [1]), (4, "PER_CHANNEL", [1, 2, 1, 16])):
+        steps = scales(2, *shape) * 2.0 ** (6 - bits)
+        storage = {"kv_cache_bit_width": bits, "k_quant_type": kind, "v_quant_type": kind, "do_rotary": 1}
+        _grouped(f"on a prompt in {bits} bits", 3, 0, [3, 2], *tables, None, None, None, *steps, **storage)
+        _grouped(f"on one token in {bits} bits", 1, 4, [5, 3], *tables, None, None, None, *steps, **storage)
     shared = floats(1, 3, 32), *floats(2, 1, 0, 16), *floats(2, 1, 1, 5, 16), np.int32([4]), np.int32(5), *tables
     _form("GroupQueryAttention on another layer's cache", *shared, num_heads=2, kv_num_heads=1, do_rotary=1, outputs=3)
     partial = floats(1, 3, 128), *[None] * 4, np.int32([2]), np.int32(3), *tables

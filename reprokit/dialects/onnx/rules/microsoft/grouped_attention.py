@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from reprokit import loops
+from reprokit.dialects.onnx.rules.microsoft.cache_formats import CacheFormat, Quantization
 from reprokit.dialects.onnx.rules.microsoft.common import Flag, contrib_op, refuse_inputs, require_shape, required
 from reprokit.dialects.onnx.rules.microsoft.heads import attention_scores, grouped_matmul, join_heads, split_heads
 from reprokit.dialects.onnx.rules.microsoft.rotary import consecutive_positions, rotated, table_rows
@@ -98,14 +99,15 @@ def group_query_attention(
     k_norm_weight: Tensor | None = None, query_seqlens: Tensor | None = None, *,
     num_heads: int, kv_num_heads: int, scale: float = 0.0, softcap: float = 0.0, causal: Flag = 1,
     local_window_size: int = -1, smooth_softmax: int = -1, do_rotary: Flag = 0, rotary_interleaved: Flag = 0,
-    qk_output: Literal[0] = 0, sliding_window_cache: Flag = 0, kv_cache_bit_width: Literal[0] = 0,
-    k_quant_type: Literal["NONE"] = "NONE", v_quant_type: Literal["NONE"] = "NONE",
+    qk_output: Literal[0] = 0, sliding_window_cache: Flag = 0, kv_cache_bit_width: Literal[0, 4, 8] = 0,
+    k_quant_type: Quantization = "NONE", v_quant_type: Quantization = "NONE",
 ) -> tuple[Tensor, ...]:  # fmt: skip
     """As many tokens as `total_length` are a prompt, which starts at 0 and may be padded on the right."""
-    refuse_inputs(k_scale=k_scale, v_scale=v_scale, query_seqlens=query_seqlens)
-    refuse_inputs(q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight)
+    refuse_inputs(q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight, query_seqlens=query_seqlens)
+    if k_quant_type == v_quant_type == "NONE":
+        refuse_inputs(k_scale=k_scale, v_scale=v_scale)
     query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
-    (batch, _, tokens, _), (total,), dtype = query.shape, integers(total_length), query.dtype
+    (batch, _, tokens, _), (total,) = query.shape, integers(total_length)
     if key.shape[2] not in (0, tokens):
         raise UnsupportedError("Keys of another length than the queries are not implemented.")
     if (past_key is None) != (past_value is None):
@@ -125,14 +127,16 @@ def group_query_attention(
     check(is_wrong, "seqlens_k at position {position} does not fit the tokens and the cache.")
     positions = compute((batch, tokens), lambda row, token: starts[row] + token)
 
+    key_format = CacheFormat.of(key, past_key, k_quant_type, kv_cache_bit_width, k_scale)
+    value_format = CacheFormat.of(value, past_value, v_quant_type, kv_cache_bit_width, v_scale)
     if do_rotary:
         tables = required("cos_cache", cos_cache), required("sin_cache", sin_cache)
         cosines, sines = table_rows(tables, _rotary_positions(position_ids, positions, is_prompt))
         query, key = (rotated(x, cosines, sines, rotary_interleaved, 2 * cosines.shape[2]) for x in (query, key))
-    keys = _updated_cache(past_key, Cast(dtype, key), kept, capacity)
-    values = _updated_cache(past_value, value, kept, capacity)
+    keys = _updated_cache(past_key, key_format.stored(key), kept, capacity)
+    values = _updated_cache(past_value, value_format.stored(value), kept, capacity)
 
-    scores = attention_scores(query, keys, scale)
+    scores = attention_scores(query, key_format.loaded(keys), scale)
     if softcap > 0:
         scores = softcap * loops.tanh(scores / softcap)
     if attention_bias is not None:
@@ -147,7 +151,7 @@ def group_query_attention(
     else:
         weights = _softmax_with_sink(scores, 0.0) if smooth_softmax == 1 else reduction.softmax(scores)
     # A padding token that lies beyond the window sees no key at all.
-    y = join_heads(grouped_matmul(Select(is_visible, weights, 0), values))
+    y = join_heads(grouped_matmul(Select(is_visible, weights, 0), value_format.loaded(values)))
     if window is None:
         return y, keys, values
     return y, *(_window(cache, 2, _dropped(lengths, stored, window) - dropped, stored) for cache in (keys, values))

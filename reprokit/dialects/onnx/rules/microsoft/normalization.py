@@ -36,7 +36,8 @@ def simplified_layer_normalization(
 
 
 def _skip_sum(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
-    return with_bias(x + shapes.broadcast_to(skip, x.shape), bias)
+    """One `skip` may serve the whole batch."""
+    return with_bias(x + require_shape("skip", skip, x.shape, (1, *x.shape[-2:])[-x.ndim :], x.shape[-2:]), bias)
 
 
 @contrib_op("SkipLayerNormalization", rounds=False)

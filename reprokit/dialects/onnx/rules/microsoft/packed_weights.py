@@ -39,7 +39,7 @@ def _whole_parts(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def _bit_field(packed: Tensor, index: Sequence[Any], bits: int) -> Expr:
+def bit_field(packed: Tensor, index: Sequence[Any], bits: int) -> Expr:
     """An element of bytes that hold several along the last axis, starting from the lowest bits."""
     *outer, place = index
     byte = Cast(int32, packed[[*outer, place // (8 // bits)]])
@@ -56,8 +56,8 @@ def block_quantized(
         if zeros is None:
             zero: Any = 1 << (bits - 1)
         else:
-            zero = Cast(float32, zeros[block] if zeros.dtype.is_float else _bit_field(zeros, block, bits))
-        return (Cast(float32, _bit_field(packed, index, bits)) - zero) * Cast(float32, scales[block])
+            zero = Cast(float32, zeros[block] if zeros.dtype.is_float else bit_field(zeros, block, bits))
+        return (Cast(float32, bit_field(packed, index, bits)) - zero) * Cast(float32, scales[block])
 
     return weight
 
@@ -159,7 +159,7 @@ def gather_block_quantized(
     safe, end = checked_indices(indices, [shape[gathered]]), gathered + indices.ndim
 
     def stored(tensor: Tensor, index: list[Any]) -> Expr:
-        return Cast(float32, _bit_field(tensor, index, bits) if is_packed else tensor[index])
+        return Cast(float32, bit_field(tensor, index, bits) if is_packed else tensor[index])
 
     def element(*index: Var) -> Expr:
         source = [*index[:gathered], safe[index[gathered:end]], *index[end:]]
