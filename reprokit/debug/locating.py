@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from reprokit.bundles.bundle import GIVEN, Bundle, Feed
 from reprokit.debug.blame import WRONG, blame_on
@@ -18,6 +18,7 @@ from reprokit.debug.searching import Search
 from reprokit.errors import ReprokitError, UnsupportedError
 from reprokit.ir.graph import Op
 from reprokit.judging.comparison import compare_within, differing_tensors
+from reprokit.judging.differences import Difference
 from reprokit.judging.op_checks import Inspection, plainly_right, policy_for_ops
 from reprokit.judging.outputs import output_of, scaled
 from reprokit.judging.signatures import failure_signature
@@ -26,6 +27,8 @@ from reprokit.plan.support import obstacles
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Example
 from reprokit.runtimes.outcome import Outcome
+
+_MUCH_WORSE_DB = 10
 
 
 def _unchecked_lines(ops: Iterable[tuple[Op, str]]) -> list[str]:
@@ -112,17 +115,35 @@ def _examine(feed: Feed, example: Example, trial: Trial, diagnosis: Diagnosis, s
             )
 
 
-def _found_in_large(feed: Feed, example: Example, diagnosis: Diagnosis, search: Search, oracle: Oracle) -> bool:
-    """Once an op is known to be wrong, an output that is plainly off needs no measured noise to count as failing."""
+def _is_much_worse(plain: Difference, exposed: Sequence[Difference]) -> bool:
+    """Whether an output is further off than in the run whose ops were checked, as after a bad fusion besides."""
+    same = next((own for own in exposed if own.output == plain.output and own.kind == plain.kind), None)
+    if same is None or (plain.passing_atol is None) > (same.passing_atol is None):
+        return True
+    return plain.snr_db is not None and same.snr_db is not None and plain.snr_db < same.snr_db - _MUCH_WORSE_DB
+
+
+def _found_in_large(
+    feed: Feed, example: Example, diagnosis: Diagnosis, search: Search, oracle: Oracle, first_only: bool
+) -> bool:
+    """Looks for wrong ops before the outputs are judged, since a large model's noise is slow to measure.
+
+    Once an op is known to be wrong, an output that is plainly off needs no measured noise to count as failing.
+    """
     outcome = oracle.theirs([example])[0] if oracle.runtime.is_outside else None
-    if not (isinstance(outcome, Outcome) and is_ok(outcome) and search.search_large(example, outcome)):
-        return False
+    inspection = search.search_ops_only(example) if is_ok(outcome) else None
+    if inspection is None or not isinstance(outcome, Outcome) or not search.blames:
+        return search.is_out_of_time
     stored = (own for own in feed.expected if own.is_exact and not own.has_digests)
-    expected = (next(stored, None) or oracle.ours([example])[0]) if search.blames else None
-    if isinstance(expected, Outcome) and is_ok(expected):
-        differences = compare_within(outcome.outputs, expected.outputs, scaled(oracle.policy), is_brief=True)
-        diagnosis.failure = failure_signature(DIFFERS, "", differences) if differences else ""
-        diagnosis.first_non_finite = first_non_finite(Trial(example, expected, outcome, None), oracle)
+    expected = next(stored, None) or oracle.ours([example])[0]
+    if not is_ok(expected):
+        return False
+    differences = compare_within(outcome.outputs, expected.outputs, scaled(oracle.policy))
+    exposed = compare_within(inspection.outputs, expected.outputs, None)
+    if not (first_only or search.is_out_of_time) and any(_is_much_worse(own, exposed) for own in differences):
+        return False
+    diagnosis.failure = failure_signature(DIFFERS, "", differences) if differences else ""
+    diagnosis.first_non_finite = first_non_finite(Trial(example, expected, outcome, None), oracle)
     return True
 
 
@@ -132,17 +153,18 @@ def locate_in_bundle(
     always_measure: bool = False,
     budget: float | None = None,
     on_finding: Callable[[Group], None] | None = None,
+    first_only: bool = False,
 ) -> Diagnosis:
     """Searches the first feed that fails. If none does, every op is checked on each feed all the same."""
     examples, diagnosis = examples_of(bundle), Diagnosis(oracle.runtime.label)
-    search = Search(oracle, time.monotonic() + (budget or math.inf), False, always_measure, on_finding)
+    search = Search(oracle, time.monotonic() + (budget or math.inf), first_only, always_measure, on_finding)
     has_obstacles = oracle.runtime.is_outside and any(obstacles(examples[0].program))
     trials: list[Trial | None] = []
     for number, example in enumerate(examples, start=1):
         if (
             not has_obstacles
             and not is_small(example)
-            and _found_in_large(bundle.feeds[number - 1], example, diagnosis, search, oracle)
+            and _found_in_large(bundle.feeds[number - 1], example, diagnosis, search, oracle, first_only)
         ):
             diagnosis.feed = number
             return _conclude(diagnosis, search)

@@ -154,7 +154,9 @@ class Oracle:
     def ours(self, examples: Sequence[Example]) -> list[Any]:
         """An outcome, an error or `Lost` for each. A cut can make a loop endless, so later runs get only so long."""
         start = time.monotonic()
-        patience = DEFAULT_TIMEOUT if self._slowest is None else max(_LEAST_PATIENCE_SECONDS, _PATIENCE * self._slowest)
+        patience = DEFAULT_TIMEOUT
+        if self._slowest is not None and all(map(is_small, examples)):
+            patience = max(_LEAST_PATIENCE_SECONDS, _PATIENCE * self._slowest)
         results = self._run([self._our_runtime(example) for example in examples], examples, patience)
         if not any(isinstance(result, Lost | ReprokitError) for result in results):
             self._slowest = max(self._slowest or 0, time.monotonic() - start)

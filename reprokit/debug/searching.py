@@ -13,10 +13,8 @@ from reprokit.debug.examples import POSITION, name_of, positions_in
 from reprokit.debug.oracle import Oracle, Trial, is_ok, is_small
 from reprokit.debug.shrinking import Shrinker
 from reprokit.ir.graph import Op
-from reprokit.judging.allowances import tensors_in
 from reprokit.judging.comparison import differing_tensors, largest_share
 from reprokit.judging.op_checks import Inspection, OpChecker, Slice, plainly_right, policy_for_ops
-from reprokit.judging.outputs import scaled
 from reprokit.judging.statuses import DIFFERS
 from reprokit.ops.traits import draws_random_numbers
 from reprokit.progress import report_progress
@@ -124,21 +122,10 @@ class Search:
         checker.deadline, checker.measures_all = self._deadline, measures_all
         return checker
 
-    def search_large(self, example: Example, outcome: Outcome) -> bool:
-        """Looks for wrong ops before the outputs are judged, since a large model's noise is slow to measure.
-
-        Returns whether it found some, and has no sign of a further fault that needs fusion.
-        """
+    def search_ops_only(self, example: Example) -> Inspection | None:
+        """Blames the ops that are wrong in an exposed run, with no regard to the outputs, and tries nothing else."""
         inspection = self._inspect(example, ())
-        if inspection is None or not inspection.wrong:
-            return self.is_out_of_time
-        self.check_each_op(example)
-        is_representative = not differing_tensors(inspection.outputs, outcome.outputs, scaled(self._oracle.policy))
-        # With narrow values, any two runs differ by that much.
-        is_noisy = any(
-            x.itemsize <= 2 and x.dtype != bool for x in tensors_in({"": list(inspection.values.values())}).values()
-        )
-        return self.is_out_of_time or (bool(self.blames) and (is_representative or is_noisy))
+        return inspection and self.check_each_op(example)
 
     def _search_exposed(
         self, cutter: Cutter, ops: list[Op], failing: Trial, inspection: Inspection, inside: Sequence[str]
