@@ -92,7 +92,7 @@ class _Campaign:
         """Each cause met so far, with the title of the finding that stands for it."""
 
     def try_all(self, seeds: Sequence[int], examples: Sequence[Example]) -> None:
-        for seed, example, trial in zip(seeds, examples, self.oracle.trials(examples), strict=True):
+        for seed, example, trial in zip(seeds, examples, self.oracle.trials(examples, checks_ops=True), strict=True):
             if trial is None:
                 self._dismiss_untried(example)
                 continue

@@ -46,7 +46,8 @@ def find_starting_point(bundle: Bundle, examples: Sequence[Example], oracle: Ora
         return StartingPoint(trial)
     # `locate` also finds an op that no output shows, or that is beside one which we cannot run. And in a large
     # program it finds a wrong op sooner than the whole can be judged.
-    diagnosis = locate_in_bundle(bundle, oracle, budget=max(deadline - time.monotonic(), _LEAST_SECONDS_TO_LOCATE))
+    budget = max(deadline - time.monotonic(), _LEAST_SECONDS_TO_LOCATE)
+    diagnosis = locate_in_bundle(bundle, oracle, budget=budget, first_only=True)
     if fault := fault_behind(diagnosis, oracle):
         return StartingPoint(fault.witness, diagnosis)
     if diagnosis.failure:
