@@ -153,6 +153,11 @@ class Nudger:
         is_finite = (abs(moved) <= float(limits.max)) & (abs(source) <= float(limits.max))
         return Cast(node.dtype, Select(is_finite & ~is_exact, moved, source), node.value)
 
+    def within(self, value: Expr, position: Expr, bound: Expr) -> Expr:
+        """For an element that an op's definition lets a runtime change by up to `bound`."""
+        size = Cast(value.dtype, bound) * Cast(value.dtype, self._controls.half_amplitude)
+        return self._moved(value, self._uniform(position, value) * size, False)
+
     def factor(self, value: Expr, position: Expr, terms: int, is_always_inexact: bool) -> Expr:
         """A factor of a contraction. Nudging it gives each sum an error of the size of that sum's own terms."""
         epsilons = _STEP_EPSILONS + _TERMS_GROWTH * math.sqrt(terms)
