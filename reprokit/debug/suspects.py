@@ -7,6 +7,7 @@ from reprokit.bundles.policy import Policy
 from reprokit.debug.blame import OVERFLOW, UNDEFINED, Blame
 from reprokit.debug.diagnosis import Diagnosis
 from reprokit.debug.oracle import Oracle, Trial, is_ok
+from reprokit.judging.differences import Difference
 from reprokit.judging.judge import Judge
 from reprokit.judging.statuses import DIFFERS
 
@@ -24,9 +25,15 @@ class Fault(NamedTuple):
 
 
 def worst_snr_db(trial: Trial) -> float:
-    """Of its worst output. Where errors have no size, as with NaN, it counts as the worst possible."""
+    """Of its worst output. Where errors have no size, as with NaN, each wrong element counts as all noise."""
+
+    def snr_db(own: Difference) -> float:
+        if own.snr_db is not None:
+            return own.snr_db
+        return 10 * math.log10(own.size / own.count) if own.count else -math.inf
+
     differences = trial.finding.differences if trial.finding else []
-    return min((-math.inf if own.snr_db is None else own.snr_db for own in differences), default=-math.inf)
+    return min(map(snr_db, differences), default=-math.inf)
 
 
 def is_only_rounding(trial: Trial, oracle: Oracle) -> bool:
