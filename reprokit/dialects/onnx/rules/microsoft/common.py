@@ -45,9 +45,8 @@ def required(name: str, operand: Tensor | None) -> Tensor:
 
 def require_shape(name: str, operand: Tensor, *allowed: Sequence[int]) -> Tensor:
     if operand.shape not in map(tuple, allowed):
-        raise ShapeError(
-            f"Its input {name} is {operand!r}, not {' or '.join(dict.fromkeys(map(format_shape, allowed)))}."
-        )
+        shapes = " or ".join(dict.fromkeys(map(format_shape, allowed)))
+        raise ShapeError(f"Its input {name} is {operand!r}, not {shapes}.")
     return operand
 
 
