@@ -5,7 +5,7 @@
 A case passes if `cpu` matches its expected outputs within its own tolerance, and each other backend gives the bits of
 `cpu`. Each case, runnable or not, must also survive ONNX, msgpack, ONNX, and Python code. With --write,
 docs/onnx-ops.md and the golden digests and statuses in fixtures/ are written anew. A digest may change only with the
-numerics or the onnx version.
+numerics or the onnx version. Cases that no TEXT selects keep their recorded results.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from reprokit.dialects.onnx.reader import from_model
 from reprokit.dialects.onnx.writer import to_model
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.registry import registered_ops
+from reprokit.ir.values import with_maps_as_tensors
 from reprokit.judging.comparison import compare_outputs
 from reprokit.version import NUMERICS
 from tools.onnx_forms import FORMS
@@ -97,7 +98,13 @@ def check_python_code(case):
 
 
 def digest_of(outputs):
+    if isinstance(outputs, dict):
+        outputs = {name: with_maps_as_tensors(value, None) for name, value in outputs.items()}
     return structural_digest(outputs)[:8].hex()
+
+
+def _explanation(case):
+    return next((why for pattern, why in EXPLAINED.items() if re.fullmatch(pattern, case.name)), None)
 
 
 def run_case(case, backends=OTHER_BACKENDS):
@@ -116,7 +123,7 @@ def run_case(case, backends=OTHER_BACKENDS):
             if differences := compare_outputs(
                 outputs[-1], expected, rk.Policy(rk.Tolerance(case.rtol, case.atol, 0), narrow)
             ):
-                reason = next((why for pattern, why in EXPLAINED.items() if re.fullmatch(pattern, case.name)), None)
+                reason = _explanation(case)
                 return (
                     "explained" if reason else "WRONG",
                     reason or differences[0].message,
@@ -130,9 +137,7 @@ def run_case(case, backends=OTHER_BACKENDS):
 def _refusal(message):
     if kinds := re.findall(r"^  (\S+?):?\s(?!.*tensors of)", message, re.M):
         return f"Refused by name: {', '.join(dict.fromkeys(kinds))}"
-    return (
-        "Strings or complex numbers are stored, but not computed with." if "tensors of" in message.lower() else message
-    )
+    return "Complex numbers are stored, but not computed with." if "tensors of" in message.lower() else message
 
 
 def _page(cases, results):
@@ -201,15 +206,22 @@ def _pin(results):
     )
 
 
+def _as_recorded(case, golden):
+    """The result of a case that was not run again. Only the reason for a refusal is not in the golden file."""
+    status = golden["not_passing"].get(case.name, "passed")
+    if status == "refused" or case.name not in golden["cases"]:
+        return run_case(case)
+    return status, _explanation(case) if status == "explained" else "", golden["cases"][case.name]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("texts", nargs="*", help="run only cases with one of these in their names")
     parser.add_argument("-b", "--backend", action="append")
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
-    cases = [case for case in all_cases() if any(text in case.name for text in options.texts or [""])]
-    results = {}
-    for case in cases:
+    cases, results = all_cases(), {}
+    for case in (case for case in cases if any(text in case.name for text in options.texts or [""])):
         try:
             check_round_trip(case)
             check_python_code(case)
@@ -220,7 +232,9 @@ def main():
             print(case.name, results[case.name][1][:300], flush=True)
     counts = Counter(status for status, _, _ in results.values())
     print(dict(counts))
-    if options.write and not counts["WRONG"] and not options.texts and not options.backend:
+    if options.write and not counts["WRONG"] and not options.backend:
+        golden = json.loads(GOLDEN.read_text()) if options.texts else {}
+        results |= {case.name: _as_recorded(case, golden) for case in cases if case.name not in results}
         (ROOT / "docs" / "onnx-ops.md").write_text(_page(cases, results))
         _pin(results)
     raise SystemExit(bool(counts["WRONG"]))

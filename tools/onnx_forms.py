@@ -5,6 +5,7 @@ import numpy as np
 import reprokit as rk
 from reprokit.dialects.onnx.nodes import OPSETS
 from reprokit.ir.types import SequenceType, UnknownType, tensor_type, type_of_array
+from tools import classical_forms
 from tools.golden import drawn
 
 X = drawn(2, 3, 4, 5)
@@ -94,4 +95,4 @@ RANDOM = {
 }
 """Forms on which runtimes agree only in the distribution."""
 
-FORMS = DEFINED | RANDOM
+FORMS = DEFINED | RANDOM | classical_forms.FORMS

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from reprokit.debug import fewer_ops, simpler_regions, simpler_tensors
+from reprokit.debug.fewer_members import fewer_members
 from reprokit.debug.fewer_ops import Candidates
 from reprokit.debug.lower_ranks import lower_ranks
 from reprokit.debug.observed import ObservedValues
@@ -44,6 +45,7 @@ class Shrinker:
             [
                 *self._op_passes(),
                 fewer_ops.single_ops,
+                fewer_members,
                 simpler_tensors.smaller_shapes,
                 partial(lower_ranks, self.oracle),
                 simpler_tensors.simpler_values,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
+from reprokit.debug.fewer_members import member_count
 from reprokit.debug.simpler_tensors import complexity
 from reprokit.debug.tensors import tensors_of
 from reprokit.rewriting import surgery
@@ -17,7 +18,8 @@ class Size:
         self.elements = sum(tensor.size for tensor in self._tensors)
         region_results = sum(len(op.results) for op in example.program.walk() if op.regions)
         axes = sum(tensor.ndim for tensor in self._tensors)
-        self._counts = self.ops, len(example.program.output_names), region_results, self.elements, axes
+        outputs, members = len(example.program.output_names), member_count(example.program)
+        self._counts = self.ops, outputs, region_results, members, self.elements, axes
 
     @cached_property
     def _complexity(self) -> int:

@@ -18,6 +18,7 @@ from reprokit.formats.json_arrays import JsonValue
 from reprokit.formats.zips import ZIP_ERRORS, is_content, open_zip
 from reprokit.ir.tensors import tensor_from_bytes
 from reprokit.ir.types import as_dtype
+from reprokit.ir.values import is_map
 
 Arrays = dict[str, Any]
 UNNAMED = "arr_0"
@@ -95,8 +96,16 @@ def _from_polygraphy(document: Any) -> list[Arrays]:
         raise
     except _FAULTS:
         raise FormatError(
-            'it holds no arrays that can be read. Write them as {"NAME": [[1, 2], [3, 4]]}, or as Polygraphy saves them.'
+            'it holds no arrays that can be read. Write them as {"NAME": [[1, 2], [3, 4]]}, '
+            "or as Polygraphy saves them."
         ) from None
+
+
+def _is_polygraphy_array(value: Any) -> bool:
+    """Any other object is a map, whose values are numbers or strings."""
+    return isinstance(value, dict) and (
+        "polygraphy_class" in value or any(isinstance(x, dict | list) for x in value.values())
+    )
 
 
 def _read_json(stream: BinaryIO) -> list[Arrays]:
@@ -108,7 +117,7 @@ def _read_json(stream: BinaryIO) -> list[Arrays]:
         raise FormatError(f"it is not valid JSON, and may be truncated: {error}.") from None
     is_list_of_sets = isinstance(document, list) and all(isinstance(item, dict) for item in document)
     sets = document if is_list_of_sets else [document if isinstance(document, dict) else {UNNAMED: document}]
-    if any("polygraphy_class" in own or any(isinstance(value, dict) for value in own.values()) for own in sets):
+    if any("polygraphy_class" in own or any(map(_is_polygraphy_array, own.values())) for own in sets):
         sets = _from_polygraphy(document)
     else:
         sets = [{name: JsonValue(value) for name, value in own.items()} for own in sets]
@@ -140,10 +149,15 @@ def read_arrays(path: PathLike) -> list[Arrays]:
         return _READERS.get(Path(path).suffix.lower(), _read_by_content)(stream)
 
 
+def _with_maps_apart(arrays: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in arrays.items():
+        yield from zip((f"{name}.keys", f"{name}.values"), value, strict=True) if is_map(value) else [(name, value)]
+
+
 def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
     """`numpy.savez` cannot take every name. NumPy reads bfloat16 and its kin back as raw bytes."""
     with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        for name, array in arrays.items():
+        for name, array in _with_maps_apart(arrays):
             if not isinstance(array, np.ndarray):
                 raise UnsupportedError(f"The output {name!r} is not a tensor, so it cannot go in an .npz file.")
             raw = array if array.dtype.type.__module__ == "numpy" else array.view(f"V{array.itemsize}")

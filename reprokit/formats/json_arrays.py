@@ -1,12 +1,13 @@
 """Arrays written as JSON lists, as `json.dump(array.tolist())` gives them. Their dtypes come from the program."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from reprokit.errors import FormatError
 from reprokit.ir.nodes import brief
-from reprokit.ir.types import AnyType, DType, OptionalType, SequenceType, boolean, float64, int64, string
+from reprokit.ir.types import AnyType, DType, MapType, OptionalType, SequenceType, boolean, float64, int64, string
 
 
 class JsonValue(NamedTuple):
@@ -60,10 +61,23 @@ def _tensor(value: Any, declared: Any, name: str) -> np.ndarray:
     return array
 
 
+def _map(value: dict[str, Any], declared: MapType, name: str) -> dict[Any, Any]:
+    """JSON writes every key as a string."""
+    keys: list[Any] = list(value)
+    if declared.key is not string:
+        if wrong := [key for key in keys if not re.fullmatch(r"-?[0-9]{1,19}", key)]:
+            raise FormatError(f"{name!r} has the key {brief(wrong[0])}, which is no value of {declared.key}.")
+        keys = list(map(int, keys))
+    values = _tensor(list(value.values()), getattr(declared.value, "dtype", None), name)
+    return dict(zip(keys, values.tolist(), strict=True))
+
+
 def value_from_json(value: Any, declared: AnyType | None, name: str) -> Any:
-    """A tensor, a sequence or an optional of the declared type. A number that its dtype cannot hold is refused."""
+    """A value of the declared type. A number that its dtype cannot hold is refused."""
     if isinstance(declared, OptionalType):
         return None if value is None else value_from_json(value, declared.element, name)
+    if isinstance(declared, MapType) and isinstance(value, dict):
+        return _map(value, declared, name)
     if isinstance(declared, SequenceType) and isinstance(value, list):
         return [value_from_json(item, declared.element, f"{name}[{place}]") for place, item in enumerate(value)]
     return _tensor(value, getattr(declared, "dtype", None), name)

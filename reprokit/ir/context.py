@@ -165,7 +165,7 @@ def sorted_items(mapping: Mapping[Any, T]) -> list[tuple[Any, T]]:
     return sorted(mapping.items(), key=lambda item: (type(item[0]).__name__, item[0]))
 
 
-_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, EmptyList})
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, EmptyList, np.float32})
 
 
 def freeze(value: Any) -> Any:
@@ -173,7 +173,7 @@ def freeze(value: Any) -> Any:
     if type(value) in _IMMUTABLE:
         return value
     if isinstance(value, tuple | list):
-        return tuple(map(freeze, value))
+        return tuple(value if _IMMUTABLE.issuperset(map(type, value)) else map(freeze, value))
     if isinstance(value, Interned):
         return value._in_current_context()
     if isinstance(value, Node | Digestible):

@@ -37,6 +37,8 @@ _PAYLOADS = {
 ALWAYS_VALID = frozenset({*_CONSTANTS, "int", "float", "float32", "string", "empty", "tuple", "tensor", "program"})
 # Any JSON tool keeps integers up to here, so reformatting a file cannot change one.
 _SAFE_INTEGER = 2**53
+_LONG = 64
+"""A list this long may well hold one object many times."""
 _NODE_TAG = re.compile(rf"\*?({KEY_PATTERN.pattern})\(((?:[~^]?\w+,)*[~^]?\w+)?\)", re.ASCII)
 
 
@@ -168,12 +170,15 @@ def collect(
             opened[identity] = value, entry
             if entry[1] == CHILDREN:
                 pending.append((value, True))
-                pending += [(child, False) for child in entry[2] if id(child) not in by_id]
+                children = (
+                    entry[2] if len(entry[2]) < _LONG else dict(zip(map(id, entry[2]), entry[2], strict=True)).values()
+                )
+                pending += [(child, False) for child in children if id(child) not in by_id]
                 continue
         entry = tag, payload, content = opened[identity][1]
         key: Hashable = entry
         if payload == CHILDREN:
-            key = entry = tag, payload, tuple([by_id[id(child)] for child in content])
+            key = entry = tag, payload, tuple(map(by_id.__getitem__, map(id, content)))
             # Equal lists are not deduplicated: after loading, mutating one would also change the other.
             if tag[0] == "*" or (isinstance(value, list | dict) and not structural):
                 key = identity

@@ -95,6 +95,9 @@ def conforms(value: Any, kind: Any) -> bool:
             return False
         if container is tuple and arguments and arguments[-1] is not ...:
             return len(value) == len(arguments) and all(map(conforms, value, arguments))
+        if arguments and arguments[0] in (int, float, str):
+            # Such a list can have millions of items, and one of each type stands for the rest.
+            value = dict(zip(map(type, value), value, strict=True)).values()
         return not arguments or all(conforms(item, arguments[0]) for item in value)
     if kind is float:
         return type(value) is int or (hasattr(value, "__float__") and "float" in type(value).__name__)

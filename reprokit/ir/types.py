@@ -169,6 +169,16 @@ class OptionalType(Type, key="ir.OptionalType"):
         return f"optional<{self.element}>"
 
 
+class MapType(Type, key="onnx.MapType"):
+    """Only ONNX has maps, which is why files know this type under its name."""
+
+    key: AnyType
+    value: AnyType
+
+    def __repr__(self) -> str:
+        return f"map<{self.key}, {getattr(self.value, 'dtype', self.value)}>"
+
+
 class TupleType(Type, key="ir.TupleType"):
     elements: tuple[AnyType, ...]
 

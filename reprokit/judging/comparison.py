@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,11 +13,13 @@ import numpy as np
 from reprokit.bundles.policy import Policy
 from reprokit.ir.tensors import plain_array
 from reprokit.ir.types import as_dtype, format_shape, type_of_array
+from reprokit.ir.values import is_map
 from reprokit.judging.allowances import Allowance, chunks, fixed_allowance, tensors_in, working_type
 from reprokit.judging.differences import Difference, Errors, Summary
 
 Allowances = Callable[[str, str, np.ndarray], Allowance]
 """From an output's name, the name of one of its tensors, and the expected values of that tensor."""
+_MAP_PARTS = {0: "among the maps' keys, ", 1: "among the maps' values, in the order of their keys, "}
 
 
 def ulp_distance(got: np.ndarray, want: np.ndarray) -> np.ndarray:
@@ -161,8 +164,9 @@ def _compare_values(
         difference = _compare_arrays(name, got, want, allowances and partial(allowances, output, name), is_brief)
         return [difference] if difference else []
     if isinstance(got, list) and isinstance(want, list) and len(got) == len(want):
+        roles = _MAP_PARTS if is_map(want) else {}
         return [
-            difference
+            replace(difference, message=roles[position] + difference.message) if roles else difference
             for position, pair in enumerate(zip(got, want, strict=True))
             for difference in _compare_values(output, f"{name}[{position}]", pair[0], pair[1], allowances, is_brief)
         ]

@@ -78,7 +78,8 @@ class MeasuringJudge:
             return compare_with_noise(got, want, policy, {})
         for runs, with_reach in ((FIRST_RUNS, False), (ALL_RUNS, False), (ALL_RUNS, True)):
             measured = meter.measure(policy.precision, runs, with_reach)
-            result = compare_with_noise(got, want, policy, measured.noises)
+            settled = meter.with_close_calls_settled(got, want, policy.precision)
+            result = compare_with_noise(settled, want, policy, measured.noises)
             if result.is_scaled and runs < ALL_RUNS:
                 continue
             is_hopeless = all(_is_far_off(difference, measured) for difference in result.differences)

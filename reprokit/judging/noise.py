@@ -43,6 +43,10 @@ def _numeric(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return {name: x for name, x in tensors_in(outputs).items() if x.dtype.kind not in "Oc"}
 
 
+def _holds_strings(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.hasobject
+
+
 def _rms_bound(deviations: list[np.ndarray]) -> float:
     """Where elements move together, the size of a whole run's error varies as much as that of one element."""
     table = np.stack(deviations).astype(np.float64)
@@ -122,6 +126,8 @@ class NoiseMeter:
         self._run = Executable(example.program, self._backend, seed, Functions(dict(functions)))
         exact = self._outputs(NO_NUDGES, self._inputs)
         self._baseline = _numeric(exact)
+        self._strings = {name: x for name, x in exact.items() if _holds_strings(x)}
+        self._nudged_strings: dict[tuple[str, str | None], list[np.ndarray]] = {}
         self._series: dict[str | None, _Series] = {}
         self._backend.most_calls = 4 * self._backend.calls + _FIRST_ROUND_LIMIT
         self._most_rounds = self._enough_rounds(exact) if self._backend.facts.has_open_loops else NO_LIMIT
@@ -169,8 +175,24 @@ class NoiseMeter:
         if outputs is not None and self._most_rounds != NO_LIMIT:
             # A loop that was cut off shows in results that depend on the limit.
             longer = self._attempt(controls, inputs, self._most_rounds + 1)
-            return None if longer is None or differing_tensors(longer, outputs, None) else outputs
+            outputs = None if longer is None or differing_tensors(longer, outputs, None) else outputs
+        for name, exact in self._strings.items() if outputs else ():
+            if _holds_strings(own := outputs[name]) and own.shape == exact.shape and (own != exact).any():  # type: ignore[index]
+                self._nudged_strings.setdefault((name, precision), []).append(own)
         return outputs
+
+    def with_close_calls_settled(
+        self, got: Mapping[str, Any], want: Mapping[str, Any], precision: str | None
+    ) -> Outputs:
+        """`got` with the expected string wherever our runs so far gave both, as for the label of a near tie."""
+        settled = dict(got)
+        for name, exact in self._strings.items():
+            sides: list[Any] = [got.get(name), want.get(name)]
+            if all(_holds_strings(side) and side.shape == exact.shape for side in sides):
+                seen = np.stack([exact, *self._nudged_strings.get((name, precision), ())])
+                is_close = (seen == got[name]).any(axis=0) & (seen == want[name]).any(axis=0)
+                settled[name] = np.where(is_close, want[name], got[name])
+        return settled
 
     def _comparable(self, outputs: Outputs | None, unstable: set[str]) -> Iterator[tuple[str, np.ndarray]]:
         """The tensors that kept their shape. The names of the others are added to `unstable`."""

@@ -1,11 +1,13 @@
 """Loops and branches over tensors, with shapes that do not depend on the path taken."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reprokit.ir.types import DType
-from reprokit.loops.tensors import Placeholder, Producer, Shape, Step, Tensor, ancestors
+from reprokit.ir.types import DType, boolean, int64
+from reprokit.loops.arithmetic import clip
+from reprokit.loops.expressions import Expr, constant
+from reprokit.loops.tensors import Placeholder, Producer, Shape, Step, Tensor, ancestors, compute, serials
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,18 @@ class Loop(Producer):
     def result_types(self) -> list[tuple[DType, Shape]]:
         stacked = self.body.results[len(self.initial) :]
         return [(x.dtype, x.shape) for x in self.initial] + [(x.dtype, (self.length, *x.shape)) for x in stacked]
+
+
+def repeat(count: int, initial: Tensor, step: Callable[[Expr, Tensor], Tensor]) -> Tensor:
+    """`initial` after `count` rounds of `step(round, tensor)`. One kernel serves all rounds."""
+    if not count or not initial.size:
+        return initial
+    starts = [compute((), lambda: constant(True, boolean)), compute((), lambda: constant(0, int64)), initial]
+    start = next(serials)
+    arguments = [Placeholder(tensor.dtype, tensor.shape) for tensor in starts]
+    _, number, carried = arguments
+    results = [number + 1 < count, number + 1, step(clip(number[()], 0, count - 1), carried)]
+    return Loop(starts, arguments, Body(start, results), count).results()[-1]
 
 
 class Branch(Producer):

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.ir.types import DType
+from reprokit.ir.types import DType, string
 from reprokit.limits import require_memory
 from reprokit.loops.control import Body, Branch, Loop
 from reprokit.loops.exact_fma import fma
@@ -115,7 +115,7 @@ class _Graph:
         inner_loop = max((axis.size for axis in axes if isinstance(axis, Var)), default=1)
         for piece in _pieces(tensor.shape, max(_PIECE // max(inner_loop // LANES, 1), 1)):
             grid = np.ogrid[piece] if piece else ()
-            result[piece] = _Scope(self, dict(zip(tensor.axes, grid, strict=True)), tensor.ndim).value(body)
+            result[*piece, ...] = _Scope(self, dict(zip(tensor.axes, grid, strict=True)), tensor.ndim).value(body)
         return result.view(tensor.dtype.numpy)
 
     def _execute(self, statement: Statement, variables: Values) -> None:
@@ -126,7 +126,8 @@ class _Graph:
             target = self.values[statement.buffer]
             index = tuple(int(value(position)) for position in statement.indices)
             if all(0 <= position < extent for position, extent in zip(index, target.shape, strict=True)):
-                target.view(machine_type(statement.buffer.dtype).numpy)[index] = value(statement.value)
+                stored: Any = target.view(machine_type(statement.buffer.dtype).numpy)
+                stored[*index, ...] = value(statement.value)
         elif isinstance(statement, For):
             for count in range(int(value(statement.extent))):
                 self._execute(statement.body, variables | {statement.variable: np.asarray(count, np.int64)})
@@ -142,8 +143,8 @@ class _Graph:
 
 
 def _zeros(dtype: DType, shape: Sequence[int]) -> np.ndarray:
-    require_memory(math.prod(shape) * dtype.itemsize)
-    return np.zeros(shape, dtype.numpy)
+    require_memory(math.prod(shape) * dtype.numpy.itemsize)
+    return np.full(shape, b"", object) if dtype is string else np.zeros(shape, dtype.numpy)
 
 
 def _concatenate_each(pieces: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
@@ -171,7 +172,8 @@ class _Scope:
             if node.op in BINDERS:
                 known[node] = self._reduce(node) if node.op == "reduce" else self._contract(node)
             else:
-                known[node] = np.asarray(self._apply(node, [known[argument] for argument in node.args]))
+                result = self._apply(node, [known[argument] for argument in node.args])
+                known[node] = np.asarray(result, object if node.dtype is string else None)
         return known[expression]
 
     def _apply(self, node: Expr, args: list[Any]) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from reprokit.errors import ProgramError, counted
 from reprokit.ir import types
 from reprokit.ir.nodes import Node, brief, field
-from reprokit.ir.types import DType, as_dtype, boolean, float32, float64, int64
+from reprokit.ir.types import DType, as_dtype, boolean, float32, float64, int64, string
 
 
 def is_narrow(dtype: DType) -> bool:
@@ -43,6 +43,17 @@ def machine_type(dtype: DType) -> DType:
 
 def is_computable(dtype: Any) -> bool:
     return isinstance(dtype, DType) and (dtype is boolean or dtype.is_float or dtype.is_integer)
+
+
+def is_movable(dtype: Any) -> bool:
+    """Whether a loop form can hold it. Strings can be loaded, selected and stored, but take no arithmetic."""
+    return dtype is string or is_computable(dtype)
+
+
+def _require_numbers(*dtypes: DType) -> None:
+    for dtype in dtypes:
+        if not is_computable(dtype):
+            raise ProgramError(f"There is no arithmetic on {dtype}.")
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[..., Any]:
@@ -181,6 +192,9 @@ def wrap(number: int, dtype: DType) -> int:
 def constant(value: Any, dtype: Any) -> Expr:
     """A constant of `dtype`. It holds an integer's value, and the bits of anything else."""
     dtype = as_dtype(dtype)
+    if dtype is string:
+        # Ops that fill with zeros fill a tensor of strings with empty ones.
+        return make("const", dtype, (), value if isinstance(value, bytes) else b"")
     if isinstance(value, np.generic) and value.dtype == dtype.numpy and (dtype.is_float or is_narrow(dtype)):
         return make("const", dtype, (), int(np.asarray(value).view(unsigned_type(dtype).numpy)))
     if not isinstance(value, int | float | np.generic):
@@ -283,6 +297,7 @@ def apply(name: str, *operands: Any) -> Any:
         raise ProgramError(f"{name} takes {counted(signature.arity, 'operand')}, not {len(operands)}.")
     args = _in_one_dtype(name, operands, widen=True)
     dtype = args[0].dtype
+    _require_numbers(dtype)
     if kind_letter(dtype) not in signature.kinds:
         raise ProgramError(f"{name} takes {' or '.join(map(_KIND_NAMES.__getitem__, signature.kinds))}, not {dtype}.")
     return make(name, boolean if signature.is_predicate else dtype, tuple(args))
@@ -323,13 +338,12 @@ def Select(condition: Any, if_true: Any, if_false: Any) -> Any:
 def Cast(dtype: Any, value: Any, saturate: bool = True) -> Any:
     """`value` converted with one rounding. `saturate` says what an 8-bit float does with too large a value."""
     dtype = as_dtype(dtype)
-    if not is_computable(dtype):
-        raise ProgramError(f"There is no arithmetic on {dtype}.")
     if getattr(value, "dtype", None) is dtype:
         return value
     if (tensor := _lifted(lambda element: Cast(dtype, element, saturate), (value,))) is not None:
         return tensor
     source = as_expression(value, float64 if type(value) is float else None)
+    _require_numbers(dtype, source.dtype)
     return source if source.dtype is dtype else make("cast", dtype, (source,), bool(saturate))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from reprokit.errors import ProgramError, counted
 from reprokit.ir.nodes import Node, field
-from reprokit.ir.types import DType, int64
+from reprokit.ir.types import DType, int64, string
 from reprokit.loops import arithmetic
 from reprokit.loops.expressions import (
     Cast,
@@ -144,6 +144,8 @@ def reduction(reducer: str | Reducer, axis: Var, bodies: Sequence[Expr]) -> tupl
 
 def widened(value: Any) -> Expr:
     expression = as_expression(value)
+    if expression.dtype is string:
+        raise ProgramError("Strings cannot be reduced.")
     return Cast(arithmetic_type(expression.dtype), expression)
 
 

@@ -24,7 +24,7 @@ from reprokit.loops.expressions import (
     as_expression,
     as_extent,
     as_index,
-    is_computable,
+    is_movable,
     make,
     postorder,
 )
@@ -61,7 +61,7 @@ class Tensor(Liftable, Step):
 
     def _describe(self, dtype: Any, shape: Iterable[Any]) -> None:
         dtype, extents = as_dtype(dtype), tuple(map(as_extent, shape))
-        if not is_computable(dtype):
+        if not is_movable(dtype):
             raise UnsupportedError(f"Tensors of {dtype} can be stored, but not computed with.")
         if len(extents) > MAXIMUM_RANK:
             raise UnsupportedError(

@@ -16,8 +16,9 @@ from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.nodes import Node
 from reprokit.ir.program import Program
 from reprokit.ir.registry import find_op
-from reprokit.ir.types import TensorType, boolean, format_shape, int64
-from reprokit.loops import Placeholder, Tensor
+from reprokit.ir.tensors import map_tensors
+from reprokit.ir.types import TensorType, boolean, format_shape, int64, string
+from reprokit.loops import Constant, Placeholder, Tensor
 from reprokit.loops.control import Body, Branch, Loop
 from reprokit.loops.evaluator import evaluate
 from reprokit.loops.reductions import coordinates
@@ -117,6 +118,11 @@ def integers(tensor: Tensor) -> list[int]:
     return [int(item) for item in value_of(tensor).reshape(-1)]
 
 
+def on_host(function: Callable[..., Any], *operands: Tensor) -> Any:
+    """`function` of the operands' arrays, for work on strings. It gives an array, or a list of them."""
+    return current().on_host(function, operands)
+
+
 def check(wrong: Tensor, message: str) -> None:
     """Fail the run if any element of `wrong` is true. `{position}` in the message stands for the first such."""
     if lowering := _current.get():
@@ -137,13 +143,18 @@ def _all_tensors(values: Sequence[Lowered]) -> bool:
     return all(isinstance(value, Tensor) for value in values)
 
 
+def _all_numeric(values: Sequence[Lowered]) -> bool:
+    """Only such values can pass through a loop or a branch that is part of a plan."""
+    return _all_tensors(values) and all(value.dtype is not string for value in values)
+
+
 def require_tensors(operands: Sequence[Lowered]) -> None:
     if not _all_tensors(operands):
         raise ProgramError("Its operands must be tensors.")
 
 
 def _same_types(first: Sequence[Lowered], second: Sequence[Lowered]) -> bool:
-    if not _all_tensors([*first, *second]):
+    if not _all_numeric([*first, *second]):
         return False
     return [(x.dtype, x.shape) for x in first] == [(x.dtype, x.shape) for x in second]
 
@@ -232,7 +243,7 @@ class Lowering:
 
         Returns the last carried values and the stacked ones, which are None if their shapes never became known.
         """
-        if not _all_tensors(carried):
+        if not _all_numeric(carried):
             raise NeedsData
         outer = self.state
         starts = scalar(length > 0, boolean) if length is not None else as_flag(going)  # type: ignore[arg-type]
@@ -245,7 +256,7 @@ class Lowering:
         with self._unless_skipped():
             again, updated, stacked = body(number, list(arguments[own]))
             again = number + 1 < length if length is not None else as_flag(again)  # type: ignore[arg-type]
-        if not _same_types(carried, updated) or (stacked and length is None) or not _all_tensors(stacked):
+        if not _same_types(carried, updated) or (stacked and length is None) or not _all_numeric(stacked):
             raise NeedsData
         if self.state.status is not inner.status:
             again &= loops.equal(self.state.status, _NO_FAILURE)
@@ -276,6 +287,11 @@ class Lowering:
         results = Branch(flag, *bodies).results()
         self._leave(outer, states, outer, results[-len(outer) :])
         return results[: -len(outer)]
+
+    def on_host(self, function: Callable[..., Any], operands: Sequence[Tensor]) -> Any:
+        if not all(operand.is_constant for operand in operands):
+            raise NeedsData
+        return map_tensors(Constant, function(*map(self.value_of, operands)))
 
     def call_host(self, function: EnvFunc, operands: Sequence[Tensor], keywords: Mapping[str, Any]) -> list[Tensor]:
         raise NeedsData

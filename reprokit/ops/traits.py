@@ -46,6 +46,10 @@ class Traits:
     """The axis along which its results may come in any order, as long as it is the same order for all of them."""
     fitted_to_operands: Callable[[Op, Values], Op] = lambda op, operands: op
     """The op with the attributes that repeat an operand's shape updated. An operand that is not known is None."""
+    member_count: Callable[[Op], int] = lambda op: 0
+    """For an ensemble, such as a forest of trees: how many members it has. Any of them can be left out."""
+    with_members: Callable[[Op, Sequence[int]], Op] = lambda op, kept: op
+    """The ensemble of just the members at these positions."""
     is_branch: bool = False
     """It runs only one of its regions."""
     makes_optional: bool = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -18,6 +18,12 @@ from reprokit.ops.lowering import Checks, LoopBody, Lowered, Lowering, State, as
 from reprokit.plan.backend import Backend
 from reprokit.plan.functions import Functions
 from reprokit.plan.liveness import Liveness, RunState, RunValue, as_output, is_small
+from reprokit.plan.strings import prepare_beside_strings
+from reprokit.plan.variation import LongSequence, is_cheaper_to_interpret
+
+_PASSING = Constant(Checks.PASSING)
+_LONGEST_PLANNED = 8
+"""A longer sequence is hidden from the plans of a loop's body, each of which would list all its items."""
 
 
 class RegionRunner(Protocol):
@@ -33,85 +39,129 @@ class RegionRunner(Protocol):
     ) -> list[RunValue]: ...
 
 
+class _Given(Placeholder):
+    """A tensor whose elements are at hand."""
+
+    array: ClassVar[np.ndarray]
+
+    def __init__(self, array: np.ndarray) -> None:
+        super().__init__(array.dtype, array.shape)
+        self.__dict__["array"] = array
+
+
+def _wrap(data: RunValue) -> Lowered:
+    if type(data) is LongSequence:
+        return data
+    if isinstance(data, list):
+        return list(map(_wrap, data))
+    return _Given(data) if isinstance(data, np.ndarray) else data
+
+
+def _as_array(data: RunValue) -> Any:
+    return getattr(data, "array", data)
+
+
 class EagerLowering(Lowering):
     def __init__(
         self, executor: RegionRunner, attributes: Mapping[str, Any], run: RunState, watcher: Any = None
     ) -> None:
         self._executor, self._run, self._watcher = executor, run, watcher
-        self._arrays: dict[Any, np.ndarray] = {}
-        super().__init__(attributes, executor.functions, State(Constant(Checks.PASSING), self._wrap(run.random_key)))
+        self._computed: dict[Any, np.ndarray] = {}
+        self._reads_varying = False
+        super().__init__(attributes, executor.functions, self._fresh_state())
 
-    def _wrap(self, data: RunValue) -> Lowered:
-        def wrap(item: Any) -> Tensor:
-            if isinstance(item, Constant):
-                return item
-            tensor = Placeholder(item.dtype, item.shape)
-            self._arrays[tensor] = item
-            return tensor
+    def _fresh_state(self) -> State:
+        return State(_PASSING, _Given(self._run.random_key))
 
-        return map_tensors(wrap, data)
-
-    def _realize(self, lowered: list[Lowered]) -> list[RunValue]:
-        """Compute the tensors. This also runs the pending checks, and advances the random key."""
-        wanted: dict[Tensor, None] = {}
-        map_tensors(lambda tensor: wanted.setdefault(tensor), [lowered, list(self.state)])
-        missing = [tensor for tensor in wanted if tensor not in self._arrays and not isinstance(tensor, Constant)]
-        needs_every_step = getattr(self._executor.backend, "needs_every_step", False)
-        if all(is_small(x, self._arrays) and (x.is_constant or not needs_every_step) for x in missing):
-            arrays = evaluate(missing, self._arrays) if missing else []
+    def _compute(self, tensors: Sequence[Tensor]) -> None:
+        missing = [
+            x for x in dict.fromkeys(tensors) if not isinstance(x, _Given | Constant) and x not in self._computed
+        ]
+        if not missing:
+            return
+        given = {step: step.array for step in ancestors(missing) if isinstance(step, _Given)}
+        known, backend = given | self._computed, self._executor.backend
+        if getattr(backend, "needs_every_step", False):
+            is_quick = all(x.is_constant and is_small(x, known) for x in missing)
+        elif self._reads_varying:
+            is_quick = is_cheaper_to_interpret(missing, known)
         else:
-            inputs = [step for step in ancestors(missing) if isinstance(step, Placeholder)]
-            arrays = self._executor.backend.prepare(inputs, missing)([self._arrays[tensor] for tensor in inputs])
-        self._arrays.update(zip(missing, arrays, strict=True))
-        if not isinstance(self.state.status, Constant):
-            self.checks.raise_failure(self._arrays[self.state.status])
-        self._run.random_key = self._arrays[self.state.random_key]
-        return map_tensors(lambda tensor: self._arrays.get(tensor, tensor), lowered)
+            is_quick = all(is_small(x, known) for x in missing)
+        if is_quick:
+            arrays = evaluate(missing, known)
+        else:
+            arrays = prepare_beside_strings(backend, list(given), missing)(list(given.values()))
+        self._computed.update(zip(missing, arrays, strict=True))
 
-    def _restart_state(self) -> None:
-        self.state = State(Constant(Checks.PASSING), self._wrap(self._run.random_key))
+    def _data(self, tensor: Tensor) -> RunValue:
+        return tensor.array if isinstance(tensor, _Given) else self._computed.get(tensor, tensor)
+
+    def _realize(self, lowered: Sequence[Lowered], is_in_loop: bool = False) -> list[RunValue]:
+        """Compute the tensors. This also runs the pending checks, and advances the random key."""
+        is_long = [is_in_loop and isinstance(value, list) and len(value) > _LONGEST_PLANNED for value in lowered]
+        wanted = list(self.state)
+        for value, long in zip(lowered, is_long, strict=True):
+            if type(value) is not LongSequence:
+                map_tensors(wanted.append, [x for x in value if type(x) is not _Given] if long else value)
+        self._compute(wanted)
+        if not isinstance(self.state.status, Constant):
+            self.checks.raise_failure(self._data(self.state.status))
+        self._run.random_key = self._data(self.state.random_key)
+        return [
+            self._long_sequence(value) if long else map_tensors(self._data, value)
+            for value, long in zip(lowered, is_long, strict=True)
+        ]
+
+    def _long_sequence(self, items: list[Lowered]) -> LongSequence:
+        if isinstance(items, LongSequence):
+            return items
+        return LongSequence([x if type(x) is _Given else _wrap(map_tensors(self._data, x)) for x in items])
 
     def run_op(self, op: Op, values: dict[Any, RunValue], liveness: Liveness, position: int) -> dict[Any, RunValue]:
-        used = {*op.operands, *op.captures()}
-        self.values.update({value: self._wrap(data) for value, data in values.items() if value in used})
+        used = {value: values[value] for value in liveness.uses[position] if value in values}
+        self._reads_varying = bool(self._run.variation.among(used))
+        self.values.update({value: _wrap(data) for value, data in used.items()})
         self.lower(op)
         made = [result for result in op.results if result in self.values]
-        return liveness.live(
-            values | dict(zip(made, self._realize([self.values[result] for result in made]), strict=True)), position + 1
-        )
+        results = dict(zip(made, self._realize([self.values[x] for x in made], self._reads_varying), strict=True))
+        for result, data in results.items() if self._reads_varying else ():
+            # What follows from a varying value, such as its shape, is no constant for the plans after it.
+            results[result] = _as_array(data)
+            self._run.variation.note_result(result, results[result])
+        return liveness.live(values | results, position + 1)
 
     def value_of(self, tensor: Tensor) -> np.ndarray:
-        (data,) = self._realize([tensor])
-        return data.array if isinstance(data, Constant) else data
+        return _as_array(self._realize([tensor])[0])
 
     def _run_region(self, region: Region, arguments: Sequence[Lowered]) -> list[Lowered]:
         captures = self._executor.liveness(region).captures
-        data = self._realize([*arguments, *(self.values[value] for value in captures)])
+        data = self._realize([*arguments, *(self.values[value] for value in captures)], is_in_loop=True)
         values = dict(zip([*region.arguments, *captures], data, strict=True))
+        self.values.update({value: values[value] for value in captures if type(values[value]) is LongSequence})
         if self._watcher is not None:
-            self._watcher(
-                region, {value: map_tensors(lambda x: getattr(x, "array", x), own) for value, own in values.items()}
-            )
+            self._watcher(region, {value: map_tensors(_as_array, own) for value, own in values.items()})
         results = self._executor.run_region(region, values, self.attributes, self._run)
-        self._restart_state()
-        return self._wrap(results)
+        self.state = self._fresh_state()
+        return _wrap(results)
 
     def loop(
         self, going: Tensor | None, carried: Sequence[Lowered], body: LoopBody, length: int | None = None
     ) -> tuple[list[Lowered], list[Tensor] | None]:
         iterations: list[list[Any]] = []
-        current, outer = list(carried), dict(self._arrays)
+        current, outer = list(carried), dict(self._computed)
         while len(iterations) < length if length is not None else self.value_of(as_flag(going)):  # type: ignore[arg-type]
-            going, updated, stacked = body(self._wrap(np.asarray(len(iterations), np.int64)), current)
-            data = self._realize([going, list(updated), list(stacked)])
-            iterations.append([item.array if isinstance(item, Constant) else item for item in data[2]])
+            going, updated, stacked = body(_Given(np.asarray(len(iterations), np.int64)), current)
+            data = self._realize([going, *updated, *stacked], is_in_loop=True)
+            iterations.append(list(map(_as_array, data[1 + len(updated) :])))
             # Without this, every iteration's values would be kept until the loop ends.
-            self._arrays = dict(outer)
-            self._restart_state()
-            going, current = self._wrap(data[:2])
+            self._computed, self.state = dict(outer), self._fresh_state()
+            going, *current = _wrap(data[: 1 + len(updated)])
         if any(len({row.shape for row in rows}) > 1 for rows in zip(*iterations, strict=True)):
             raise ShapeError("A value that is stacked over the rounds of a loop changes its shape.")
-        return current, self._wrap([np.stack(rows) for rows in zip(*iterations, strict=True)]) if iterations else None
+        return current, _wrap([np.stack(rows) for rows in zip(*iterations, strict=True)]) if iterations else None
+
+    def on_host(self, function: Callable[..., Any], operands: Sequence[Tensor]) -> Any:
+        return _wrap(function(*map(_as_array, self._realize(operands))))
 
     def branch(
         self, condition: Tensor, then: Callable[[], Sequence[Lowered]], otherwise: Callable[[], Sequence[Lowered]]
@@ -120,4 +170,4 @@ class EagerLowering(Lowering):
 
     def call_host(self, function: EnvFunc, operands: Sequence[Tensor], keywords: Mapping[str, Any]) -> list[Tensor]:
         arrays = self._realize([as_output(operand) for operand in operands])
-        return self._wrap(self._executor.functions.call_host(function, arrays, keywords, self._run.host_calls))
+        return _wrap(self._executor.functions.call_host(function, arrays, keywords, self._run.host_calls))

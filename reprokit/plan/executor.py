@@ -17,12 +17,12 @@ import numpy as np
 from reprokit.diagnostics import timed
 from reprokit.errors import ReprokitError
 from reprokit.float_mode import ieee_mode
-from reprokit.ir.graph import Op, Region
+from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import map_tensors
-from reprokit.ir.types import as_dtype
+from reprokit.ir.types import as_dtype, string
 from reprokit.loops import Constant, Placeholder, Tensor
-from reprokit.loops.expressions import is_computable
+from reprokit.loops.expressions import is_movable
 from reprokit.ops.lowering import Checks, Lowering, NeedsData, State
 from reprokit.plan.backend import Backend, Runner
 from reprokit.plan.eager import EagerLowering
@@ -30,9 +30,10 @@ from reprokit.plan.feeds import bind_inputs
 from reprokit.plan.functions import Functions, HostCalls
 from reprokit.plan.liveness import Liveness, RunState, RunValue, as_output, is_small
 from reprokit.plan.static_plan import StaticPlan, Status
+from reprokit.plan.strings import prepare_beside_strings
 from reprokit.plan.support import require_support
+from reprokit.plan.variation import FOLDABLE_ELEMENTS, Variation
 
-_FOLDABLE_ELEMENTS = 64
 _KEPT_SEGMENTS = 512
 
 
@@ -44,15 +45,30 @@ def _signature(value: RunValue, arrays: list[np.ndarray]) -> Hashable:
     return tuple(_signature(item, arrays) for item in value) if isinstance(value, list) else value
 
 
-def _if_computable(array: np.ndarray) -> np.ndarray | None:
-    """An input that cannot be computed with, such as one of strings, gets this far only if nothing reads it."""
-    return array if is_computable(as_dtype(array.dtype)) else None
+def _if_movable(array: np.ndarray) -> np.ndarray | None:
+    """An input that cannot be computed with, such as one of complex numbers, gets this far only if nothing reads it."""
+    return array if is_movable(as_dtype(array.dtype)) else None
+
+
+def _made_for(values: Mapping[Value, RunValue], folded: Sequence[np.ndarray]) -> dict[Value, Hashable]:
+    """What a plan has assumed about each value."""
+    return {
+        value: (_signature(data, []), *(array.tobytes() for array in folded if array is data))
+        for value, data in values.items()
+    }
 
 
 class _Slot(NamedTuple):
     """A position among a segment's input arrays followed by its output arrays."""
 
     position: int
+
+
+@dataclass(frozen=True)
+class _Hidden:
+    """Stands in a plan for a varying value, which the plan passes on but does not read."""
+
+    value: Value
 
 
 @dataclass
@@ -76,7 +92,7 @@ class Executor:
         self.program, self.backend, self.functions, self._random_key = program, backend, functions, random_key
         # Old exporters list every weight as an input. As constants, they are still folded and packed.
         self._defaults = {
-            name: Constant(array) for name, array in program.defaults.items() if is_computable(as_dtype(array.dtype))
+            name: Constant(array) for name, array in program.defaults.items() if is_movable(as_dtype(array.dtype))
         }
         self._liveness: dict[int, Liveness] = {}
         self._folded: dict[Hashable, dict[tuple[int, ...], None]] = {}
@@ -84,7 +100,7 @@ class Executor:
         self._lock = threading.RLock()
 
     def _values(self, arguments: Mapping[str, Any], defaulted: Sequence[str]) -> dict[Any, RunValue]:
-        values = {name: map_tensors(_if_computable, argument) for name, argument in arguments.items()}
+        values = {name: map_tensors(_if_movable, argument) for name, argument in arguments.items()}
         values |= {name: self._defaults[name] for name in defaulted if name in self._defaults}
         return {value: values[value.name] for value in self.program.body.arguments}
 
@@ -98,7 +114,8 @@ class Executor:
     def static_plan(self, arguments: Mapping[str, np.ndarray], defaulted: Sequence[str]) -> StaticPlan | None:
         """The plan that gives all results, whatever values these arguments have, if there is one."""
         values, arrays = self._values(arguments, defaulted), [self._random_key]
-        segment = self._segment(self.liveness(self.program.body), 0, arrays, values, self.program.attributes)
+        body = self.liveness(self.program.body)
+        segment = self._segment(body, 0, arrays, values, self.program.attributes, Variation())
         results = (segment.live or {}).get(None, [None])
         if segment.runner is None or segment.is_folded or not all(isinstance(result, _Slot) for result in results):
             return None
@@ -128,8 +145,9 @@ class Executor:
         liveness, position = self.liveness(region), 0
         # One step past the last op gathers the results, under the key None.
         while position <= len(region.ops):
-            arrays = [run.random_key]
-            segment = self._segment(liveness, position, arrays, values, attributes)
+            arrays, varying = [run.random_key], run.variation.among(values)
+            visible = values | {value: _Hidden(value) for value in varying}
+            segment = self._segment(liveness, position, arrays, visible, attributes, run.variation)
             if segment.live is None:
                 values = EagerLowering(self, attributes, run).run_op(region.ops[position], values, liveness, position)
                 position += 1
@@ -137,7 +155,9 @@ class Executor:
             if segment.runner is not None:
                 arrays += segment.runner(arrays)
 
-            def fill(data: Any, arrays: list[np.ndarray] = arrays) -> RunValue:
+            def fill(data: Any, arrays: list[np.ndarray] = arrays, varying: Any = varying) -> RunValue:
+                if isinstance(data, _Hidden):
+                    return varying[data.value]
                 return arrays[data.position] if isinstance(data, _Slot) else data
 
             status, run.random_key = map(fill, segment.state)
@@ -153,6 +173,7 @@ class Executor:
         arrays: list[np.ndarray],
         values: dict[Any, RunValue],
         attributes: Mapping[str, Any],
+        variation: Variation,
     ) -> _Segment:
         """The segment that starts at op `start`, planned on first use. The arrays in `values` are added to `arrays`."""
         key = (liveness, start, *(_signature(data, arrays) for data in values.values()))
@@ -166,6 +187,7 @@ class Executor:
                     self._segments.move_to_end(found)
                     return segment
             segment, folded = self._plan_segment(liveness, start, arrays, values, attributes)
+            variation.note_plan((liveness, start), _made_for(values, [arrays[position] for position in folded]))
             self._folded.setdefault(key, {})[folded] = None
             self._segments[full_key(folded)] = segment
             if len(self._segments) > _KEPT_SEGMENTS:
@@ -189,14 +211,16 @@ class Executor:
         lowering.foldable = {
             x: array
             for x, array in zip(inputs[1:], arrays[1:], strict=True)
-            if array.size <= _FOLDABLE_ELEMENTS and (folds_floats or not x.dtype.is_float)
+            if array.size <= FOLDABLE_ELEMENTS and x.dtype is not string and (folds_floats or not x.dtype.is_float)
         }
         for value, data in values.items():
             lowering.values[value] = map_tensors(
                 lambda item: next(unused) if isinstance(item, np.ndarray) else item, data
             )
+        ops, hidden = liveness.region.ops, {value for value, data in values.items() if isinstance(data, _Hidden)}
+        readers = (position for position in range(start, len(ops)) if not hidden.isdisjoint(liveness.uses[position]))
         with timed("lower"):
-            end = _lower_while_possible(lowering, liveness.region.ops, start)
+            end = _lower_while_possible(lowering, ops[: next(readers, len(ops))], start)
         folded = tuple(position for position, tensor in enumerate(inputs) if tensor in lowering.folded)
         if end == start < len(liveness.region.ops):
             return _Segment(end), folded
@@ -205,7 +229,9 @@ class Executor:
         def slot(tensor: Tensor) -> _Slot:
             return slots.setdefault(tensor, _Slot(len(slots)))
 
-        def carry_over(tensor: Tensor) -> Any:
+        def carry_over(tensor: Tensor | _Hidden) -> Any:
+            if isinstance(tensor, _Hidden):
+                return tensor
             if tensor.is_constant and is_small(tensor, ()):
                 return tensor if isinstance(tensor, Constant) else Constant(lowering.value_of(tensor))
             return slot(tensor)
@@ -226,7 +252,7 @@ class Executor:
         is_checked = lowering.state.status is not passing
         state = (slot(lowering.state.status) if is_checked else None, slot(lowering.state.random_key))
         outputs = list(slots)[len(inputs) :]
-        runner = self.backend.prepare(inputs, outputs) if outputs else None
+        runner = prepare_beside_strings(self.backend, inputs, outputs) if outputs else None
         return _Segment(end, runner, lowering.checks if is_checked else None, live, state, bool(folded)), folded
 
 

@@ -9,6 +9,7 @@ from reprokit.errors import InputError, ProgramError, counted, suggestion
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import plain_array
 from reprokit.ir.types import AnyType, DType, OptionalType, SequenceType, TensorType, TupleType, as_dtype, type_of_array
+from reprokit.ir.values import as_python, declared_map, is_map, with_maps_as_tensors
 
 
 def unread_inputs(program: Program) -> set[str]:
@@ -50,6 +51,8 @@ def _listing(inputs: Mapping[str, AnyType]) -> str:
 def _bind(name: str, value: Any, declared: AnyType, checks_shape: bool = True) -> Any:
     if isinstance(declared, OptionalType):
         return None if value is None else _bind(name, value, declared.element, checks_shape)
+    if declared_map(declared):
+        return _bind_map(name, value, declared)
     if isinstance(declared, SequenceType):
         if not isinstance(value, list | tuple):
             raise InputError(f"The input {name!r} must be a list of arrays.")
@@ -72,6 +75,20 @@ def _bind(name: str, value: Any, declared: AnyType, checks_shape: bool = True) -
         hint = "" if has_dtype else f" Convert it with astype('{declared.dtype}')."
         raise InputError(f"The input {name!r} is {type_of_array(array)}, but the program takes {declared}.{hint}")
     return array
+
+
+def _bind_map(name: str, value: Any, declared: AnyType) -> Any:
+    try:
+        # A bundle gives it in our own form. Going through a dictionary checks the types and orders the keys.
+        held = with_maps_as_tensors(as_python(value, declared) if is_map(value, declared) else value, declared)
+    except ProgramError as error:
+        raise InputError(f"The input {name!r} is not a {declared}: {error}") from None
+    is_sequence = isinstance(declared, SequenceType)
+    if is_sequence and isinstance(held, list) and all(is_map(item, declared) for item in held):
+        return held
+    if not is_map(held, declared) or held[1].ndim != 1 + is_sequence:
+        raise InputError(f"The input {name!r} must be {'a list of dictionaries' if is_sequence else 'a dictionary'}.")
+    return held
 
 
 def _from_python(value: Any, declared: AnyType) -> Any:

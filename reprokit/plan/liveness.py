@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from reprokit.loops import Constant, Tensor
 from reprokit.loops.expressions import canonical
 from reprokit.loops.tensors import Computed, Step, ancestors
 from reprokit.plan.functions import HostCalls
+from reprokit.plan.variation import Variation
 
 RunValue = Any
 """What an IR value holds between segments: an array, a `Constant` if it is the same in every run, a list, or None."""
@@ -36,9 +37,13 @@ class Liveness:
         return Op("", (), (), regions=(self.region,)).captures()
 
     @cached_property
+    def uses(self) -> list[tuple[Any, ...]]:
+        """The values that each op reads, in its regions too."""
+        return [(*op.operands, *(op.captures() if op.regions else ())) for op in self.region.ops]
+
+    @cached_property
     def last_use(self) -> dict[Any, int]:
-        uses = [(*op.operands, *(op.captures() if op.regions else ())) for op in self.region.ops]
-        uses.append(self.region.results)
+        uses = [*self.uses, self.region.results]
         return {value: position for position, used in enumerate(uses) for value in used if value is not None}
 
     def live(self, values: Mapping[Any, Any], position: int) -> dict[Any, Any]:
@@ -52,6 +57,7 @@ class RunState:
 
     random_key: np.ndarray
     host_calls: HostCalls
+    variation: Variation = field(default_factory=Variation)
 
 
 def as_output(tensor: Tensor) -> Tensor:

@@ -12,11 +12,11 @@ from reprokit.ir.graph import Op
 from reprokit.ir.program import Program
 from reprokit.ir.registry import find_op
 from reprokit.ir.types import DType, OptionalType, SequenceType, TensorType, as_dtype
-from reprokit.loops.expressions import is_computable
+from reprokit.loops.expressions import is_movable
 from reprokit.ops.lowering import DEFINITION, rule_for
 from reprokit.plan.feeds import unread_inputs
 
-_MOST_LISTED = 100
+_MOST_NAMED = 3
 _REMEDY = "It can still be converted, shown and compared."
 
 
@@ -28,7 +28,7 @@ def dtype_obstacle(type_or_value: Any) -> str | None:
     if isinstance(found, np.ndarray):
         found = as_dtype(found.dtype)
     dtype = found.dtype if isinstance(found, TensorType) else found
-    if isinstance(dtype, DType) and not is_computable(dtype):
+    if isinstance(dtype, DType) and not is_movable(dtype):
         return f"tensors of {dtype} can be stored, but not computed with."
     return None
 
@@ -60,24 +60,24 @@ def obstacles(program: Program, callers: frozenset[Program] = frozenset()) -> It
 
 def _listing(ops: list[Op]) -> str:
     labels = list(dict.fromkeys(repr(op.label) for op in ops if op.label))
-    if len(labels) > _MOST_LISTED:
-        labels[_MOST_LISTED:] = [f"and {len(labels) - _MOST_LISTED} more"]
-    if labels:
-        return f" ({', '.join(labels)})"
-    return f" ({len(ops)} times)" if len(ops) > 1 else ""
+    named = ", ".join(labels[:_MOST_NAMED]) + (", ..." if len(labels) > _MOST_NAMED else "")
+    if len(ops) > 1:
+        named = f"{len(ops)} times: {named}" if named else f"{len(ops)} times"
+    return f" ({named})" if named else ""
 
 
 def require_support(program: Program) -> None:
-    found: dict[tuple[str, str], list[Op]] = defaultdict(list)
+    ops: dict[str, dict[int, Op]] = defaultdict(dict)
+    reasons: dict[str, dict[str, None]] = defaultdict(dict)
     for op, obstacle in obstacles(program):
         if obstacle.is_program_wide:
             raise UnsupportedError(f"{obstacle.reason} {_REMEDY}")
-        found[op.kind, obstacle.reason].append(op)
-    lines = [f"  {kind}{_listing(ops)}: {reason}" for (kind, reason), ops in found.items()]
+        ops[op.kind][id(op)], reasons[op.kind][obstacle.reason] = op, None
+    lines = [f"  {kind}{_listing(list(own.values()))}: {' Also, '.join(reasons[kind])}" for kind, own in ops.items()]
     for name, declared in program.inputs.items():
         if (reason := dtype_obstacle(declared)) and name not in unread_inputs(program):
             lines.append(f"  the input {name!r}: {reason}")
     if lines:
         raise UnsupportedError(
-            "\n".join([f"The program has {'ops' if found else 'inputs'} that cannot run:", *lines, _REMEDY])
+            "\n".join([f"The program has {'ops' if ops else 'inputs'} that cannot run:", *lines, _REMEDY])
         )

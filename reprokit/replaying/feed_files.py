@@ -15,6 +15,7 @@ from reprokit.ir.dialect import all_dialects
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import map_tensors, plain_array
 from reprokit.ir.types import AnyType, DType
+from reprokit.ir.values import with_maps_as_tensors
 
 Source = PathLike | Mapping[str, Any]
 
@@ -79,7 +80,8 @@ def read_expected(program: Program, sources: Sequence[Source]) -> list[Arrays]:
                     f"{place} has {fact}.{suggestion(str(stray), declared)} The outputs are: {', '.join(declared)}."
                 )
             try:
-                found.append(map_tensors(plain_array, {name: named[name] for name in declared if name in named}))
+                held = {name: with_maps_as_tensors(named[name], declared[name]) for name in declared if name in named}
+                found.append(map_tensors(plain_array, held))
             except ProgramError as error:
                 raise InputError(f"{place} has an array of no known dtype: {error}") from None
     return found

@@ -5,12 +5,13 @@ from typing import Any
 
 from reprokit.bundles.bundle import GIVEN, Bundle, Feed
 from reprokit.bundles.policy import Tolerance
-from reprokit.errors import refusing_deep_nesting
+from reprokit.errors import counted, refusing_deep_nesting
 from reprokit.formats.alignment import aligned_lines
 from reprokit.formats.text import program_lines
 from reprokit.ir.equality import Mismatch
 from reprokit.ir.program import Program
 from reprokit.ir.types import type_of_array
+from reprokit.ir.values import is_map
 from reprokit.reports.results import status_word
 from reprokit.reports.text import listed, message_lines, one_line
 from reprokit.runtimes.outcome import Digested, Outcome
@@ -39,14 +40,18 @@ def program_facts(program: Program) -> Iterator[tuple[str, str]]:
         yield "Env functions", listed([function.name for function in functions])
 
 
-def _value(value: Any) -> str:
+def describe_value(value: Any) -> str:
+    if is_map(value):
+        keys, values = value
+        maps = "a map" if values.ndim == 1 else counted(len(values), "map")
+        return f"{maps} of {counted(len(keys), 'key')}"
     if value is None or isinstance(value, list):
         return "empty" if value is None else f"a sequence of {len(value)}"
     return f"{value.type} (digest only)" if isinstance(value, Digested) else str(type_of_array(value))
 
 
 def _values(values: Mapping[str, Any]) -> str:
-    return listed([f"{name}: {_value(value)}" for name, value in values.items()])
+    return listed([f"{name}: {describe_value(value)}" for name, value in values.items()])
 
 
 def _outcome(outcome: Outcome) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 
 from reprokit.errors import counted
 from reprokit.files import PathLike
-from reprokit.ir.types import type_of_array
+from reprokit.ir.values import as_python, with_text
+from reprokit.reports.contents import describe_value
 from reprokit.reports.results import finding_details, status_word
 from reprokit.reports.text import message_lines
 
@@ -32,10 +33,10 @@ def recording_lines(recording: Recording, what_was_done: str) -> list[str]:
 def output_lines(outputs: Mapping[str, Any]) -> list[str]:
     def shown(value: Any) -> str:
         # `str` would print a single string without quotes or escapes.
-        return np.array2string(value) if isinstance(value, np.ndarray) else str(value)
+        return np.array2string(with_text(value)) if isinstance(value, np.ndarray) else str(as_python(value, None))
 
     return [line for name, value in outputs.items() for line in (f"{name}:", *shown(value).split("\n"))]
 
 
 def written_outputs(outputs: Mapping[str, Any], path: PathLike) -> str:
-    return f"Wrote {path}: " + ", ".join(f"{name} {type_of_array(array)}" for name, array in outputs.items())
+    return f"Wrote {path}: " + ", ".join(f"{name} {describe_value(value)}" for name, value in outputs.items())

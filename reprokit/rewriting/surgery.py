@@ -10,6 +10,7 @@ import numpy as np
 from reprokit.ir.graph import Op, Region, Value
 from reprokit.ir.program import DEFAULTS, Program
 from reprokit.ir.types import AnyType, OptionalType, SequenceType, TensorType, TupleType, UnknownType, type_of_array
+from reprokit.ir.values import declared_map, is_map, type_of_map
 from reprokit.ops.traits import draws_random_numbers, traits_of
 
 Values = Mapping[Value, Any]
@@ -68,6 +69,10 @@ def type_of_value(value: Any, declared: AnyType) -> AnyType:
         return OptionalType(type_of_value(value, declared.element))
     if isinstance(value, np.ndarray):
         return type_of_array(value)
+    if declared_map(declared):
+        return declared
+    if is_map(value, declared):
+        return type_of_map(value)
     if isinstance(value, list) and isinstance(declared, TupleType):
         return TupleType(tuple(map(type_of_array, value)))
     return SequenceType(TensorType(type_of_array(value[0]).dtype)) if isinstance(value, list) and value else declared

@@ -5,6 +5,7 @@ from typing import Any
 
 from reprokit.errors import InputError
 from reprokit.ir.program import Program
+from reprokit.ir.values import as_python
 from reprokit.plan.functions import Functions
 from reprokit.runtimes.spec import BackendSpec
 
@@ -21,6 +22,8 @@ def compile_program(
 ) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
     """A function from a dictionary of inputs to a dictionary of outputs. It plans once for each set of input shapes.
 
+    Maps are dictionaries, and strings are `str`.
+
     `seed` starts the random ops. `options` go to an outside runtime, as do those written after its name, as in
     `"onnxruntime,optimization=none"`. No result of our own backends depends on `threads` or `fusion`.
     """
@@ -29,4 +32,9 @@ def compile_program(
         raise InputError(
             f"A {type(program).__name__} is not a program. Use reprokit.load, trace or Builder to get one."
         )
-    return spec.compile(program, seed, functions, fusion)
+    compiled, declared = spec.compile(program, seed, functions, fusion), program.outputs
+
+    def run(inputs: Mapping[str, Any], *seed: int, **named: int) -> dict[str, Any]:
+        return {name: as_python(value, declared[name]) for name, value in compiled(inputs, *seed, **named).items()}
+
+    return run

@@ -39,9 +39,9 @@ class Runtime:
         The result is called with each feed, a dictionary of arrays by name. It returns the outputs, as a list in the
         model's order or as a dictionary by name. The file stays until the last feed has run.
 
-        Strings are `str`, a sequence is a list, and an input that nothing reads may be None. Where ml_dtypes is not at
-        hand, an array of a type that NumPy lacks has a structured dtype with one field of that name, such as
-        `[("bfloat16", "u2")]`.
+        Strings are `str`, a sequence is a list, a map is a dictionary, and an input that nothing reads may be None.
+        Where ml_dtypes is not at hand, an array of a type that NumPy lacks has a structured dtype with one field of
+        that name, such as `[("bfloat16", "u2")]`.
         """
         raise NotImplementedError
 

@@ -10,7 +10,8 @@ from reprokit.errors import ReprokitError, SetupError, UnsupportedError, counted
 from reprokit.ir.dialect import Dialect, dialect_of, find_dialect
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import map_tensors, plain_array
-from reprokit.ir.types import DTYPES, AnyType, OptionalType, SequenceType, TensorType, TupleType
+from reprokit.ir.types import DTYPES, AnyType, MapType, OptionalType, SequenceType, TensorType, TupleType
+from reprokit.ir.values import as_python, with_maps_as_tensors
 from reprokit.plan.feeds import bind_inputs
 from reprokit.runtimes.catalog import UserFunction
 from reprokit.runtimes.failures import RuntimeFailure
@@ -89,20 +90,14 @@ def _feed(program: Program, inputs: Mapping[str, Any]) -> dict[str, Any]:
     for (name, declared), value in zip(program.inputs.items(), bind_inputs(program, inputs), strict=True):
         is_absent = inputs.get(name) is None
         if not (is_absent and (name in defaults or isinstance(declared, OptionalType))):
-            feed[name] = map_tensors(_as_input, value)
+            # A copy, so that a runtime which writes to its inputs cannot change what the next run gets.
+            feed[name] = as_python(map_tensors(np.ndarray.copy, value), declared)
     return feed
-
-
-def _as_input(array: np.ndarray) -> np.ndarray:
-    """A copy, so that a runtime which writes to its inputs cannot change what the next run gets."""
-    if not array.dtype.hasobject:
-        return array.copy()
-    return np.array([item.decode(errors="surrogateescape") for item in array.flat], object).reshape(array.shape)
 
 
 def _as_output(name: str, declared: AnyType, value: Any) -> Any:
     try:
-        return _as_tensors(value)
+        return _as_tensors(with_maps_as_tensors(value, declared))
     except (ReprokitError, ValueError, TypeError) as error:
         if _holds_tensors(declared):
             raise RuntimeFailure(f"it returned something that is not a tensor: {error}") from None
@@ -127,4 +122,4 @@ def _holds_tensors(declared: AnyType) -> bool:
         return _holds_tensors(declared.element)
     if isinstance(declared, TupleType):
         return all(map(_holds_tensors, declared.elements))
-    return isinstance(declared, TensorType)
+    return isinstance(declared, TensorType | MapType)

@@ -24,14 +24,19 @@ def encode(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [encode(item) for item in value]
     if hasattr(value, "items"):
-        return {key if isinstance(key, str) else repr(key): encode(item) for key, item in value.items()}
-    if value is None:
-        return None
+        return {_plain_key(key): encode(item) for key, item in value.items()}
+    # The values of a map are Python's own numbers and strings.
+    if value is None or type(value) in (int, float, str):
+        return value
     array = np.asarray(value)
     if array.dtype.kind in "OSU":
         return "object", 0, array.shape, [_plain_item(item) for item in array.ravel().tolist()]
     array = array.astype(array.dtype.newbyteorder("="), copy=False) if not array.dtype.isnative else array
     return (array.dtype.names or [array.dtype.name])[0], array.itemsize, array.shape, array.tobytes()
+
+
+def _plain_key(key: Any) -> Any:
+    return int(key) if isinstance(key, (int, np.integer)) else str(key) if isinstance(key, str) else repr(key)
 
 
 def _plain_item(item: Any) -> Any:
@@ -43,13 +48,13 @@ def decode(value: Any) -> Any:
         return [decode(item) for item in value]
     if isinstance(value, dict):
         return {key: decode(item) for key, item in value.items()}
-    if value is None:
-        return None
+    if not isinstance(value, tuple):
+        return value
     name, size, shape, data = value
     if name == "object":
         return np.array(data, object).reshape(shape)
     try:
-        dtype = np.dtype(name)
+        dtype: Any = np.dtype(name)
     except TypeError:
         dtype = np.dtype([(name, f"u{size}")])
     return np.frombuffer(data, dtype).reshape(shape).copy()

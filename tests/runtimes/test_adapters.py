@@ -125,15 +125,14 @@ def test_single_nodes_fall_back_only_when_that_is_allowed():
     assert_same_bits(rk.run(program, inputs, "onnxruntime,provider=AzureExecutionProvider,cpu_fallback=true")["y0"], -X)
 
 
-def test_maps_are_our_limit_and_no_error_of_the_runtime():
+def test_maps_come_back_as_dictionaries():
     node = helper.make_node("ZipMap", ["x"], ["y"], domain="ai.onnx.ml", classlabels_int64s=[0, 1, 2])
     model = model_of([node], {"x": X}, ["y"])
     floats = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
     model.graph.output[0].type.CopyFrom(
         helper.make_sequence_type_proto(helper.make_map_type_proto(TensorProto.INT64, floats))
     )
-    with pytest.raises(SetupError, match="cannot compare"):
-        BackendSpec.parse("onnxruntime").runner(from_model(model))({"x": X})
+    assert rk.run(from_model(model), {"x": X}, "onnxruntime") == {"y": [{0: 1, 1: -2, 2: 3}]}
 
 
 def test_a_headline_is_the_same_inside_a_branch(outcome):

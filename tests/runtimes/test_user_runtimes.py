@@ -97,7 +97,7 @@ def test_other_errors_are_the_runtimes(runtime, error, is_unsupported):
 
 def test_only_an_output_that_should_be_a_tensor_is_blamed_for_being_none(runtime):
     model = model_of([helper.make_node("Neg", ["x"], ["y"])], {"x": X}, ["y"])
-    spec = BackendSpec.parse(runtime("run = lambda model, inputs: [{1: 2}]"))
+    spec = BackendSpec.parse(runtime("run = lambda model, inputs: [object()]"))
     with pytest.raises(SetupError, match="cannot compare"):
         spec.runner(from_model(model))({"x": X})
     model.graph.output[0].type.tensor_type.elem_type = TensorProto.FLOAT
@@ -134,9 +134,9 @@ def test_a_runtime_gets_only_the_dialects_that_it_takes(runtime):
         backend = runtime(text, f"takes_{len(dialects)}{dialects[0].strip('*')}.py", "R")
         return next(iter(rk.run(program, inputs, backend).values())).item()
 
-    assert file_for(traced, {"x": X}, "paddle", "onnx") == b"model.onnx"
-    assert file_for(traced, {"x": X}, "*") == b"program.json"
-    assert file_for(paddle, feed, "onnx", "paddle") == b"model.json"
+    assert file_for(traced, {"x": X}, "paddle", "onnx") == "model.onnx"
+    assert file_for(traced, {"x": X}, "*") == "program.json"
+    assert file_for(paddle, feed, "onnx", "paddle") == "model.json"
     with pytest.raises(UnsupportedError, match="takes ONNX programs"):
         rk.run(paddle, feed, "onnxruntime")
 

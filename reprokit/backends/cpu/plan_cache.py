@@ -67,7 +67,9 @@ class PlanCache:
 
     def save(self, signature: InputSignature, plan: StaticPlan) -> None:
         runner = plan.runner
-        assert isinstance(runner, CpuRunner)
+        if not isinstance(runner, CpuRunner):
+            # NumPy does a part of this plan: it moves the strings.
+            return
         places = {(address_of(x), x.nbytes): place for place, x in enumerate(self._tensors) if x.flags.c_contiguous}
         found = [(places.get((address_of(x), x.nbytes)), x) for x in runner.constants]
         key, marker = self._key(signature), self._key(None)

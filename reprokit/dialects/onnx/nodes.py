@@ -14,11 +14,11 @@ from reprokit.ir.context import Interned
 from reprokit.ir.equality import structural_equal
 from reprokit.ir.graph import Op
 from reprokit.ir.program import Program
-from reprokit.ir.types import DTYPES, AnyType, DType, TensorType, Type
+from reprokit.ir.types import DTYPES, DType, TensorType, Type
 from reprokit.limits import require_memory
 from reprokit.ops.lowering import DEFINITION, Lowered, current
 
-OLDEST_OPSET, NEWEST_OPSET = 7, 29
+OLDEST_OPSET, NEWEST_OPSET = 1, 29
 OPSETS, FUNCTIONS, OVERLOAD = "opsets", "functions", "@overload"
 TENSOR_NOTES = "tensors"
 """The note on each default of a program. Format version 1 also has it on ops, for their tensor attributes."""
@@ -75,11 +75,6 @@ class OmittedType(Type, key="onnx.OmittedType"):
 
 class UnknownElementType(Type, key="onnx.UnknownElementType"):
     code: int
-
-
-class MapType(Type, key="onnx.MapType"):
-    key: AnyType
-    value: AnyType
 
 
 class SparseTensorType(Type, key="onnx.SparseTensorType"):

@@ -1,6 +1,7 @@
 """What keeps an ONNX op from running, beyond what holds for an op of any dialect."""
 
 from reprokit.dialects.onnx.nodes import ELEMENT_TYPES, NEWEST_OPSET, OLDEST_OPSET, opset_of, split_kind
+from reprokit.dialects.onnx.old_opsets import misfit_with_opset
 from reprokit.ir.dialect import Obstacle
 from reprokit.ir.graph import Op
 from reprokit.ir.program import Program
@@ -8,9 +9,6 @@ from reprokit.ir.registry import find_op, is_built_in
 from reprokit.ir.types import DTYPES, UnknownType
 from reprokit.ops.lowering import DEFINITION, NO_RULE
 from reprokit.plan.support import dtype_obstacle
-
-# These ops have not changed since the first opset, and tools still give that opset to models made only of them.
-_UNCHANGED = {f"onnx.{name}" for name in ("Constant", "Identity", "Not", "GlobalAveragePool", "GlobalMaxPool")}
 
 
 def obstacle(op: Op, program: Program) -> Obstacle | None:
@@ -23,8 +21,9 @@ def obstacle(op: Op, program: Program) -> Obstacle | None:
 
 def _unsupported_opset(op: Op, program: Program) -> Obstacle | None:
     opset = opset_of(program.attributes)
-    if OLDEST_OPSET <= opset <= NEWEST_OPSET or (opset < OLDEST_OPSET and op.kind in _UNCHANGED):
-        return None
+    if OLDEST_OPSET <= opset <= NEWEST_OPSET:
+        reason = misfit_with_opset(op, opset)
+        return Obstacle(reason) if reason else None
     remedy = "Convert the model with onnx.version_converter."
     reason = f"Opset {opset} cannot run. Opsets {OLDEST_OPSET} to {NEWEST_OPSET} can. {remedy}"
     return Obstacle(reason, is_program_wide=True)

@@ -19,6 +19,7 @@ from reprokit.ir.types import (
     DTYPES,
     AnyType,
     DType,
+    MapType,
     OptionalType,
     SequenceType,
     TensorType,
@@ -107,7 +108,7 @@ def read_type(message: Any) -> AnyType:
         case "optional_type":
             return OptionalType(read_type(message.optional_type.elem_type))
         case "map_type":
-            return nodes.MapType(_read_element(message.map_type.key_type), read_type(message.map_type.value_type))
+            return MapType(_read_element(message.map_type.key_type), read_type(message.map_type.value_type))
         case "opaque_type":
             return nodes.OpaqueType(read_text(message.opaque_type.domain), read_text(message.opaque_type.name))
     return UnknownType()
@@ -133,7 +134,7 @@ def write_type(message: Any, declared: AnyType) -> None:
         container = message.sequence_type if isinstance(declared, SequenceType) else message.optional_type
         container.SetInParent()
         write_type(container.elem_type, declared.element)
-    elif isinstance(declared, nodes.MapType):
+    elif isinstance(declared, MapType):
         message.map_type.key_type = write_element(declared.key)
         write_type(message.map_type.value_type, declared.value)
     elif isinstance(declared, nodes.OpaqueType):

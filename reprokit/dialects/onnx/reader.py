@@ -230,6 +230,12 @@ class _Reader:
                 return read_type(item), read_type_notes(onnx.ValueInfoProto(type=item), read_type(item))
         return item, {}
 
+    def _plain_items(self, kind: str, items: list[Any], scope: Scope) -> tuple[Any, ...]:
+        """A forest's lists have millions of items, but few distinct ones. Each of those is made, and stored, once."""
+        keys = np.array(items, np.float32).view(np.uint32).tolist() if kind == "float32" else items
+        made = {key: self._item(kind, item, scope, [])[0] for key, item in dict(zip(keys, items, strict=True)).items()}
+        return tuple(map(made.__getitem__, keys))
+
     def _attribute(self, message: Any, scope: Scope, regions: list[Region]) -> tuple[Any, dict[str, Any]]:
         """The value and its notes."""
         absent = [] if message.HasField("type") else ["type"]
@@ -248,8 +254,12 @@ class _Reader:
             value, absent = items[0][0], absent if message.HasField(field) else [*absent, field]
         elif name in LIST_FIELDS:
             field, kind = LIST_FIELDS[name]
-            items = [self._item(kind, item, scope, regions) for item in getattr(message, field)]
-            value = tuple(item for item, _ in items) or EmptyList(kind)
+            if kind in ("int", "float32", "string"):
+                items, value = [], self._plain_items(kind, getattr(message, field)[:], scope)
+            else:
+                items = [self._item(kind, item, scope, regions) for item in getattr(message, field)]
+                value = tuple(item for item, _ in items)
+            value = value or EmptyList(kind)
         else:
             raise FormatError(f"the attribute {message.name!r} has no value.")
         notes = read_notes(message, field) | ({"absent": absent} if absent else {})

@@ -90,7 +90,8 @@ def prepare(model: Path, options: Mapping[str, Any]) -> Callable[[dict[str, Any]
 
 
 def classify(error: BaseException) -> str:
-    if isinstance(error, SetupFault):
+    # The second is about maps from integers to strings, which its Python API cannot pass.
+    if isinstance(error, SetupFault) or "cannot be linked to C type" in str(error):
         return "setup"
     return "unsupported" if _UNSUPPORTED.search(str(error)) else ""
 
@@ -124,7 +125,7 @@ def _require_utf8(value: Any) -> None:
     if isinstance(value, list):
         for item in value:
             _require_utf8(item)
-    elif value is not None and value.dtype.hasobject:
+    elif isinstance(value, np.ndarray) and value.dtype.hasobject:
         try:
             "".join(value.flat).encode()
         except UnicodeEncodeError:

@@ -43,6 +43,16 @@ def test_all_ops_that_cannot_run_are_listed_and_the_model_can_still_be_recorded(
         run_node("Add", X, X, broadcast=1)
 
 
+def test_a_refusal_lists_each_kind_of_op_once_with_a_count():
+    nodes = [helper.make_node("Own", [f"v{n}"], [f"v{n + 1}"], f"n{n}", domain="test") for n in range(40)]
+    nodes += [helper.make_node("Relu", ["v40"], [name], name, **{name: 1}) for name in "ab"]
+    with pytest.raises(rk.UnsupportedError) as refusal:
+        rk.compile(from_model(model_of(nodes, {"v0": X}, ["a", "b"])))
+    _, own, relu, _ = str(refusal.value).splitlines()
+    assert own.startswith("  onnx.test.Own (40 times: 'n0', 'n1', 'n2', ...): it has no lowering rule.")
+    assert relu.startswith("  onnx.Relu (2 times: 'a', 'b'):") and "attribute 'a'" in relu and "attribute 'b'" in relu
+
+
 def test_a_user_can_register_a_lowering(backend):
     @rk.register_lowering("onnx.test.Scale", override=True)
     def scale(x, *, factor: float = 2.0):
@@ -51,23 +61,23 @@ def test_a_user_can_register_a_lowering(backend):
     assert_same_bits(run_node("Scale", X, domain="test", factor=3.0, backend=backend), X * 3)
 
 
-@pytest.mark.parametrize("opset", [6, 99])
+@pytest.mark.parametrize("opset", [0, 99])
 def test_an_opset_that_cannot_run_is_refused_in_one_line_before_anything_runs(opset):
     nodes = [helper.make_node("Relu", ["x"], ["a"]), helper.make_node("Add", ["a", "a"], ["y"], broadcast=1)]
     model = model_of(nodes, {"x": X}, ["y"], opset)
-    with pytest.raises(rk.UnsupportedError, match=rf"\AOpset {opset} cannot run\. Opsets 7 to 29 can[^\n]*\Z"):
+    with pytest.raises(rk.UnsupportedError, match=rf"\AOpset {opset} cannot run\. Opsets 1 to 29 can[^\n]*\Z"):
         rk.compile(from_model(model))
     assert not onnx_backend.is_compatible(model)
 
 
-def test_strings_are_refused_before_anything_runs():
+def test_complex_numbers_are_refused_before_anything_runs():
     nodes = [
-        helper.make_node("Cast", ["x"], ["text"], "spell", to=TensorProto.STRING),
+        helper.make_node("Cast", ["x"], ["text"], "spell", to=TensorProto.COMPLEX64),
         helper.make_node("Concat", ["text", "word", "stored"], ["y"], axis=0),
     ]
-    words = np.array([b"a"], object)
+    words = np.complex64([1j])
     model = model_of(nodes, {"x": normal(2), "word": words}, ["y"], initializers={"stored": words})
-    with pytest.raises(rk.UnsupportedError, match=r"(?s)constant: tensors of string.*'spell'.*the input 'word'"):
+    with pytest.raises(rk.UnsupportedError, match=r"(?s)constant: tensors of complex64.*'spell'.*the input 'word'"):
         rk.compile(from_model(model))
 
 

@@ -10,26 +10,27 @@ import numpy as np
 
 from reprokit import loops
 from reprokit.dialects.onnx.nodes import element_type
+from reprokit.dialects.onnx.rules import strings
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
 from reprokit.ir.graph import Op
-from reprokit.ir.types import DType, boolean, float32, float64, int64, uint64
+from reprokit.ir.types import DType, ShapeError, boolean, float32, float64, int64, string, uint64
 from reprokit.loops import Cast, Select, Tensor
 from reprokit.loops.arithmetic import integer_power
 from reprokit.loops.conversions import EXPONENT_ONLY
 from reprokit.loops.expressions import apply, arithmetic_type
 from reprokit.ops import activations
 from reprokit.ops.elementwise import SCALAR_TRAITS, random_uniform
-from reprokit.ops.lowering import value_of
+from reprokit.ops.lowering import current, value_of
 from reprokit.ops.ordering import count_leading, cumsum
 from reprokit.ops.reduction import softmax
-from reprokit.ops.rules import Ints, of_operands, only, wide
-from reprokit.ops.shapes import full
+from reprokit.ops.rules import Ints, normalize_axis, of_operands, only, wide
+from reprokit.ops.shapes import full, reshape
 from reprokit.ops.traits import RANDOM, Traits, Undefined, Values
-from reprokit.ops.undefined import ARITHMETIC, CAST, DIVISION, SELECTION, shift_out_of_range
+from reprokit.ops.undefined import ARITHMETIC, CAST, DIVISION, SELECTION, shift_out_of_range, undefined_if
 
 _SCALAR_FUNCTIONS = {
     "Add": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative", "Abs": "absolute", "Round": "rint",
-    "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal", "IsNaN": "isnan",
+    "Less": "less", "LessOrEqual": "less_equal", "IsNaN": "isnan",
     "Not": "invert", "BitwiseNot": "invert",
     **{name: name.lower() for name in ("Sign", "Sqrt", "Floor", "Ceil", "Exp", "Expm1", "Log", "Log1p", "Sigmoid")},
     **{name.title(): name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
@@ -40,6 +41,7 @@ _SCALAR_FUNCTIONS = {
 
 _PLAIN: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(apply, function) for name, function in _SCALAR_FUNCTIONS.items()},
+    "Equal": lambda a, b: strings.strings_equal(a, b) if a.dtype is string else loops.equal(a, b),
     "Greater": lambda a, b: a > b,
     "GreaterOrEqual": lambda a, b: a >= b,
     "Div": lambda a, b: a / b if a.dtype.is_float else loops.truncate_divide(a, b),
@@ -51,7 +53,6 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "Mean": lambda *operands: sum(operands[1:], operands[0]) / len(operands),
     "Where": Select,
     "Relu": lambda x: activations.relu(wide(x)),
-    "PRelu": lambda x, slope: activations.leaky_relu(wide(x), slope),
     "Softplus": lambda x: activations.softplus(wide(x)),
     "Softsign": activations.softsign,
     "Mish": lambda x: activations.mish(wide(x)),
@@ -64,12 +65,41 @@ _TRAITS = {
     "Min": SELECTION,
     "Sum": ARITHMETIC,
 }
+
+
+def _from_axis(y: Tensor, axis: int, x: Tensor) -> Tensor:
+    """`y` such that its first axis broadcasts against that axis of `x`."""
+    start = normalize_axis(axis, x.ndim)
+    if start + y.ndim > x.ndim:
+        raise ShapeError(f"{y!r} does not fit into {x!r} from axis {axis} on.")
+    return reshape(y, (*y.shape, *[1] * (x.ndim - start - y.ndim)))
+
+
+def _lined_up(*operands: Tensor) -> tuple[Tensor, ...]:
+    """Until opset 7, an attribute could say where the second operand's axes lie among the first's."""
+    attributes = current().op.attributes
+    if not attributes.get("broadcast") or "axis" not in attributes or operands[1].size == 1:
+        return operands
+    return operands[0], _from_axis(operands[1], attributes["axis"], operands[0])
+
+
+def _plain_rule(function: Callable[..., Any]) -> Callable[..., Tensor]:
+    return of_operands(lambda *operands: function(*_lined_up(*operands)))
+
+
 for _name, _function in _PLAIN.items():
-    onnx_op(_name, traits=_TRAITS.get(_name))(of_operands(_function))
+    onnx_op(_name, traits=_TRAITS.get(_name))(_plain_rule(_function))
+
+
+@onnx_op("PRelu")
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    is_by_channel = opset() < 7 and x.ndim > 1 and slope.shape == x.shape[1:2]
+    return activations.leaky_relu(wide(x), _from_axis(slope, 1, x) if is_by_channel else slope)
 
 
 @onnx_op("Pow", traits=ARITHMETIC)
 def power(x: Tensor, y: Tensor) -> Tensor:
+    x, y = _lined_up(x, y)
     if x.dtype.is_integer and y.dtype.is_integer:
         return loops.elementwise(integer_power, x, y)
     common = arithmetic_type(x.dtype) if x.dtype.is_float and arithmetic_type(y.dtype) is float32 else float64
@@ -161,17 +191,16 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     return Cast(x.dtype, activations.shrink(wide(x) if x.dtype.is_float else Cast(float64, x), lambd, bias))
 
 
-@onnx_op("ai.onnx.ml.Binarizer")
-def binarizer(x: Tensor, *, threshold: float = 0.0) -> Tensor:
-    return Cast(x.dtype, Cast(float64, x) > threshold)
-
-
 RoundMode = Literal["up", "down", "nearest"]
 
 
 def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Tensor:
     if x.dtype is dtype:
         return x
+    if dtype is string:
+        return strings.spelled(x)
+    if x.dtype is string:
+        x = strings.parsed(x, dtype)
     if dtype.name == EXPONENT_ONLY and round_mode != "nearest":
         mantissa = (1 << 52) - 1
         bits = loops.bitcast(uint64, abs(Cast(float64, x)))
@@ -183,12 +212,15 @@ def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") 
     return Cast(dtype, x, bool(saturate))
 
 
-@onnx_op("Cast", rounds=False, traits=CAST)
+_CAST = undefined_if(CAST.undefined, strings.open_spelling)
+
+
+@onnx_op("Cast", rounds=False, traits=_CAST)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: RoundMode = "up") -> Tensor:
     return convert(x, element_type(to), saturate, round_mode)
 
 
-@onnx_op("CastLike", rounds=False, traits=CAST)
+@onnx_op("CastLike", rounds=False, traits=_CAST)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: RoundMode = "up") -> Tensor:
     return convert(x, like.dtype, saturate, round_mode)
 

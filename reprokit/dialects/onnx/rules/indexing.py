@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op
+from reprokit.dialects.onnx.rules.strings import ranks_of_strings
 from reprokit.ir.graph import Op
-from reprokit.ir.types import ShapeError, int64
+from reprokit.ir.types import ShapeError, int64, string
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.loops.reducers import order_key
 from reprokit.loops.reductions import coordinates
@@ -31,13 +32,6 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 @onnx_op("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return indexing.gather_nd(x, indices, batch_dims)
-
-
-@onnx_op("ai.onnx.ml.ArrayFeatureExtractor")
-def array_feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
-    return indexing.take(
-        x if x.ndim > 1 else shapes.reshape(x, (1, -1)), shapes.reshape(indices, (-1,)), axis=-1, negative=False
-    )
 
 
 def _undefined_elements(op: Op, operands: Values, results: Values) -> Undefined | None:
@@ -126,7 +120,8 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
     items = shapes.reshape(x, (x.size,)) if axis is None else shapes.move_axis(x, axis, 0)
     count, rest = items.shape[0], items.shape[1:]
     width = items.size // max(count, 1)
-    keys = compute((count, width), lambda i, c: order_key(items[[i, *coordinates(c, rest)]]))
+    numbers = ranks_of_strings(items) if x.dtype is string else items
+    keys = compute((count, width), lambda i, c: order_key(numbers[[i, *coordinates(c, rest)]]))
     # Stable sorts from the last column to the first put the items in lexicographic order.
     order = shapes.arange(count)
     for column in reversed(range(width)):

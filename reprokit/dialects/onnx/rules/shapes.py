@@ -7,9 +7,9 @@ import numpy as np
 
 from reprokit import loops
 from reprokit.dialects.onnx.nodes import SparseTensor, element_type
-from reprokit.dialects.onnx.rules.common import listed, onnx_op
+from reprokit.dialects.onnx.rules.common import Text, Texts, listed, onnx_op, strings_of
 from reprokit.errors import ProgramError, UnsupportedError
-from reprokit.ir.types import ShapeError, as_dtype, int64
+from reprokit.ir.types import ShapeError, as_dtype, float64, int64, string
 from reprokit.loops import Cast, Constant, Select, Tensor, compute
 from reprokit.loops.tensors import broadcast_shapes
 from reprokit.ops import shapes
@@ -32,11 +32,17 @@ def constant(
     value_floats: Floats | None = None,
     value_int: int | None = None,
     value_ints: Ints | None = None,
+    value_string: Text | None = None,
+    value_strings: Texts | None = None,
 ) -> Tensor:
     numbers = ((value_float, np.float32), (value_floats, np.float32), (value_int, np.int64), (value_ints, np.int64))
     given = [np.array(number, dtype) for number, dtype in numbers if number is not None]
     if value is not None:
         given.append(value)
+    if value_string is not None:
+        given.append(strings_of([value_string]).reshape(()))
+    if value_strings is not None:
+        given.append(strings_of(value_strings))
     if sparse_value is not None:
         given.append(sparse_value.dense())
     (array,) = given
@@ -152,7 +158,7 @@ def pad(
     sides = [dict(zip(padded, half, strict=True)) for half in (given[: len(padded)], given[len(padded) :])]
     before, after = (tuple(side.get(axis, 0) for axis in range(x.ndim)) for side in sides)
     if filling is None or not filling.size:
-        filling = Cast(x.dtype, shapes.full((), value, as_dtype("float64")))
+        filling = None if x.dtype is string else Cast(x.dtype, shapes.full((), value, float64))
     return shapes.pad(x, filling, before=before, after=after, mode=mode)
 
 
