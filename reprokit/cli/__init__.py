@@ -4,12 +4,17 @@ Typer declares every command at start-up. So a command imports the API in its bo
 `replay` does not need, such as the compiler, ONNX or Jinja.
 """
 
+import gc
 import sys
 
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main() -> None:
+    # This process is ours alone. Importing and planning make many objects and few cycles, so that collecting as often
+    # as Python does by default would take a fifth of their time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         # Importing Typer and NumPy is much of a short command's time, so Ctrl-C may well come here.
         from reprokit.cli.exit_status import run_command_line
