@@ -128,11 +128,17 @@ def expand_dims(x: Tensor, *, axes: Ints) -> Tensor:
 
 
 @core_op()
-def squeeze(x: Tensor, *, axes: Ints | None = None) -> Tensor:
+def squeeze(x: Tensor, *, axes: Ints | None = None, is_every_axis: bool = False) -> Tensor:
+    """`is_every_axis` says that `axes` were taken to be all those of extent 1, before the extents were known."""
     ones = [axis for axis, extent in enumerate(x.shape) if is_one(extent)]
     dropped = ones if axes is None else normalize_axes(axes, x.ndim)
     if not all(may_equal(x.shape[axis], 1) for axis in dropped):
         raise ShapeError(f"The axes {dropped} of {x!r} are not all of extent 1.")
+    if is_every_axis and (kept := set(ones) - set(dropped)):
+        raise ShapeError(
+            f"NumPy's squeeze would also drop the dynamic axis {min(kept)} of {x!r}, but a program's ranks are fixed. "
+            "Give squeeze an axis."
+        )
 
     def element(*index: Var) -> Expr:
         kept = iter(index)

@@ -148,3 +148,19 @@ def test_a_user_declares_what_is_undefined():
     assert undefined_in("test.root", [np.float32([1, 1])]) is None
     with pytest.raises(rk.RegistryError, match="must be a Traits"):
         rk.register_lowering("test.root", traits={"undefined": negative})
+
+
+def test_the_mask_of_a_dropout_is_undefined_until_onnx_defines_it():
+    arrays, types = [np.float32([1, 2])], [np.float32, bool]
+    assert undefined_in("onnx.Dropout", arrays, {}, types, opset=11)[1:] == ([0, 0], [1, 1])
+    assert undefined_in("onnx.Dropout", arrays, {}, types, opset=12) is None
+    assert undefined_in("onnx.Dropout", arrays, opset=11) is None
+
+
+@pytest.mark.parametrize(("layout", "expected"), [(0, [[[1], [0]]]), (1, [[[1]], [[0]]])])
+def test_the_last_state_of_an_empty_sequence_is_undefined(layout, expected):
+    arrays = [np.ones(shape, np.float32) for shape in ((2, 2, 1), (1, 1, 1), (1, 1, 1), (1, 2))]
+    settings = {"hidden_size": 1, "layout": layout}, [np.float32] * 2
+    _, outputs, last = undefined_in("onnx.RNN", [*arrays, np.int32([0, 2])], *settings)
+    assert not np.any(outputs) and last == expected
+    assert undefined_in("onnx.RNN", [*arrays, np.int32([1, 2])], *settings) is None

@@ -73,3 +73,12 @@ def test_an_op_that_onnx_lacks_is_named(tmp_path):
     with pytest.raises(rk.UnsupportedError, match=r"test\.doubled"):
         rk.save(rk.trace(normal(2))(lambda x: doubled(x)), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_squeeze_that_would_drop_a_dynamic_axis_fails_the_run(tmp_path):
+    program = rk.trace(rk.tensor_type("float32", ["N", 1, 3]))(lambda x: x.squeeze().sum(axis=0))
+    rk.save(program, tmp_path / "model.onnx")
+    for each in (program, rk.load(tmp_path / "model.onnx")):
+        assert rk.run(each, {"x": np.ones((2, 1, 3), np.float32)}, "reference")["out0"].tolist() == [2, 2, 2]
+    with pytest.raises(rk.ExecutionError, match="would also drop the dynamic axis 0"):
+        rk.run(program, {"x": np.ones((1, 1, 3), np.float32)}, "reference")

@@ -84,9 +84,13 @@ def expand_dims(a: Any, axis: Any) -> Array:
 
 @traces("squeeze")
 def _squeeze(a: Array, axis: Any = None) -> Array:
-    """Without an axis, a dynamic extent stays even if it turns out to be 1: the rank cannot depend on the inputs."""
+    """Without an axis, a dynamic extent stays, and the run fails if it is 1: the rank cannot depend on the inputs."""
+    if axis is not None:
+        return emit("squeeze", a, axes=as_tuple(axis))
     ones = [position for position, extent in enumerate(a.dimensions) if extent == 1]
-    return emit("squeeze", a, axes=ones if axis is None else as_tuple(axis))
+    if all(isinstance(extent, int) for extent in a.dimensions):
+        return emit("squeeze", a, axes=ones)
+    return emit("squeeze", a, axes=ones, is_every_axis=True)
 
 
 @traces("concatenate")

@@ -296,7 +296,12 @@ def _is_training(op: Op, operands: Values | None) -> bool:
     return (training is None or bool(training.any())) and (rate is None or bool(rate.any()))
 
 
-@onnx_op("Dropout", traits=Traits(is_random=_is_training))
+def _undefined_mask(op: Op, operands: Values, results: Values) -> Undefined | None:
+    """Only from opset 12 does the standard say that the mask is all true outside training."""
+    return Undefined("the mask of a Dropout before opset 12", [False, True]) if opset() < 12 else None
+
+
+@onnx_op("Dropout", traits=Traits(is_random=_is_training, undefined=_undefined_mask))
 def dropout(
     x: Tensor,
     rate: Tensor | None = None,

@@ -17,7 +17,7 @@ from reprokit.ops.contraction import matmul, swap_last_axes
 from reprokit.ops.control import row_at
 from reprokit.ops.lowering import check, current, scalar
 from reprokit.ops.rules import Floats, wide
-from reprokit.ops.traits import Traits, Values
+from reprokit.ops.traits import Traits, Undefined, Values
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Names = tuple[str, ...]
@@ -158,7 +158,15 @@ def _with_hidden_size(op: Op, operands: Values) -> Op:
     return op if recurrence is None else op._replace(attributes={**op.attributes, "hidden_size": recurrence.shape[-1]})
 
 
-_RECURRENT = Traits(fitted_to_operands=_with_hidden_size)
+def _undefined_last_state(op: Op, operands: Values, results: Values) -> Undefined | None:
+    """The standard calls it the last output, and an empty sequence has none. We give the initial state."""
+    if len(operands) < 5 or operands[4] is None:
+        return None
+    is_empty = (operands[4] == 0).reshape((-1, 1, 1) if op.attributes.get("layout") else (-1, 1))
+    return Undefined("the last state of an empty sequence", [False, is_empty, is_empty])
+
+
+_RECURRENT = Traits(fitted_to_operands=_with_hidden_size, undefined=_undefined_last_state)
 
 
 @onnx_op("RNN", traits=_RECURRENT)
