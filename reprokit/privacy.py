@@ -8,13 +8,16 @@ is a path unless it is plainly a node's name. A note, such as a doc string, is d
 import getpass
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
+
+import numpy as np
 
 from reprokit.ir.program import Program
 from reprokit.ir.table import Table
+from reprokit.ir.tensors import plain_array
 
 _SEPARATOR = re.compile(r"[\\/]+")
 _PART = r"""[^\s"'`()\[\]{}<>,;:=|]"""
@@ -199,12 +202,18 @@ def anonymous_program(program: Program) -> Program:
     return Program(draft.body, draft.output_names, draft.attributes)
 
 
-def private_structure(program: Program) -> Iterator[str]:
-    """The texts that hold a path or this user's name, but are part of the program's meaning and so must stay."""
-    user = _user_pattern()
+def private_structure(program: Program, inputs: Iterable[np.ndarray] = ()) -> Iterator[str]:
+    """The texts that hold a path or this user's name, but are part of the program's meaning and so must stay.
+
+    A tensor of strings, in the program or among its `inputs`, gives at most one.
+    """
+    user, tensors = _user_pattern(), list(inputs)
+
+    def private(texts: Iterable[str]) -> Iterator[str]:
+        return (text for text in dict.fromkeys(texts) if user.search(text) or _shortened(text, _is_path) != text)
+
     for columns in (inner.columns for inner in program.with_inner()):
-        for text in dict.fromkeys(
-            [*columns.input_names, *columns.output_names, *columns.kinds, *columns.table.strings]
-        ):
-            if user.search(text) or _shortened(text, _is_path) != text:
-                yield text
+        yield from private([*columns.input_names, *columns.output_names, *columns.kinds, *columns.table.strings])
+        tensors += columns.table.tensors
+    for tensor in (plain_array(tensor) for tensor in tensors if tensor.dtype.kind in "OSU"):
+        yield from islice(private(item.decode(errors="replace") for item in tensor.flat), 1)

@@ -1,8 +1,9 @@
 """No path and no user name reaches a bundle, and the names of nodes stay."""
 
+import numpy as np
 import onnx
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import reprokit as rk
 from reprokit.dialects.onnx.reader import from_model
@@ -129,6 +130,19 @@ def test_a_path_that_is_structure_stays_with_a_warning():
     program = from_model(model_of([node], {"x": normal(2)}, ["y"]))
     with pytest.warns(rk.PrivacyWarning, match="/home/someone/k.so"):
         assert rk.record(program, {"x": normal(2)}, expect={"y": normal(2)}).bundle.program == program
+
+
+@pytest.mark.parametrize("is_input", [False, True])
+def test_a_tensor_of_paths_stays_with_one_warning(is_input):
+    paths, words = np.array(["plain", "/home/someone/a.png", "/home/someone/b.png"], object), np.array(["a"], object)
+    fed, constant = (paths, words) if is_input else (words, paths)
+    nodes = [
+        helper.make_node("Constant", [], ["c"], value=numpy_helper.from_array(constant)),
+        helper.make_node("Load", ["x", "c"], ["y"], domain="own"),
+    ]
+    with pytest.warns(rk.PrivacyWarning, match="/home/someone/a.png") as caught:
+        rk.record(from_model(model_of(nodes, {"x": fed}, ["y"])), {"x": fed}, expect={"y": normal(2)})
+    assert len(caught) == 1
 
 
 def test_markdown_cleans_a_bundle_that_was_stored_with_paths():

@@ -21,6 +21,14 @@ def as_names(given: Names) -> list[str]:
     return [given] if isinstance(given, str) else list(dict.fromkeys(given or ()))
 
 
+def require_utf8(what: str, text: str) -> None:
+    """Python hands over the bytes of a command line that are not UTF-8 as lone surrogates."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{what} must be valid UTF-8, but character {error.start + 1} of {text!r} is not.") from None
+
+
 def as_path(given: PathLike) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"A file's path is needed here, not a {type(given).__name__}.")

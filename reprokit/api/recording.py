@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
-from reprokit.api.arguments import Names, as_names, as_policy, as_sources
+from reprokit.api.arguments import Names, as_names, as_policy, as_sources, require_utf8
 from reprokit.api.execution import gather_feeds
 from reprokit.api.loading import load_with_bundle
 from reprokit.api.outputs import bundle_output
@@ -57,6 +57,8 @@ def record(
 
     `program` may also be an `onnx.ModelProto`. If it is a bundle, whatever is not given here is taken from that.
     """
+    for what, text in (("The title", title), ("The notes", notes), *(("A tag", tag) for tag in as_names(tags))):
+        require_utf8(what, text or "")
     modules, remarks = import_user_modules(as_names(imports)), list[str]()
     runtimes = [BackendSpec.parse(name, threads, options) for name in as_names(backend) or ["cpu"]]
     for runtime in runtimes:
@@ -101,7 +103,8 @@ def record_on_failure(
     try:
         yield
     except Exception as error:
-        notes = anonymous_text("".join(traceback.format_exception_only(error)).strip())
+        message = "".join(traceback.format_exception_only(error)).strip()
+        notes = anonymous_text(message).encode(errors="backslashreplace").decode()
         options["notes"] = f"{options.get('notes', '')}\n{notes}".strip()
         try:
             record(program, kept, path, **options)

@@ -15,6 +15,7 @@ from reprokit.formats.text import format_value
 from reprokit.ir.equality import first_mismatch
 from reprokit.ir.program import Program
 from reprokit.reports import contents
+from reprokit.runtimes.spec import DEBUG_TIMEOUT
 from reprokit.runtimes.user_modules import import_user_modules
 
 application = typer.Typer()
@@ -92,6 +93,9 @@ def show(
     as_program: Annotated[bool, typer.Option("--program", help="For a bundle, also print its program.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="For a bundle, print the body of an issue.")] = False,
     weights: options.Weights = None,
+    timeout: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="For the runs that --markdown needs; 0 for none.")
+    ] = DEBUG_TIMEOUT,
     imports: options.Imports = None,
 ) -> None:
     """Print a program or any saved object, or sum up a bundle.
@@ -101,12 +105,12 @@ def show(
     from reprokit.api.loading import is_bundle, load
     from reprokit.reports.markdown import issue_body
 
-    import_user_modules(imports or ())
+    modules = import_user_modules(imports or ())
     bundle = read_bundle(path) if is_bundle(path) else None
     if markdown:
         if bundle is None:
             raise InputError(f"{path}: --markdown is for a bundle. Make one with record.")
-        say(*issue_body(bundle, path.name).split("\n"))
+        say(*issue_body(bundle, path.name, timeout or None, modules).split("\n"))
         return
     value = bundle.program if bundle else load(path, weights)
     if not isinstance(value, Program):

@@ -33,7 +33,9 @@ class Digest:
         try:
             text = "".join(values).encode()
         except UnicodeEncodeError as error:
-            around = error.object[max(0, error.start - 20) : error.end + 20]
+            culprit = next(value for value in values if error.object[error.start] in value)
+            position = culprit.index(error.object[error.start])
+            around = culprit[max(0, position - 40) : position + 40]
             raise ProgramError(f"The text {around!r} is not valid Unicode. Use bytes for it.") from None
         return self.raw(struct.pack(f"<{len(values)}i", *map(len, values))).raw(text)
 

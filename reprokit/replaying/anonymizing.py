@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from reprokit.bundles.bundle import Bundle
 from reprokit.errors import PrivacyWarning
+from reprokit.judging.allowances import tensors_in
 from reprokit.privacy import anonymous_program, anonymous_text, private_structure
 from reprokit.runtimes.outcome import Outcome
 
@@ -19,7 +20,8 @@ def anonymous_bundle(bundle: Bundle) -> Bundle:
     def anonymous(outcome: Outcome) -> Outcome:
         return replace(outcome, message=anonymous_text(outcome.message, program)) if outcome.message else outcome
 
-    for text in private_structure(program):
+    inputs = (array for feed in bundle.feeds for array in tensors_in(feed.inputs).values())
+    for text in private_structure(program, inputs):
         warnings.warn(
             f"The bundle holds {text[:200]!r}, which looks like a path or your user name. It is part of the program's "
             "meaning, so it cannot be removed. Check it before you share the bundle.",

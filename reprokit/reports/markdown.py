@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,6 +14,8 @@ from reprokit.replaying.anonymizing import anonymous_bundle
 from reprokit.reports.contents import fact_lines, listing, recorded_facts, written_facts
 from reprokit.reports.results import finding_details
 from reprokit.reports.text import one_line
+from reprokit.runtimes.spec import DEBUG_TIMEOUT
+from reprokit.runtimes.workers import Lost, Workers
 
 _MOST_SHOWN_OPS = 40
 
@@ -45,20 +47,37 @@ def _findings(bundle: Bundle, backend: str) -> Iterator[str]:
                 yield from finding_details(f"{backend}, feed {number}: {message}", finding.differences)
 
 
-def _what_went_wrong(bundle: Bundle) -> Iterator[str]:
-    for backend, signature in (bundle.failures | bundle.known_failures).items():
-        details = []
-        # Where the details cannot be worked out on this machine, the recorded signature still says what failed.
+def _details(bundle: Bundle) -> dict[str, list[str]]:
+    """By backend. One whose findings cannot be worked out on this machine is left out."""
+    details = {}
+    for backend in bundle.failures | bundle.known_failures:
         with suppress(ReprokitError):
-            details = list(_findings(bundle, backend))
-        yield from details or [f"{backend}: {anonymous_text(signature, bundle.program)}"]
+            details[backend] = list(_findings(bundle, backend))
+    return details
 
 
-def issue_body(bundle: Bundle, file_name: str) -> str:
+def _what_went_wrong(bundle: Bundle, timeout: float | None, imports: Sequence[str]) -> Iterator[str]:
+    """Where there are no details, the recorded signature still says what failed."""
+    signatures = bundle.failures | bundle.known_failures
+    if not signatures:
+        return
+    # The program may be a stranger's, and may loop for ever or use all the memory.
+    with Workers(1, timeout, imports) as workers:
+        answer = workers.call(_details, bundle)
+    details = {} if isinstance(answer, Lost) else answer
+    for backend, signature in signatures.items():
+        yield from details.get(backend) or [f"{backend}: {anonymous_text(signature, bundle.program)}"]
+    if isinstance(answer, Lost):
+        yield f"The details need a run of the program, but {answer.message}."
+
+
+def issue_body(
+    bundle: Bundle, file_name: str, timeout: float | None = DEBUG_TIMEOUT, imports: Sequence[str] = ()
+) -> str:
     """Paths and user names are left out, also if the bundle was stored with them. The user's own words stay."""
     bundle = anonymous_bundle(bundle)
     parts = ["### To reproduce", "With the attached bundle:", _fenced([_command(bundle, file_name)], "sh")]
-    if findings := list(_what_went_wrong(bundle)):
+    if findings := list(_what_went_wrong(bundle, timeout, imports)):
         parts += ["### What went wrong", _fenced(findings)]
     facts = [(name, anonymous_text(text, bundle.program)) for name, text in recorded_facts(bundle)]
     parts += ["### The bundle", _fenced(fact_lines([*written_facts(bundle), *facts]))]

@@ -83,7 +83,8 @@ class SortedError(NamedTuple):
 
 
 def sort_error(runtime: Runtime, error: BaseException) -> SortedError:
-    message = f"{type(error).__name__}: {error}".strip()
+    # A message may quote a file name that is not UTF-8, which a bundle could not store.
+    message = f"{type(error).__name__}: {error}".strip().encode(errors="backslashreplace").decode()
     try:
         kind = runtime.classify(error) or Runtime().classify(error)
         headline = str(runtime.headline(message))

@@ -123,3 +123,32 @@ def test_the_precision_and_tolerances_reach_the_bundle(command, tmp_path):
 def test_fuzz_passes_its_filters_on(command):
     for option in ("--op", "--exclude-op", "--dtype", "--exclude-dtype"):
         assert "nonesuch" in command("fuzz", "-o", "found", option, "nonesuch", status=2).stderr
+
+
+@pytest.mark.parametrize(("option", "what"), [("--title", "The title"), ("--notes", "The notes"), ("--tag", "A tag")])
+def test_text_that_is_not_utf8_is_refused_by_name(command, tmp_path, option, what):
+    model = FIXTURES / "onnx" / "lstm" / "model.onnx"
+    done = command("record", model, option, "caf\udce9", "-o", "a.repro.zip", status=2)
+    assert done.stderr == f"error: {what} must be valid UTF-8, but character 4 of 'caf\\udce9' is not.\n"
+    assert not (tmp_path / "a.repro.zip").exists()
+
+
+def test_a_failure_whose_message_is_not_utf8_is_still_recorded(command, tmp_path):
+    (tmp_path / "latin.py").write_text("def run(model, inputs):\n    raise OSError('no caf\\udce9')")
+    program, feed = rk.trace(normal(2))(lambda x: x + 1), {"x": normal(2)}
+    with pytest.raises(OSError), rk.record_on_failure(program, feed, "a.repro.zip"):
+        raise OSError("no caf\udce9")
+    command("record", "a.repro.zip", "-b", "latin.py:run", "--known-failure", "-o", "a.repro.zip")
+    bundle = rk.read_bundle("a.repro.zip")
+    assert bundle.notes == bundle.feeds[0].observed[0].message == "OSError: no caf\\udce9"
+    assert "KNOWN FAILURE" in command("replay", "a.repro.zip", "-b", "latin.py:run").stdout
+
+
+def test_markdown_gives_up_on_a_program_that_never_ends(command):
+    feed = {"x": np.float32([1, 2])}
+    ending = rk.trace(feed["x"])(lambda x: x + 1)
+    bundle = rk.record(ending, feed, backend="tests.faulty_runtimes:wrong", digest_only=True).bundle
+    bundle.program = rk.trace(feed["x"])(lambda x: rk.while_loop(lambda x: x.sum() > 0, np.abs, x))
+    rk.write_bundle(bundle, "endless.repro.zip")
+    body = command("show", "endless.repro.zip", "--markdown", "--timeout", "1").stdout
+    assert "wrong: differs: values of" in body and "but it did not finish in 1 s." in body
