@@ -60,6 +60,8 @@ class Group:
         self.rows: int | None = None
         """How many leading axes its reductions depend on."""
         self.contracted: set[Expr] = set()
+        self.decoded_sizes: set[int] = set()
+        """Those of the constants that its contraction decodes from narrow integers."""
         self.enclosing: dict[Expr, frozenset[Var]] = {}
         """For the variable of each inner loop, the variables that the whole loop depends on."""
 
@@ -235,6 +237,22 @@ class Fusion:
             self._follows_reduction(x, reach - 1) for x in sources
         )
 
+    def _decodes_narrow_integers(self, tensor: Tensor, reach: int = 8) -> bool:
+        """Whether it is a constant made element by element from integers of under 8 bits."""
+        if not isinstance(tensor, Computed):
+            return isinstance(tensor, Constant) and tensor.dtype.is_integer and tensor.dtype.bits < 8
+        if not tensor.is_constant or not reach or self._form(tensor).binders:
+            return False
+        sources = (source for source in loaded_tensors([tensor.body]) if source.size == tensor.size)
+        return any(self._decodes_narrow_integers(source, reach - 1) for source in sources)
+
+    def _is_decoded_in_place(self, group: Group, load: Expr, tensor: Computed) -> bool:
+        """Weights of 4 bits are never stored as floats, nor are the scales and zero points spread over them."""
+        is_factor = load.free & group.contracted and not self._form(tensor).binders
+        if not is_factor or not tensor.is_constant or group.root.is_constant:
+            return False
+        return tensor.size in group.decoded_sizes or self._decodes_narrow_integers(tensor)
+
     def _inline(self, tensor: Computed, uses: list[tuple[Group, Expr]]) -> list[Expr] | None:
         """The expression that replaces each load of `tensor`, or None if it should be stored."""
         form = self._form(tensor)
@@ -242,6 +260,10 @@ class Fusion:
             return [form.at(load.args) for _, load in uses]
         group, loads = uses[0][0], [load for _, load in uses]
         is_own = all(user is group for user, _ in uses) and group.fused < _MOST_FUSED and self._options.fusion
+        if is_own and len(loads) == 1 and self._is_decoded_in_place(group, loads[0], tensor):
+            group.fused += 1
+            group.decoded_sizes.add(tensor.size)
+            return [form.at(loads[0].args)]
         if (
             not is_own
             or any(load.free & group.contracted for load in loads)

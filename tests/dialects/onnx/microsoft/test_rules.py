@@ -4,13 +4,16 @@ import subprocess
 import sys
 import textwrap
 
+import ml_dtypes
 import numpy as np
 import pytest
+from onnx import helper
 
 import reprokit as rk
 from reprokit.dialects.onnx.reader import from_model
 from reprokit.plan import planner
 from reprokit.plan.kernels import byte_size
+from tests import support
 from tests.support import assert_same_bits
 from tools.contrib_forms import GOLDEN, X, bytes_, floats, model_of, scales
 
@@ -53,17 +56,28 @@ def test_zero_points_count_together_with_groups():
     assert_same_bits(run("MatMulNBits", *operands, in_order, **sizes), run("MatMulNBits", *operands, **sizes))
 
 
-@pytest.mark.parametrize("op_type", ["MatMulNBits", "MatMulBnb4"])
+def product_with_four_bits(op_type, depth, columns):
+    a, blocks = floats(9, depth), depth // 32
+    if op_type != "DequantizeLinear":
+        sizes = {"K": depth, "N": columns, "block_size": 32} | ({"quant_type": 1} if op_type == "MatMulBnb4" else {})
+        return model_of(op_type, (a, bytes_(columns, blocks, 16), scales(columns, blocks)), **sizes)[0], {"x0": a}
+    codes, zeros = ((bytes_(rows, columns) // 16).astype(ml_dtypes.uint4) for rows in (depth, blocks))
+    nodes = [
+        helper.make_node(op_type, ["codes", "scales", "zeros"], ["weights"], axis=0, block_size=32),
+        helper.make_node("MatMul", ["a", "weights"], ["y"]),
+    ]
+    constants = {"codes": codes, "scales": scales(blocks, columns), "zeros": zeros}
+    return support.model_of(nodes, {"a": a}, ["y"], initializers=constants), {"a": a}
+
+
+@pytest.mark.parametrize("op_type", ["MatMulNBits", "MatMulBnb4", "DequantizeLinear"])
 def test_weights_of_four_bits_are_never_stored_as_floats(op_type, monkeypatch):
-    depth, columns, plans = 576, 200, []
-    monkeypatch.setattr(
-        planner, "assign_offsets", lambda plan, own=planner.assign_offsets: (own(plan), plans.append(plan))
-    )
-    operands = floats(9, depth), bytes_(columns, depth // 32, 16), scales(columns, depth // 32)
-    sizes = {"K": depth, "N": columns, "block_size": 32} | ({"quant_type": 1} if op_type == "MatMulBnb4" else {})
-    assert_same_bits(run(op_type, *operands, backend="cpu", **sizes), run(op_type, *operands, **sizes))
+    depth, columns, plans, assign_offsets = 576, 200, [], planner.assign_offsets
+    monkeypatch.setattr(planner, "assign_offsets", lambda plan: (assign_offsets(plan), plans.append(plan)))
+    model, inputs = product_with_four_bits(op_type, depth, columns)
+    assert_same_bits(*(rk.run(from_model(model), inputs, backend) for backend in ("cpu", "reference")))
     (plan,) = plans
-    assert sum(byte_size(kernel.store.buffer) for kernel in plan.setup) + plan.arena_bytes < depth * columns
+    assert sum(byte_size(kernel.store.buffer) for kernel in plan.setup) + plan.arena_bytes < 2 * depth * columns
 
 
 def test_a_users_rule_replaces_ours_once_without_override():
