@@ -71,7 +71,8 @@ def product_with_four_bits(op_type, depth, columns):
 
 
 @pytest.mark.parametrize("op_type", ["MatMulNBits", "MatMulBnb4", "DequantizeLinear"])
-def test_weights_of_four_bits_are_never_stored_as_floats(op_type, monkeypatch):
+def test_weights_of_four_bits_are_never_stored_as_floats(op_type, monkeypatch, tmp_path):
+    monkeypatch.setenv("REPROKIT_CACHE_DIR", str(tmp_path))
     depth, columns, plans, assign_offsets = 576, 200, [], planner.assign_offsets
     monkeypatch.setattr(planner, "assign_offsets", lambda plan: (assign_offsets(plan), plans.append(plan)))
     model, inputs = product_with_four_bits(op_type, depth, columns)
