@@ -18,6 +18,7 @@ from reprokit.ir.tensors import map_tensors
 from reprokit.judging.allowances import tensors_in
 from reprokit.judging.comparison import compare_outputs
 from reprokit.judging.judge import Judge
+from reprokit.plan.support import obstacles
 from reprokit.rewriting.surgery import Example, with_defaults_fixed
 from reprokit.runtimes.spec import BackendSpec
 from reprokit.runtimes.workers import Workers
@@ -37,6 +38,8 @@ def node_cases(step=1):
     """With the case's own test of whether a runtime passes it."""
     for case in onnx_cases.all_cases()[::step]:
         program = from_model(case.model)
+        if any(obstacles(program)):
+            continue
         inputs, expected = next(onnx_cases.feeds_of(case, program))
         policy = rk.Policy(rk.Tolerance(case.rtol, case.atol, 0))
         example = with_defaults_fixed(Example(program, inputs))

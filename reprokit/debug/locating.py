@@ -131,7 +131,9 @@ def _found_in_large(
     Once an op is known to be wrong, an output that is plainly off needs no measured noise to count as failing.
     """
     outcome = oracle.theirs([example])[0] if oracle.runtime.is_outside else None
-    inspection = search.search_ops_only(example) if is_ok(outcome) else None
+    inspection = (
+        search.search_exposed_only(example, outcome) if isinstance(outcome, Outcome) and is_ok(outcome) else None
+    )
     if inspection is None or not isinstance(outcome, Outcome) or not search.blames:
         return search.is_out_of_time
     stored = (own for own in feed.expected if own.is_exact and not own.has_digests)

@@ -222,17 +222,24 @@ class Oracle:
         known = _outputs_among(example.program, self.observe(example))
         return Outcome(self.runtime.recorded_name, outputs=known) if known else None
 
-    def trials(self, examples: Sequence[Example], checks_ops: bool = False) -> list[Trial | None]:
-        """None for an example that is not valid. A search among candidates needs only their outputs judged, and a
-        verdict on a program also needs `checks_ops`."""
+    def unjudged_trials(self, examples: Sequence[Example]) -> list[Trial | None]:
+        """Both sides' runs, with no finding yet. None for an example that is not valid."""
         ours = self.expectations(examples)
         valid = [position for position, outcome in enumerate(ours) if is_valid(outcome)]
         found: list[Trial | None] = [None] * len(examples)
         for position, outcome in zip(valid, self.theirs([examples[position] for position in valid]), strict=True):
             if isinstance(outcome, Outcome):
-                example = examples[position]
-                found[position] = self.judged(example, self._expected(example, ours[position]), outcome, checks_ops)
+                found[position] = Trial(
+                    examples[position], self._expected(examples[position], ours[position]), outcome, None
+                )
         return found
+
+    def trials(self, examples: Sequence[Example], checks_ops: bool = False) -> list[Trial | None]:
+        """A search among candidates needs only their outputs judged. A verdict on a program needs `checks_ops` too."""
+        return [
+            own and self.judged(own.example, own.expected, own.outcome, checks_ops)
+            for own in self.unjudged_trials(examples)
+        ]
 
     def trial(self, example: Example) -> Trial | None:
         return self.trials([example], checks_ops=True)[0]

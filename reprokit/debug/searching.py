@@ -11,10 +11,12 @@ from reprokit.debug.blame import UNDEFINED, WRONG, Blame, blame_on, blame_overfl
 from reprokit.debug.diagnosis import Group, grouped
 from reprokit.debug.examples import POSITION, name_of, positions_in
 from reprokit.debug.oracle import Oracle, Trial, is_ok, is_small
+from reprokit.debug.rough_cuts import roughly_cut
 from reprokit.debug.shrinking import Shrinker
 from reprokit.ir.graph import Op
 from reprokit.judging.comparison import differing_tensors, largest_share
 from reprokit.judging.op_checks import Inspection, OpChecker, Slice, plainly_right, policy_for_ops
+from reprokit.judging.outputs import scaled
 from reprokit.judging.statuses import DIFFERS
 from reprokit.ops.traits import draws_random_numbers
 from reprokit.progress import report_progress
@@ -122,22 +124,37 @@ class Search:
         checker.deadline, checker.measures_all = self._deadline, measures_all
         return checker
 
-    def search_ops_only(self, example: Example) -> Inspection | None:
-        """Blames the ops that are wrong in an exposed run, with no regard to the outputs, and tries nothing else."""
-        inspection = self._inspect(example, ())
-        return inspection and self.check_each_op(example)
+    def search_exposed_only(self, example: Example, outcome: Outcome) -> Inspection | None:
+        """Blames what exposed runs show, without a verdict on the outputs. `outcome` is that of the plain run."""
+        inspection = self._inspect(example, ()) and self.check_each_op(example)
+        if (
+            inspection
+            and not self.blames
+            and differing_tensors(outcome.outputs, inspection.outputs, scaled(self._oracle.policy))
+        ):
+            self._search_windows(Cutter(example.program), example, inspection, ())
+            return replace(inspection, outputs=outcome.outputs) if self.blames else inspection
+        return inspection
 
     def _search_exposed(
         self, cutter: Cutter, ops: list[Op], failing: Trial, inspection: Inspection, inside: Sequence[str]
     ) -> None:
         example, judge = failing.example, self._oracle.judge_for(failing.example)
-        is_confirmed = self._confirm(cutter, inspection, inside)
+        is_explained = self._confirm(cutter, inspection, inside) and self._is_blamed(ops)
         if self._must_stop():
             return
         # Exposing stops fusion. If that leaves the outputs as they were, no fusion is at fault besides.
-        is_explained = is_confirmed and self._is_blamed(ops)
         if is_explained and not judge.compare(failing.outcome.outputs, inspection.outputs, example.inputs).differences:
             return
+        # After a lower precision or an undefined result, two runs may differ for that reason alone.
+        is_explained = is_explained and all(blame.cause for blame in self.blames.values())
+        if not self._search_windows(cutter, example, inspection, inside) and not is_explained:
+            innocent = [op for op in ops if not self._is_blamed([op])]
+            values = inspection.values if inspection.is_complete else self._oracle.observe(example)
+            self._search_by_cutting(cutter, innocent, failing, values, inside)
+
+    def _search_windows(self, cutter: Cutter, example: Example, inspection: Inspection, inside: Sequence[str]) -> bool:
+        """Looks for bad fusions in short chains of ops. Returns whether it found one."""
         found_before = len(self.blames)
         for windows in self._checker(example).windows():
             for chain in windows.wrong:
@@ -147,11 +164,8 @@ class Search:
                         self._blame_together(trial, inside)
             # Each further set of windows costs a large model as much again, for the rare second bad fusion.
             if self._must_stop() or (len(self.blames) > found_before and not is_small(example)):
-                return
-        if len(self.blames) == found_before and not (is_explained and all(x.cause for x in self.blames.values())):
-            innocent = [op for op in ops if not self._is_blamed([op])]
-            values = inspection.values if inspection.is_complete else self._oracle.observe(example)
-            self._search_by_cutting(cutter, innocent, failing, values, inside)
+                break
+        return len(self.blames) > found_before
 
     def _confirm(self, cutter: Cutter, inspection: Inspection, inside: Sequence[str]) -> bool:
         """Runs the ops that were wrong in an exposed run alone. Returns whether all of them are wrong there too."""
@@ -261,7 +275,9 @@ class Search:
 
     def _blame_together(self, trial: Trial, inside: Sequence[str]) -> set[int]:
         """Blames the fewest ops that still fail, found by cutting. Returns their positions."""
-        shrinker = Shrinker(self._oracle, trial, self._oracle.trials, self._deadline)
+        shrinker = Shrinker(
+            self._oracle, roughly_cut(trial, self._oracle, self._deadline), self._oracle.trials, self._deadline
+        )
         least = shrinker.shrink_ops()
         ops = surgery.working_ops(least.example.program.walk())
         positions = {op.notes[POSITION] for op in ops if POSITION in op.notes}

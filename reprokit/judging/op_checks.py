@@ -93,13 +93,14 @@ def plainly_right(policy: Policy) -> Callable[[str, str, np.ndarray], Allowance]
 
 
 class OpChecker:
-    """For one program and one input. It keeps the run with every value exposed, which `locate` asks for twice."""
+    """For one program and one input. It keeps its runs, which a verdict and then `locate` both ask for."""
 
     def __init__(
         self, example: Example, policy: Policy, seed: int, functions: Mapping[str, Any], run_on: RunOn
     ) -> None:
         self._example, self._policy, self._run_on = example, policy_for_ops(policy), run_on
         self._seed, self._functions, self._backend = seed, functions, QuickestBackend()
+        self._windows: dict[tuple[int, int], Inspection | None] = {}
         self.deadline = math.inf
         """A time of `time.monotonic`, after which no further batch of ops is checked."""
         self.measures_all = False
@@ -122,7 +123,9 @@ class OpChecker:
             borders = exposing.window_borders(program, size, offset)
             if set(borders) not in seen and not set(program.body.results).issuperset(borders):
                 seen.append(set(borders))
-                if inspection := self._inspect(borders):
+                if (size, offset) not in self._windows:
+                    self._windows[size, offset] = self._inspect(borders)
+                if inspection := self._windows[size, offset]:
                     yield inspection
 
     def _inspect(self, borders: Sequence[Value]) -> Inspection | None:
