@@ -115,11 +115,10 @@ def _compare_strings(name: str, got: np.ndarray, want: np.ndarray) -> Difference
     if not len(places):
         return None
     index = places[0].tolist()
-    shown = str(got[tuple(index)]), str(want[tuple(index)])
-    first = f"the first is at {format_shape(index)}: got {shown[0]}, expected {shown[1]}"
-    return Difference(
-        name, "values", f"{len(places)} of {got.size} elements differ; {first}", len(places), got.size, index, *shown
-    )
+    theirs, ours = (repr(side[tuple(index)].decode(errors="surrogateescape")) for side in (got, want))
+    first = f"the first is at {format_shape(index)}: got {theirs}, expected {ours}"
+    message = f"{len(places)} of {got.size} elements differ; {first}"
+    return Difference(name, "values", message, len(places), got.size, index, theirs, ours)
 
 
 def _compare_arrays(

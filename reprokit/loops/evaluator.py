@@ -109,7 +109,7 @@ class _Graph:
         return _Graph(captured | arguments, False, self._expanded).run(body.results)
 
     def _computed(self, tensor: Computed) -> np.ndarray:
-        result = _zeros(tensor.dtype, tensor.shape).view(machine_type(tensor.dtype).numpy)
+        result: Any = _zeros(tensor.dtype, tensor.shape).view(machine_type(tensor.dtype).numpy)
         body = self.expand(tensor.body)
         axes = [node.args[0] for node in postorder([body]) if node.op == "reduce"]
         inner_loop = max((axis.size for axis in axes if isinstance(axis, Var)), default=1)

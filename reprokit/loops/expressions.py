@@ -50,7 +50,7 @@ def is_movable(dtype: Any) -> bool:
     return dtype is string or is_computable(dtype)
 
 
-def _require_numbers(*dtypes: DType) -> None:
+def require_numbers(*dtypes: DType) -> None:
     for dtype in dtypes:
         if not is_computable(dtype):
             raise ProgramError(f"There is no arithmetic on {dtype}.")
@@ -297,7 +297,7 @@ def apply(name: str, *operands: Any) -> Any:
         raise ProgramError(f"{name} takes {counted(signature.arity, 'operand')}, not {len(operands)}.")
     args = _in_one_dtype(name, operands, widen=True)
     dtype = args[0].dtype
-    _require_numbers(dtype)
+    require_numbers(dtype)
     if kind_letter(dtype) not in signature.kinds:
         raise ProgramError(f"{name} takes {' or '.join(map(_KIND_NAMES.__getitem__, signature.kinds))}, not {dtype}.")
     return make(name, boolean if signature.is_predicate else dtype, tuple(args))
@@ -343,7 +343,7 @@ def Cast(dtype: Any, value: Any, saturate: bool = True) -> Any:
     if (tensor := _lifted(lambda element: Cast(dtype, element, saturate), (value,))) is not None:
         return tensor
     source = as_expression(value, float64 if type(value) is float else None)
-    _require_numbers(dtype, source.dtype)
+    require_numbers(dtype, source.dtype)
     return source if source.dtype is dtype else make("cast", dtype, (source,), bool(saturate))
 
 

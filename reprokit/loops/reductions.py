@@ -10,7 +10,7 @@ from typing import Any
 
 from reprokit.errors import ProgramError, counted
 from reprokit.ir.nodes import Node, field
-from reprokit.ir.types import DType, int64, string
+from reprokit.ir.types import DType, int64
 from reprokit.loops import arithmetic
 from reprokit.loops.expressions import (
     Cast,
@@ -24,6 +24,7 @@ from reprokit.loops.expressions import (
     constant,
     make,
     postorder,
+    require_numbers,
 )
 
 LANES, CHUNK, CONTRACTION_BLOCK = 32, 1024, 256
@@ -138,14 +139,14 @@ def one_axis(axes: Axes, bodies: Sequence[Expr]) -> tuple[Var, list[Expr]]:
 
 
 def reduction(reducer: str | Reducer, axis: Var, bodies: Sequence[Expr]) -> tuple[Expr, ...]:
+    require_numbers(*(body.dtype for body in bodies))
     node = make("reduce", bodies[0].dtype, (axis, *bodies), reducer)
     return tuple(make("item", body.dtype, (node,), position) for position, body in enumerate(bodies))
 
 
 def widened(value: Any) -> Expr:
     expression = as_expression(value)
-    if expression.dtype is string:
-        raise ProgramError("Strings cannot be reduced.")
+    require_numbers(expression.dtype)
     return Cast(arithmetic_type(expression.dtype), expression)
 
 

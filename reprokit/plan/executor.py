@@ -145,6 +145,9 @@ class Executor:
         liveness, position = self.liveness(region), 0
         # One step past the last op gathers the results, under the key None.
         while position <= len(region.ops):
+            if region is self.program.body:
+                # What varied inside one top-level op says nothing about the ops after it, which run once.
+                run.variation = Variation()
             arrays, varying = [run.random_key], run.variation.among(values)
             visible = values | {value: _Hidden(value) for value in varying}
             segment = self._segment(liveness, position, arrays, visible, attributes, run.variation)

@@ -34,7 +34,7 @@ def compile_program(
         )
     compiled, declared = spec.compile(program, seed, functions, fusion), program.outputs
 
-    def run(inputs: Mapping[str, Any], *seed: int, **named: int) -> dict[str, Any]:
-        return {name: as_python(value, declared[name]) for name, value in compiled(inputs, *seed, **named).items()}
+    def run(inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: as_python(value, declared[name]) for name, value in compiled(inputs).items()}
 
     return run

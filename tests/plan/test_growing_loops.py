@@ -72,6 +72,21 @@ def test_rounds_give_the_same_bits_with_and_without_a_plan(name):
         assert_same_bits(outputs, first)
 
 
+def test_a_value_that_one_plan_of_a_body_was_made_for_is_still_an_ordinary_output():
+    """Only the third plan of the body reads the value of `wanted`."""
+    program = parsed("""
+    main (float[1] x, int64[1] wanted, int64 n) => (float[?] y, int64[1] wanted) {
+      y = Loop(n, "", x) <body = step (int64 i, bool c, float[?] past) => (bool d, float[?] present) {
+        d = Identity(c)  size = Size(past)  two = Constant<value = int64 {2}>()  is_long = Greater(size, two)
+        more = If(is_long) <then_branch = a () => (float[?] r) { r = Tile(x, wanted) },
+                            else_branch = b () => (float[?] r) { r = Identity(x) }>
+        present = Concat<axis = 0>(past, more)
+      }>
+    }""")
+    outputs = rk.run(program, {"x": [1.0], "wanted": [3], "n": 5}, "reference")
+    assert (outputs["y"].size, outputs["wanted"].tolist()) == (12, [3])
+
+
 def test_the_judge_follows_a_growing_cache(tmp_path):
     program, inputs = FEEDS["cache"]
     rk.record(program, {**inputs, "n": np.int64(8)}, path := tmp_path / "a.repro.zip", backend="reference")

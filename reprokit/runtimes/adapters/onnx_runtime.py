@@ -41,6 +41,8 @@ _BEYOND_NUMPY = {
 }
 """The types that `InferenceSession.run` cannot convert: ONNX's code for each, its name in ml_dtypes, and its bits."""
 _UNSUPPORTED = re.compile(r"NOT_IMPLEMENTED|Unsupported model IR version|is under development")
+_NO_FAULT_OF_A_KERNEL = re.compile(r"cannot be linked to C type|Failed to construct locale")
+"""Its Python API cannot pass a map from integers to strings, and StringNormalizer needs its locale installed."""
 _WRAPPER = re.compile(r"Non-zero status code returned while running (\S+) node\. Name:'.*?' Status Message: ")
 _SOURCE_PLACE = re.compile(r"\S+\.(?:cc|cpp|cu|h):\d+ (?:[^()]*::[^\s(]*\(.*?\)(?: const)?(?: \[with [^]]*\])? )?")
 
@@ -90,8 +92,7 @@ def prepare(model: Path, options: Mapping[str, Any]) -> Callable[[dict[str, Any]
 
 
 def classify(error: BaseException) -> str:
-    # The second is about maps from integers to strings, which its Python API cannot pass.
-    if isinstance(error, SetupFault) or "cannot be linked to C type" in str(error):
+    if isinstance(error, SetupFault) or _NO_FAULT_OF_A_KERNEL.search(str(error)):
         return "setup"
     return "unsupported" if _UNSUPPORTED.search(str(error)) else ""
 

@@ -69,16 +69,16 @@ def without_a_key(model, inputs):
 
 
 def wrong_on_a_threshold(model, inputs):
-    """Wrong wherever the model has the threshold that `MARKED` names."""
+    """Wrong as long as the model has one particular threshold."""
     thresholds = [
         x for node in model.graph.node for own in node.attribute if own.name == "nodes_values" for x in own.floats
     ]
-    return [y + (MARKED in thresholds) for y in plain(model, inputs)]
+    return [y + (marked_threshold() in thresholds) for y in plain(model, inputs)]
 
 
-MARKED = float(
-    next(op for op in load("xgboost_regressor")[0].ops if "nodes_values" in op.attributes).attributes["nodes_values"][0]
-)
+def marked_threshold():
+    (op,) = (op for op in load("xgboost_regressor")[0].ops if "nodes_values" in op.attributes)
+    return op.attributes["nodes_values"][0]
 
 
 def test_maps_and_strings_survive_a_bundle_and_a_wrong_map_is_located_and_reduced(tmp_path):
@@ -100,12 +100,12 @@ def test_reduce_drops_the_trees_that_do_not_matter(tmp_path):
     rk.record(program, inputs, path := tmp_path / "a.repro.zip")
     rk.reduce(path, f"{__name__}:wrong_on_a_threshold", small := tmp_path / "b.repro.zip")
     (op,) = rk.read_bundle(small).program.ops
-    assert set(op.attributes["nodes_treeids"]) == {0} and MARKED in op.attributes["nodes_values"]
+    assert set(op.attributes["nodes_treeids"]) == {0} and marked_threshold() in op.attributes["nodes_values"]
 
 
 def test_a_map_is_fed_from_json_and_written_to_an_archive(cli, tmp_path):
     (tmp_path / "in.json").write_text(json.dumps(load("dictionary")[1]))
-    cli("record", FOLDER / "dictionary.onnx", "--inputs", "in.json", "-b", "onnxruntime", "-o", "a.repro.zip")
+    rk.record(load("dictionary")[0], tmp_path / "in.json", tmp_path / "a.repro.zip", backend="onnxruntime")
     assert rk.read_bundle(tmp_path / "a.repro.zip").feeds[0].inputs["X"][1].dtype == np.float32
     assert rk.replay(tmp_path / "a.repro.zip", ["reference", "onnxruntime"]).exit_status == 0
     cli("run", FOLDER / "logistic_scaled.onnx", "--dim", "X:0=5", "-o", "out.npz", "-b", "reference")
@@ -137,4 +137,6 @@ def test_a_string_label_may_differ_only_in_a_near_tie(tmp_path, gap, status):
     program = from_model(model_of([node], inputs, ["label"]))
     assert rk.run(program, inputs, "reference")["label"].tolist() == ["first", "second"]
     rk.record(program, inputs, path := tmp_path / "a.repro.zip", backend="reference")
-    assert rk.replay(path, f"{__name__}:second_label").exit_status == status
+    report = rk.replay(path, f"{__name__}:second_label")
+    assert report.exit_status == status
+    assert [(d.got, d.want) for d in report.results[0].differences] == [("'second'", "'first'")] * status

@@ -67,6 +67,13 @@ def test_maps_may_hold_strings():
         run(form(ML + "CastMap", {3: "1.5"}), "onnxruntime")
 
 
+def test_a_locale_that_is_not_installed_is_no_fault_of_the_runtime():
+    example = form("StringNormalizer", texts(["Éa"]), locale="xx_XX", case_change_action="LOWER")
+    assert run(example)[0].tolist() == ["éa"]
+    with pytest.raises(rk.SetupError, match="locale"):
+        run(example, "onnxruntime")
+
+
 def test_a_pattern_that_makes_backtracking_explode_is_matched_at_once():
     start = time.process_time()
     assert run(form("RegexFullMatch", texts(["a" * 5000 + "b", "aa"]), pattern="(a+)+"))[0].tolist() == [False, True]
@@ -99,7 +106,8 @@ def changed(example, **attributes):
         (form("Cast", texts(["1_0"]), to=1), "'1_0' is no value of float32"),
         (form("Gather", WORDS, [2]), r"position \[0\] is out of range"),
         (form("Add", WORDS, WORDS), "no arithmetic on string"),
-        (form("ReduceMax", WORDS), "Strings cannot be reduced"),
+        (form("ReduceMax", WORDS), "no arithmetic on string"),
+        (form("ArgMax", WORDS), "no arithmetic on string"),
         (form("StringNormalizer", WORDS[0], locale="tr_TR"), "rules of its own"),
     ],
 )
