@@ -15,7 +15,7 @@ from reprokit.errors import ReprokitError, SetupError
 from reprokit.judging.allowances import is_measured, tensors_in
 from reprokit.judging.comparison import differing_tensors
 from reprokit.judging.differences import Difference
-from reprokit.judging.noise import ALL_RUNS, FIRST_RUNS, Measurement, NoiseMeter
+from reprokit.judging.noise import ALL_RUNS, FIRST_RUNS, VERY_NOISY, Measurement, NoiseMeter
 from reprokit.judging.open_results import OpenResults
 from reprokit.judging.outputs import Comparison, compare_with_noise, output_of
 from reprokit.plan.functions import Functions
@@ -81,6 +81,9 @@ class MeasuringJudge:
             settled = meter.with_close_calls_settled(got, want, policy.precision)
             result = compare_with_noise(settled, want, policy, measured.noises)
             if result.is_scaled and runs < ALL_RUNS:
+                continue
+            is_loose = max(result.sensitivity.values(), default=0) > VERY_NOISY
+            if not result.differences and is_loose and runs == ALL_RUNS and not with_reach:
                 continue
             is_hopeless = all(_is_far_off(difference, measured) for difference in result.differences)
             if is_hopeless or not self._may_be_rounding(result.differences, want, policy):

@@ -28,6 +28,8 @@ _LEAST_RMS_BOUND, _FIRST_RMS_BOUND = 4, 2.0
 _DEVIATION_PER_MEAN_ERROR = math.sqrt(math.pi / 2)
 _FIRST_ROUND_LIMIT = 1024
 _JUMPING_SHARE = 0.01
+VERY_NOISY = 0.25
+"""Where a relative error of this size would pass, further runs are worth it to tighten the bound."""
 Outputs = dict[str, Any]
 
 
@@ -104,7 +106,7 @@ class _Series:
     spreads: dict[str, _Spread]
     runs: int = 0
     unstable: set[str] = field(default_factory=set)
-    reaches: dict[str, np.ndarray] | None = None
+    with_reach: dict[str, Noise] | None = None
 
 
 class NoiseMeter:
@@ -219,11 +221,10 @@ class NoiseMeter:
             is_final = series.runs >= ALL_RUNS
             noises = {name: noise for name, own in series.spreads.items() if (noise := own.noise(ulp, is_final))}
             if with_reach:
-                reaches = series.reaches = series.reaches or self._reaches(noises, precision, series.unstable)
-                noises = {name: noise._replace(reach=reaches[name]) for name, noise in noises.items()}
+                noises = series.with_reach = series.with_reach or self._with_reach(noises, precision, series.unstable)
         return Measurement(noises, frozenset(series.unstable), facts.has_steps)
 
-    def _reaches(self, noises: dict[str, Noise], precision: str | None, unstable: set[str]) -> dict[str, np.ndarray]:
+    def _with_reach(self, noises: dict[str, Noise], precision: str | None, unstable: set[str]) -> dict[str, Noise]:
         """What steps can do. An element next to a step, or one that a Relu holds at zero, may not have moved in any
         ordinary run. Nudges as large as the allowance, each given with both signs, push it over."""
         reaches = {name: np.zeros_like(noise.spread) for name, noise in noises.items()}
@@ -235,16 +236,26 @@ class NoiseMeter:
                     reach = reaches[name][chunk]
                     np.maximum(reach, _REACH_MARGIN * _deviation(flat[chunk], baseline[chunk]), out=reach)
                     _mark_accidents(noises[name].spread[chunk], flat[chunk], baseline[chunk])
+        bounds = {name: _saturated_bound(noise, reaches[name]) for name, noise in noises.items()}
         if self._backend.facts.chained_quantizers > 1:
             for reach in reaches.values():
                 _share_jumps(reach)
-        return reaches
+        return {name: noise._replace(reach=reaches[name], rms_bound=bounds[name]) for name, noise in noises.items()}
 
     def signal_to_noise(self, precision: str) -> dict[str, float]:
         """From one run: the SNR in decibels that rounding to `precision` leaves each output with."""
         with np.errstate(all="ignore"):
             samples = dict(self._comparable(self._sample(0, 1, 1, precision), set()))
         return {d.output: d.snr_db for d in compare_within(samples, self._baseline, None) if d.snr_db is not None}
+
+
+def _saturated_bound(noise: Noise, reach: np.ndarray) -> float:
+    """Behind many quantizers, far larger nudges move an output little further. Rounding cannot exceed what they do."""
+    spread, furthest = (sample_of(x).astype(np.float64) for x in (noise.spread, reach))
+    has_moved = np.isfinite(spread) & (spread > 0)
+    growth = float(furthest[has_moved].sum() / spread[has_moved].sum()) if has_moved.any() else 0
+    is_saturated = noise.share * noise.rms_bound > VERY_NOISY and growth > 1
+    return min(noise.rms_bound, round(max(1.5 * growth, _LEAST_RMS_BOUND), 2)) if is_saturated else noise.rms_bound
 
 
 def _share_jumps(reach: np.ndarray) -> None:

@@ -141,3 +141,18 @@ def test_comparing_takes_at_most_three_times_the_outputs_memory(factor):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert passes(verdict) == (factor < 1.1) and peak < 3 * inputs["x0"].nbytes
+
+
+def test_behind_many_quantizers_the_outputs_alone_still_tell_zeros_from_the_truth():
+    nodes = []
+    for layer in range(12):
+        nodes += [
+            ("MatMul", f"v{layer} w", f"a{layer}"),
+            ("Round", f"a{layer}", f"r{layer}"),
+            ("Mul", f"r{layer} step", f"v{layer + 1}"),
+        ]
+    rotation = np.linalg.qr(normal(64, 64, seed=1))[0]
+    example = program_of(
+        nodes, {"v0": normal(300, 64)}, ("v12",), w=rotation * np.float32(7.3), step=np.float32(1 / 7.3)
+    )
+    assert passes(verdict_on(example)) and verdict_for(example, np.zeros_like).findings
