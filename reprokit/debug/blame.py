@@ -30,7 +30,7 @@ class Blame:
     together_with: list[str] = field(default_factory=list)
     """The ops without which this one does not fail."""
     cause: str = ""
-    """What it may share with other ops, such as `computes in bfloat16`."""
+    """What it may share with other ops, such as `as if computed in bfloat16`."""
 
 
 def blame_on(op: Op, verdict: str, message: str, cause: str = "") -> Blame:
@@ -57,7 +57,7 @@ def verdict_on(op: Op, trial: Trial, oracle: Oracle, is_alone: bool) -> Blame:
     if is_alone and (cause := inner_overflow(trial, oracle)):
         return replace(blame, verdict=OVERFLOW, message=f"{cause}; {message}", cause=cause)
     if finding.precision:
-        cause = f"computed in {PRECISION_NAMES[finding.precision]}"
+        cause = f"as if computed in {PRECISION_NAMES[finding.precision]}"
         blame = replace(blame, cause=cause, message=f"{cause}, which --precision {finding.precision} allows; {message}")
     if distances := distances_from_float64(trial, oracle):
         detail = f"Against float64, the runtime is off by {distances.theirs:.3g} and reprokit by {distances.ours:.3g}"

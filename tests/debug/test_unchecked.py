@@ -75,7 +75,7 @@ def test_ops_with_one_cause_are_one_finding_that_is_reported_as_it_is_found():
     reported = []
     found = rk.locate(layers(), f"{HERE}:in_bfloat16", on_finding=reported.append)
     assert [(group.op, group.cause, len(group.names)) for group in found.groups] == [
-        ("onnx.MatMul", "computed in bfloat16", 6)
+        ("onnx.MatMul", "as if computed in bfloat16", 6)
     ]
     assert reported == found.groups
     assert rk.locate(layers(), f"{HERE}:in_bfloat16", policy=rk.Policy(precision="bfloat16")).exit_status == 0
