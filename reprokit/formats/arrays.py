@@ -103,9 +103,10 @@ def _from_polygraphy(document: Any) -> list[Arrays]:
 
 def _is_polygraphy_array(value: Any) -> bool:
     """Any other object is a map, whose values are numbers or strings."""
-    return isinstance(value, dict) and (
-        "polygraphy_class" in value or any(isinstance(x, dict | list) for x in value.values())
-    )
+    if not isinstance(value, dict):
+        return False
+    is_encoded = str(value.get("array")).startswith(base64.b64encode(np.lib.format.MAGIC_PREFIX).decode())
+    return is_encoded or "polygraphy_class" in value or any(isinstance(x, dict | list) for x in value.values())
 
 
 def _read_json(stream: BinaryIO) -> list[Arrays]:
