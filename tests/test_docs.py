@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import reprokit as rk
-from reprokit.ir.registry import registered_ops
+from reprokit.ir.registry import is_built_in, registered_ops
 from tests.support import FIXTURES, ROOT
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
@@ -59,7 +59,7 @@ def anchors(path):
     }
 
 
-@pytest.mark.parametrize("page", [*PAGES, "DEVELOPERS.md"])
+@pytest.mark.parametrize("page", [*PAGES, "DEVELOPERS.md", "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", text_of(page))
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
@@ -81,3 +81,12 @@ def test_the_listed_ops_are_those_that_run(dialect):
     listed = re.search(rf"^{dialect}:(.*(?:\n .*)*)", text_of("docs/ops.md"), re.M)[1]
     kinds = {op.kind.rstrip("_") for op in registered_ops(dialect) if ".test." not in op.kind}
     assert {f"{dialect}.{name}" for name in re.findall(r"\w+", listed)} == kinds
+
+
+def test_the_listed_ops_of_onnx_runtime_are_those_that_run():
+    rows = re.findall(r"(?m)^\| [^|]* \| (.*) \|$", text_of("docs/onnx-runtime-ops.md").partition("\n## ")[0])[1:]
+    listed = {name for row in rows for name in row.split(", ")}
+    own = [
+        op.kind for op in registered_ops("onnx") if op.kind.startswith("onnx.com.microsoft.") and is_built_in(op.kind)
+    ]
+    assert listed == {kind.rpartition(".")[2] for kind in own} | {"SimplifiedLayerNormalization"}
