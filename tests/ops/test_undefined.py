@@ -164,3 +164,17 @@ def test_the_last_state_of_an_empty_sequence_is_undefined(layout, expected):
     _, outputs, last = undefined_in("onnx.RNN", [*arrays, np.int32([0, 2])], *settings)
     assert not np.any(outputs) and last == expected
     assert undefined_in("onnx.RNN", [*arrays, np.int32([1, 2])], *settings) is None
+
+
+def test_an_integer_norm_is_undefined_if_its_squares_overflow():
+    assert undefined_in("onnx.ReduceL2", [np.int32([[3, 4], [2**16, 1]])], {"axes": [1]}, opset=13)[1] == [[0], [1]]
+    assert undefined_in("onnx.ReduceL2", [np.float32([2**16, 1])]) is None
+
+
+def test_an_integer_scale_overflows_by_its_factor_cut_to_an_integer():
+    assert undefined_in("pd_op.scale", [np.int8([63, 64]), np.float32([2.9])], {"bias": 1.9})[1] == [0, 1]
+
+
+def test_unpooling_two_values_into_one_element_is_undefined():
+    arrays = [np.float32([[[1, 2, 3, 3]]]), np.int64([[[1, 1, 2, 2]]])]
+    assert undefined_in("onnx.MaxUnpool", arrays, {"kernel_shape": [1]})[1] == [[[0, 1, 0, 0]]]

@@ -16,8 +16,8 @@ from reprokit.ops.lowering import current
 from reprokit.ops.pooling import Window
 from reprokit.ops.reduction import along_axis
 from reprokit.ops.rules import Ints, normalize_axis, wide
-from reprokit.ops.traits import Traits, Values
-from reprokit.ops.undefined import SELECTION
+from reprokit.ops.traits import Traits, Undefined, Values
+from reprokit.ops.undefined import SELECTION, undefined_scatter
 
 AutoPad = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 EPSILON = 9.999999747378752e-06
@@ -192,7 +192,16 @@ def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     return reduction.sum_(abs(x) ** p, axes=_space(x), keepdims=True) ** (1 / p)
 
 
-@onnx_op("MaxUnpool")
+def _repeated_indices(op: Op, operands: Values, results: Values) -> Undefined:
+    flat, (values, indices) = results[0].reshape(-1), (x.reshape(-1) for x in operands[:2])
+    found = undefined_scatter(
+        [flat, indices, values], [flat], "none", lambda x, at, new, how: indexing.scatter_along_axis(x, at, new, 0, how)
+    )
+    assert found is not None and found.masks is not None
+    return found._replace(masks=[found.masks[0].reshape(results[0].shape)])
+
+
+@onnx_op("MaxUnpool", traits=Traits(undefined=_repeated_indices))
 def max_unpool(
     x: Tensor,
     indices: Tensor,

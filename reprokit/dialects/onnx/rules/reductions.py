@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from reprokit import loops
 from reprokit.dialects.onnx.rules.common import listed, onnx_op, opset
 from reprokit.ir.graph import Op
@@ -98,7 +100,15 @@ def _nan_in_hardmax(op: Op, operands: Values, results: Values) -> Undefined:
     return Undefined(NAN_ORDER, [is_nan(x).any(axis=axes, keepdims=True)])
 
 
+def _overflowing_squares(op: Op, operands: Values, results: Values) -> Undefined | None:
+    """We sum an integer norm's squares in float64, but its definition sums them in their own type."""
+    if not np.issubdtype(results[0].dtype, np.integer):
+        return None
+    return Undefined("integer overflow", [(results[0] + 1.0) ** 2 > np.iinfo(results[0].dtype).max])
+
+
 _REDUCTION_TRAITS = {
+    "L2": Traits(undefined=_overflowing_squares),
     **dict.fromkeys(("Sum", "Prod", "L1", "SumSquare"), ACCUMULATION),
     **dict.fromkeys(("Max", "Min"), SELECTION),
     "Mean": MEAN,

@@ -9,6 +9,7 @@ import numpy as np
 
 from reprokit import loops
 from reprokit.dialects.paddle.rules.common import DataType, declared_dtype, number, paddle_op
+from reprokit.ir.graph import Op
 from reprokit.ir.types import DType, as_dtype, boolean, float64
 from reprokit.loops import Cast, Select, Tensor
 from reprokit.loops.arithmetic import integer_power
@@ -18,6 +19,7 @@ from reprokit.ops.elementwise import SCALAR_TRAITS, add_or_either, multiply_or_b
 from reprokit.ops.lowering import Lowered
 from reprokit.ops.reduction import along_axis
 from reprokit.ops.rules import of_operands, only, wide
+from reprokit.ops.traits import Traits, Undefined, Values
 from reprokit.ops.undefined import ARITHMETIC, CAST, DIVISION, SELECTION, SHIFT
 
 
@@ -154,7 +156,14 @@ def _scalar_argument(operand: Tensor | None, attribute: float, dtype: DType) -> 
     return number(attribute, dtype) if operand is None else Cast(dtype, only(operand))
 
 
-@paddle_op("scale", "cinn_op.scale")
+def _overflowing_scale(op: Op, operands: Values, results: Values) -> Undefined | str | None:
+    """The check runs the rule on floats, for which it would not cut the factor and the bias to integers."""
+    cut = {name: float(np.trunc(op.attributes[name])) for name in ("scale", "bias") if name in op.attributes}
+    factors = [factor if factor is None else np.trunc(factor) for factor in operands[1:]]
+    return ARITHMETIC.undefined(op._replace(attributes={**op.attributes, **cut}), [operands[0], *factors], results)
+
+
+@paddle_op("scale", "cinn_op.scale", traits=Traits(undefined=_overflowing_scale))
 def scale(
     x: Tensor, factor: Tensor | None = None, *, scale: float = 1, bias: float = 0, bias_after_scale: bool = True
 ) -> Tensor:
