@@ -18,7 +18,9 @@ __version__ = VERSION
 
 
 def _public_names() -> dict[str, Any]:
-    return {name: value for name, value in vars(import_module("reprokit.public")).items() if not name.startswith("_")}
+    names = vars(import_module("reprokit.public"))
+    # pytest rewrites the modules of a package that has a plugin, and adds names such as `@pytest_ar` to them.
+    return {name: value for name, value in names.items() if name.isidentifier() and not name.startswith("_")}
 
 
 def __getattr__(name: str) -> Any:

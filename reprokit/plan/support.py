@@ -16,7 +16,8 @@ from reprokit.loops.expressions import is_movable
 from reprokit.ops.lowering import DEFINITION, rule_for
 from reprokit.plan.feeds import unread_inputs
 
-_MOST_NAMED = 3
+_MOST_NAMED, _EXAMPLES = 8, 3
+"""A few ops of one kind, such as missing weights, are all named. Of more, only some examples are."""
 _REMEDY = "It can still be converted, shown and compared."
 
 
@@ -60,7 +61,7 @@ def obstacles(program: Program, callers: frozenset[Program] = frozenset()) -> It
 
 def _listing(ops: list[Op]) -> str:
     labels = list(dict.fromkeys(repr(op.label) for op in ops if op.label))
-    named = ", ".join(labels[:_MOST_NAMED]) + (", ..." if len(labels) > _MOST_NAMED else "")
+    named = ", ".join(labels if len(labels) <= _MOST_NAMED else [*labels[:_EXAMPLES], "..."])
     if len(ops) > 1:
         named = f"{len(ops)} times: {named}" if named else f"{len(ops)} times"
     return f" ({named})" if named else ""

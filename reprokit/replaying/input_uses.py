@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.errors import ReprokitError
+from reprokit.errors import ReprokitError, UnsupportedError
 from reprokit.float_mode import ieee_mode
 from reprokit.ir.graph import Op
 from reprokit.ir.program import Program
@@ -25,6 +25,7 @@ from reprokit.ops.lowering import Checks, Lowering, NeedsData, State
 from reprokit.ops.traits import draws_random_numbers
 from reprokit.ops.undefined import find_undefined
 from reprokit.plan.functions import Functions
+from reprokit.plan.support import obstacles
 
 # NumPy evaluates tensors up to this size in no time. A network's weights are larger, and so end the evaluation.
 _LARGEST_EVALUATED = 1 << 16
@@ -70,6 +71,7 @@ class _Survey(Lowering):
                     Constant(program.defaults[value.name]) if given is None else self._declare(value.name, given)
                 )
         self.foldable = self.arrays
+        self._obstacles = {id(op): obstacle for op, obstacle in obstacles(program)}
         with ieee_mode():
             for op in program.ops:
                 try:
@@ -87,6 +89,9 @@ class _Survey(Lowering):
         return map_tensors(placeholder, given)
 
     def lower(self, op: Op) -> None:
+        # A rule may assume that its op has passed the checks that come before a run.
+        if id(op) in self._obstacles:
+            raise UnsupportedError(self._obstacles[id(op)].reason)
         super().lower(op)
         operands, results = ([self.values.get(value) for value in own] for own in (op.operands, op.results))
         self.lowered.append((op, operands, results))

@@ -118,3 +118,9 @@ def test_traced_and_paddle_programs_get_indices_too():
 def test_the_seed_decides_the_draw():
     first, again, other = (drawn("int64[20] x", "y = Neg (x)", seed=seed)[0].tolist() for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_inputs_are_drawn_for_a_program_that_lacks_its_weights():
+    program = rk.load(FIXTURES / "paddle" / "mlp" / "program.pir")
+    with pytest.raises(rk.UnsupportedError, match="--weights"):
+        rk.run(program, draw_inputs(program, 0, {}))
