@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 _PRODUCTS = ("MatMul", "Conv", "Gemm")
 _ACTIVATIONS = ("Gelu", "Erf", "Sigmoid", "LeakyRelu", "Relu", "Add")
-_WRONG_EPSILON = 0.05
+_WRONG_EPSILON, _LEAST_CHANGE = 0.05, 1e-5
 
 
 class Fault(NamedTuple):
@@ -77,8 +77,20 @@ def run(model, inputs):
     return healthy(model, inputs)
 
 
-def faults_for(model):
-    """Five or six, spread over the model. A result is 1% off in a float32 model, and 10% off in any other."""
+def _changes_an_output(model, inputs, right, fault):
+    """An op may feed only a rounded count, or a softmax that ignores it. Then no verdict on the outputs is wrong."""
+    faulty = onnx.ModelProto.FromString(model.SerializeToString())
+    plant(faulty.graph, fault)
+    pairs = zip(healthy(faulty, inputs), right, strict=True)
+    return any(a.shape != b.shape or np.linalg.norm(a - b) > _LEAST_CHANGE * np.linalg.norm(b) for a, b in pairs)
+
+
+def faults_for(model, inputs):
+    """Five or six, spread over the model. A result is 1% off in a float32 model, and 10% off in any other.
+
+    Where a fault leaves the outputs as they are, it goes into the next op of its kind instead.
+    """
+    right = healthy(model, inputs)
     nodes = list(model.graph.node)
     users = {}
     for node in nodes:
@@ -94,11 +106,12 @@ def faults_for(model):
         return next(filter(None, ([node for node in nodes if node.op_type == wanted] for wanted in op_types)), [])
 
     def fault(kind, candidates, place):
-        if not candidates:
-            return None
-        node = candidates[int(place * len(candidates))]
-        names = [node.name, only_user(node).name] if kind == "fusion" else [node.name]
-        return Fault(kind, names, 1.01 if is_float32 else 1.1, "float16" if is_half else "float32")
+        for node in candidates[int(place * len(candidates)) :]:
+            names = [node.name, only_user(node).name] if kind == "fusion" else [node.name]
+            found = Fault(kind, names, 1.01 if is_float32 else 1.1, "float16" if is_half else "float32")
+            if _changes_an_output(model, inputs, right, found):
+                return found
+        return None
 
     products = [node for node in nodes if node.op_type in _PRODUCTS]
     square = [
@@ -110,6 +123,7 @@ def faults_for(model):
         fault("scale", products, 0.1),
         fault("scale", products, 0.95),
         fault("scale", of_type("Softmax", *_ACTIVATIONS), 0.5),
+        fault("scale", products, 0.4) if not norms else None,
         fault("axis", of_type("Softmax") or square, 0.3),
         fault("epsilon", norms, 0.4),
         fault("fusion", [node for node in products if only_user(node)], 0.6),

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 import reprokit as rk
@@ -79,7 +80,10 @@ def planted_faults(root, names, kinds=None):
         with scratch_folder():
             _record(root / name, "model.repro.zip")
             model = onnx.load(root / name / "model.onnx")
-            faults, op_types = faults_for(model), {node.name: node.op_type for node in model.graph.node}
+            faults, op_types = (
+                faults_for(model, dict(np.load(root / name / "inputs.npz"))),
+                {node.name: node.op_type for node in model.graph.node},
+            )
             del model
             for fault in (fault for fault in faults if not kinds or fault.kind in kinds):
                 os.environ["PLANTED_FAULT"] = json.dumps(fault)
