@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from reprokit.debug.float64_runs import float64_outputs
@@ -42,6 +41,8 @@ def _overflow_in(op: Op, cutter: Cutter, values: Values, oracle: Oracle) -> Over
 
 
 def _largest(array: np.ndarray) -> float:
+    import ml_dtypes
+
     return float(ml_dtypes.finfo(array.dtype).max)
 
 

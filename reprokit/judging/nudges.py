@@ -11,8 +11,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
-
 from reprokit import loops
 from reprokit.ir.types import DType, float32, float64, int32, uint32
 from reprokit.judging.allowances import EPSILONS
@@ -136,6 +134,8 @@ class Nudger:
         return self._moved(node, uniform * Select(abs(size) < most, size, loops.copysign(most, size)), is_exact)
 
     def _narrowing(self, node: Expr, position: Expr) -> Expr:
+        import ml_dtypes
+
         (source,), name = node.args, node.dtype.name
         uniform = self._uniform(position, source)
         if name in HALF_PRECISION:

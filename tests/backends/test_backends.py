@@ -122,7 +122,7 @@ def test_a_warm_replay_imports_no_compiler_and_no_extra_and_no_cache_is_no_obsta
     loaded = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout.split()
-    assert {"numba", "onnx", "click", "rich", "ml_dtypes"}.isdisjoint(loaded)
+    assert {"numba", "onnx", "typer", "rich", "ml_dtypes"}.isdisjoint(loaded)
     imports = cli("replay", "a.repro.zip", "-b", "cpu", PYTHONPROFILEIMPORTTIME="1").stderr
     assert "reprokit.backends.cpu.runner" in imports and "reprokit.loops" not in imports
     cli("replay", "a.repro.zip", REPROKIT_CACHE_DIR=os.devnull, NUMBA_CPU_NAME="generic")
