@@ -203,7 +203,8 @@ def test_frozen_files_of_each_version_load_with_the_same_hashes(folder):
     hashes = json.loads((folder / "hashes.json").read_text()) if folder.name == "version-1" else {}
     for name, expected in hashes.items():
         assert f"{rk.structural_hash(rk.load(folder / name)):016x}" == expected
-    assert [result.status for result in rk.replay(folder, "cpu").results] == ["passed"] * 2
+    cases = 1 + len(rk.Archive(folder / "archive").paths())
+    assert cases > 1 and [result.status for result in rk.replay(folder, "cpu").results] == ["passed"] * cases
     assert not list(rk.Archive(folder / "archive").faults())
 
 
