@@ -1,5 +1,6 @@
 """The verdict on an op that takes part in a failing trial."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 from reprokit.debug.examples import POSITION, name_of
@@ -62,4 +63,7 @@ def verdict_on(op: Op, trial: Trial, oracle: Oracle, is_alone: bool) -> Blame:
     if distances := distances_from_float64(trial, oracle):
         detail = f"Against float64, the runtime is off by {distances.theirs:.3g} and reprokit by {distances.ours:.3g}"
         blame = replace(blame, closer=distances.closer, message=f"{blame.message}. {detail}")
+        if distances.ours == math.inf and distances.theirs < math.inf:
+            cause = "a partial result leaves its type's range in our own run, and not in the runtime's"
+            return replace(blame, verdict=OVERFLOW, message=f"{cause}; {blame.message}", cause=cause)
     return blame

@@ -17,7 +17,7 @@ from reprokit.plan.backend import Runner
 
 _MOST_INTERPRETED_WORK = 40_000
 """Elements for each tensor, on average, up to which NumPy has done all its runs before a kernel would compile."""
-NO_NUDGES = Controls(0, 0, 0, 0, 0)
+NO_NUDGES = Controls(0, 0, 0, 0, 0, 0)
 NO_LIMIT = 1 << 62
 
 

@@ -80,6 +80,9 @@ class MeasuringJudge:
             measured = meter.measure(policy.precision, runs, with_reach)
             settled = meter.with_close_calls_settled(got, want, policy.precision)
             result = compare_with_noise(settled, want, policy, measured.noises)
+            if runs == FIRST_RUNS and any(d.kind == "values" and d.passing_atol is None for d in result.differences):
+                got = meter.with_flushes_settled(got, want)
+                result = compare_with_noise(got, want, policy, measured.noises)
             if result.is_scaled and runs < ALL_RUNS:
                 continue
             is_loose = max(result.sensitivity.values(), default=0) > VERY_NOISY

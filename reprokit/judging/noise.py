@@ -171,7 +171,7 @@ class NoiseMeter:
     def _sample(self, run: int, amplitude: float, half_amplitude: float, precision: str | None) -> Outputs | None:
         error = half_amplitude * EPSILONS[precision] if precision else 0
         seed = (run + 1) * 0x9E3779B9 & 0xFFFFFFFF
-        controls = Controls(seed, amplitude, half_amplitude, 0 if precision == "tf32" else error, 1.5 * error)
+        controls = Controls(seed, amplitude, half_amplitude, 0 if precision == "tf32" else error, 1.5 * error, run % 2)
         inputs = self._nudged_inputs(seed, half_amplitude, precision)
         outputs = self._attempt(controls, inputs, self._most_rounds)
         if outputs is not None and self._most_rounds != NO_LIMIT:
@@ -194,6 +194,19 @@ class NoiseMeter:
                 seen = np.stack([exact, *self._nudged_strings.get((name, precision), ())])
                 is_close = (seen == got[name]).any(axis=0) & (seen == want[name]).any(axis=0)
                 settled[name] = np.where(is_close, want[name], got[name])
+        return settled
+
+    def with_flushes_settled(self, got: Mapping[str, Any], want: Mapping[str, Any]) -> Outputs:
+        """`got` with the expected value wherever flushing subnormals alone gives its NaN or infinity, as in 0 / 0."""
+        settled, outputs = dict(got), self._attempt(NO_NUDGES._replace(flushes=1), self._inputs, self._most_rounds)
+        for name, flushed in self._comparable(outputs, set()):
+            sides: list[Any] = [got.get(name), want.get(name)]
+            is_alike = all(
+                isinstance(x, np.ndarray) and (x.dtype, x.shape) == (flushed.dtype, flushed.shape) for x in sides
+            )
+            if is_alike and as_dtype(flushed.dtype).is_float:
+                is_same = (np.isnan(got[name]) & np.isnan(flushed)) | (np.isinf(flushed) & (got[name] == flushed))
+                settled[name] = np.where(is_same & np.isfinite(self._baseline[name]), want[name], got[name])
         return settled
 
     def _comparable(self, outputs: Outputs | None, unstable: set[str]) -> Iterator[tuple[str, np.ndarray]]:

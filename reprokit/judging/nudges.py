@@ -45,6 +45,8 @@ class Controls(NamedTuple):
     """A relative error added to every step, to model a runtime that computes in a lower precision."""
     factor_error: Any
     """Likewise for the factors of matmuls and convolutions, which is all that TF32 rounds."""
+    flushes: Any
+    """1 if subnormal results become zero, as they do in many runtimes, and otherwise 0."""
 
 
 def is_wide(dtype: DType) -> bool:
@@ -119,9 +121,8 @@ class Nudger:
         uniform = self._uniform(position, first)
         if node.op in ("add", "subtract"):
             return self._addition(node, uniform, relative)
-        # A runtime may flush a subnormal result to zero.
-        flushed = Select(abs(node) < _SMALLEST[dtype.name], node * Cast(dtype, self._controls.half_amplitude), 0)
-        return self._moved(node, uniform * (relative * _size(node) + flushed), _is_exact(node))
+        is_flushed = abs(node) < Cast(dtype, self._controls.flushes) * _SMALLEST[dtype.name]
+        return Select(is_flushed, node * 0, self._moved(node, uniform * (relative * _size(node)), _is_exact(node)))
 
     def _addition(self, node: Expr, uniform: Expr, relative: Expr) -> Expr:
         """The size is that of the operands, since `(x - mean) * scale` may be computed as `x * scale - offset`."""

@@ -111,3 +111,14 @@ def test_a_large_model_is_searched_before_its_noise_is_measured(fault, guilty, m
     nodes = [node("Tanh", [f"v{n}"], f"v{n + 1}") for n in range(20)] + [node("Neg", ["v20"], "y")]
     found = rk.locate(bundle_with(nodes, {"v0": normal(9)}), f"tests.faulty_runtimes:{fault}")
     assert (found.failure, [blame.name for blame in found.ops]) == ("differs: values of y", guilty)
+
+
+def test_a_runtime_that_avoids_our_own_overflow_is_not_called_wrong():
+    bundle = bundle_with([node("ReduceProd", ["x"], "y")], {"x": np.float32([1e-30, np.inf, 1e-30])})
+    assert np.isnan(bundle.feeds[0].expected[0].outputs["y"])
+    (blame,) = rk.locate(bundle, f"{HERE}:product_in_float64").ops
+    assert (blame.verdict, blame.closer) == ("overflow", "runtime")
+
+
+def product_in_float64(model, inputs):
+    return [inputs["x"].prod(dtype=np.float64, keepdims=True).astype(np.float32)]

@@ -142,6 +142,14 @@ def test_flushed_subnormals_pass():
     assert passes(verdict_for(example, lambda y: y * (y > 1e-38)))
 
 
+def test_a_nan_that_flushing_alone_gives_passes():
+    def ratio(x):
+        return program_of([("Exp", "x", "a"), ("Div", "a a", "y")], {"x": np.float32(x)})
+
+    assert passes(verdict_for(ratio([-89, 1]), lambda _: [np.nan, 1]))
+    assert verdict_for(ratio([-80, 1]), lambda _: [np.nan, 1]).findings
+
+
 def test_a_nan_is_never_within_the_allowance_but_ours_may_be_an_accident():
     def root(offset):
         nodes = [("Exp", "x", "a"), ("Sub", "a near", "b"), ("Sqrt", "b", "y")]
