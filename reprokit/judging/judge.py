@@ -13,7 +13,7 @@ import numpy as np
 from reprokit.backends import cache
 from reprokit.bundles.bundle import GIVEN, Feed, policy_record
 from reprokit.bundles.policy import Policy
-from reprokit.errors import ReprokitError, SetupError, counted
+from reprokit.errors import ReprokitError, SetupError
 from reprokit.ir.dialect import dialect_of
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.program import Program
@@ -139,7 +139,7 @@ class Judge:
         if outcome.status != "ok":
             unmet = [expected for expected in feed.expected if not self._fails_as_expected(outcome, expected)]
             # One error is one finding, however many expectations it leaves unmet.
-            if not feed.expected or (unmet and not any(e.status != "ok" and e not in unmet for e in feed.expected)):
+            if unmet or not feed.expected:
                 verdict.findings.append(_failure(outcome, unmet[0] if unmet else None))
             elif not outcome.is_exact and not self._runs_trivial_program():
                 verdict.unchecked = (
@@ -288,9 +288,8 @@ class Judge:
             differences = [difference for own in found.wrong[:_MOST_NAMED] for difference in own.differences]
             verdict.findings.append(Finding(DIFFERS, message, differences, feed.expected[0], is_inner=True))
         elif each is not None and each.checked:
-            verdict.notes.append(
-                f"the outputs alone could not tell, so {counted(each.checked, 'op')} were checked one by one"
-            )
+            ops = "1 op was checked by itself" if each.checked == 1 else f"{each.checked} ops were checked one by one"
+            verdict.notes.append(f"the outputs alone could not tell, so {ops}")
         return checked
 
     def is_undefined(self, feed: Feed) -> bool:
