@@ -22,7 +22,7 @@ from reprokit.plan.functions import Functions
 from reprokit.rewriting.surgery import Example
 
 _OTHER_SEEDS, _OTHER_SEEDS_FOR_FEW_VALUES, _FEW_VALUES = 2, 64, 4096
-_LEAST_ROUNDING_SNR_DB = 10
+_LEAST_ROUNDING_SNR_DB, _OUTLIER_SHARE = 10, 1e-3
 _PRECISION_MARGINS_DB = (0, 34)
 """How much more accurate than a run that is nudged to its precision a runtime is. Nudges exceed real rounding."""
 Outputs = Mapping[str, Any]
@@ -42,6 +42,12 @@ def _is_far_off(difference: Difference, measured: Measurement) -> bool:
     if noise is None or measured.has_steps or difference.count <= max(difference.size // 4, 32):
         return False
     return int(np.count_nonzero(noise.spread)) > difference.size - difference.count // 2
+
+
+def _is_outlier_in_chaos(difference: Difference, sensitivity: float) -> bool:
+    """Where rounding decides an output, its errors have no usual distribution, and a few large ones prove nothing."""
+    is_few = 0 < difference.count <= difference.size * _OUTLIER_SHARE
+    return sensitivity > VERY_NOISY and is_few and difference.passing_atol is not None
 
 
 class MeasuringJudge:
@@ -96,6 +102,8 @@ class MeasuringJudge:
             output, has_noise = output_of(difference.output, want), difference.output in measured.noises
             if output in unstable and (difference.kind == "shape" or (difference.kind == "values" and not has_noise)):
                 result.left_out[output] = "rounding can change its shape"
+            elif _is_outlier_in_chaos(difference, result.sensitivity.get(difference.output, 0)):
+                result.left_out[output] = "its rounding noise is about as large as its values"
         return result
 
     def _random_outputs(self, candidates: set[str]) -> set[str]:

@@ -34,6 +34,7 @@ def batch_norm_far_from_zero():
 
 HEALTHY = {
     "a convolution of whole numbers": convolution,
+    "a fast Fourier transform": lambda: node_program("DFT", normal(6, 20, 1), opset=17),
     "float16 layers": half_precision_layers,
     "Gelu, which cancels inside": lambda: node_program("Gelu", np.linspace(-7, -2, 500, dtype=np.float32)),
     "a factor moved into a difference": batch_norm_far_from_zero,

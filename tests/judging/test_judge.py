@@ -54,6 +54,13 @@ def test_outputs_that_are_all_noise_are_no_pass_unless_the_ops_can_be_checked():
     assert "as large as the outputs" in verdict_on(example, "tests.faulty_runtimes:one_output_only").unchecked
 
 
+def test_a_few_outliers_in_an_output_that_is_all_noise_prove_nothing():
+    nodes = [("Exp", "x", "a"), ("Mul", "a huge", "b"), ("Sin", "b", "y")]
+    example = program_of(nodes, {"x": normal(4000)}, huge=np.float32(1.1e8))
+    verdict = verdict_for(example, lambda y: y + 100 * (np.arange(4000) == 5))
+    assert not verdict.findings and verdict.unchecked and verdict_for(example, lambda y: y + 100).findings
+
+
 def test_an_output_that_cancels_to_about_zero_is_still_checked():
     x = np.concatenate([half := normal(500), -half[::-1]])
     example = node_program("ReduceSum", x)

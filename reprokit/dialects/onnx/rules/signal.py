@@ -8,10 +8,14 @@ from reprokit.dialects.onnx.nodes import element_type
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
 from reprokit.ir.types import ShapeError, float64
 from reprokit.loops import Cast, Select, Tensor, compute
+from reprokit.loops.approximations import approximate
 from reprokit.ops import shapes
 from reprokit.ops.contraction import matmul
 from reprokit.ops.lowering import integers
+from reprokit.ops.reduction import sum_
 from reprokit.ops.rules import normalize_axis, only
+
+_FAST_TRANSFORM_ULPS = 8
 
 
 def _transform(signal: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
@@ -38,6 +42,9 @@ def _transform(signal: Tensor, length: int, inverse: bool, onesided: bool) -> Te
         matmul(rows, shapes.reshape(matrix, (used * parts, count * matrix.shape[3]))),
         (*rows.shape[:-1], *matrix.shape[2:]),
     )
+    # A fast transform mixes all samples in the signal's own type, so even a bin that is exactly zero gets an error.
+    norms = shapes.expand_dims(loops.sqrt(sum_(rows * rows, axes=(-1,), keepdims=True)), axes=(-1,))
+    result = approximate(result, norms * (_FAST_TRANSFORM_ULPS * 2.0 ** (-52 if signal.dtype is float64 else -23)))
     return Cast(signal.dtype, result / length if inverse else result)
 
 
