@@ -22,3 +22,6 @@ def main() -> None:
         sys.exit(run_command_line())
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
+    finally:
+        # The process ends here, so the last collection would only walk everything that was imported.
+        gc.freeze()
