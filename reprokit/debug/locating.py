@@ -186,6 +186,8 @@ def locate_in_bundle(
             diagnosis.unchecked.append(f"feed {number}: {error}")
         else:
             _examine(feed, example, trial, diagnosis, search, oracle)
+            if trial.unchecked:
+                diagnosis.unchecked.append(f"feed {number}: {trial.unchecked}")
             diagnosis.first_non_finite = diagnosis.first_non_finite or first_non_finite(trial, oracle)
         if diagnosis.failure or search.blames or search.is_out_of_time:
             diagnosis.feed = number

@@ -122,3 +122,8 @@ def test_a_runtime_that_avoids_our_own_overflow_is_not_called_wrong():
 
 def product_in_float64(model, inputs):
     return [inputs["x"].prod(dtype=np.float64, keepdims=True).astype(np.float32)]
+
+
+def test_a_program_in_which_nothing_can_be_compared_is_not_cleared():
+    found = rk.locate(bundle_with([node("RandomNormalLike", ["x"], "y")], {"x": MATRIX}), "onnxruntime")
+    assert (found.ops, found.exit_status) == ([], 2) and "could be compared" in found.unchecked[0]
