@@ -21,7 +21,9 @@ _erf = numba.vectorize(lambda x: math.erf(x))
 
 # For each function: mpmath's, and NumPy's.
 UNARY = {
-    **{name: (getattr(mp, name), getattr(np, name)) for name in ("exp", "expm1", "log", "log1p", "log2", "log10")},
+    **{name: (getattr(mp, name), getattr(np, name)) for name in ("exp", "expm1", "log", "log1p", "log10")},
+    # SymPy, which PyTorch needs, holds mpmath at a release that has no `log2`.
+    "log2": (lambda x: mp.log(x, 2), np.log2),
     **{name: (getattr(mp, name), getattr(np, name)) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{
         f"arc{n}": (getattr(mp, f"a{n}"), getattr(np, f"arc{n}")) for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
