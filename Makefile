@@ -1,7 +1,12 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 EXTRAS ?= onnx,cuda,cluster,dev
-OUTSIDE_RUNTIMES ?= openvino,paddle,tvm
+OUTSIDE_RUNTIMES ?= openvino,torch,tvm
+PYTHONS_FOR_PADDLE ?= 3.13 3.12 3.11
 BIN := .venv/bin
+COMMA := ,
+# NVIDIA has no packages for macOS.
+EMULATED := $(if $(filter Darwin,$(shell uname)),,-b cuda-emulated)
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet
 
 .PHONY: setup demo test test-all test-outside-runtimes test-gpu lint
@@ -11,26 +16,38 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist wo
 setup: .venv/installed
 
 .venv/installed: pyproject.toml
+	@test -x $(BIN)/python || $(PYTHON) -c '' || { echo "reprokit needs Python $(PYTHON_VERSION), as some of its \
+	libraries have no build for a later one. Install it, or name it with: make PYTHON=PATH" >&2; exit 1; }
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info < ($(subst .,$(COMMA),$(PYTHON_VERSION))))' || \
+	{ echo "The Python of .venv is older than $(PYTHON_VERSION). Remove .venv, and run make again." >&2; exit 1; }
 	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@
 
 .venv/outside-runtimes-installed: .venv/installed
-	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS),$(OUTSIDE_RUNTIMES)]'
+	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS),$(OUTSIDE_RUNTIMES)]' --group outside-runtimes
+	touch $@
+
+# Paddle has no build for our Python, so it gets an older one. PYENV_VERSION lets pyenv find one that is not selected.
+.venv-paddle/installed: .venv/installed
+	@for version in $(PYTHONS_FOR_PADDLE); do \
+		PYENV_VERSION=$$version python$$version -m venv --without-pip .venv-paddle 2>/dev/null && exit 0; \
+	done; echo "The tests of Paddle need one of these versions of Python: $(PYTHONS_FOR_PADDLE)" >&2; exit 1
+	$(BIN)/python -m pip --python .venv-paddle install --quiet --group paddle
 	touch $@
 
 demo: setup
 	mkdir -p build
 	$(BIN)/reprokit record fixtures/onnx/bert/model.onnx --inputs fixtures/onnx/bert/inputs.npz \
 		--expect fixtures/onnx/bert/expected.npz -o build/bert.repro.zip
-	$(BIN)/reprokit replay build/bert.repro.zip -b cpu -b reference -b cuda-emulated -b onnxruntime
+	$(BIN)/reprokit replay build/bert.repro.zip -b cpu -b reference $(EMULATED) -b onnxruntime
 
 test: setup
 	$(PYTEST)
 
 test-all: test test-outside-runtimes
 
-test-outside-runtimes: .venv/outside-runtimes-installed
+test-outside-runtimes: .venv/outside-runtimes-installed .venv-paddle/installed
 	$(PYTEST) -m outside_runtime
 
 test-gpu: setup

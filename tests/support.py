@@ -1,5 +1,6 @@
 """What several test modules share."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from reprokit.judging.comparison import compare_outputs
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
 ONNX_MODELS = sorted(path.name for path in (FIXTURES / "onnx").iterdir() if path.is_dir())
+PADDLE = f"paddle,python={os.environ.get('PADDLE_PYTHON', ROOT / '.venv-paddle' / 'bin' / 'python')}"
+"""The backend that runs Paddle, in the environment that `make test-all` makes for it."""
 PADDLE_CASES = sorted(path.name for path in (FIXTURES / "paddle").iterdir() if path.is_dir())
 
 

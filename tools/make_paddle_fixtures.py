@@ -2,7 +2,8 @@
 
     python -m tools.make_paddle_fixtures [NAME ...]
 
-Needs paddlepaddle 3.3. The expected outputs are those of Paddle's CPU executor on the saved model.
+Needs a Python that Paddle has a build for, with paddlepaddle 3.3 and our own dependencies. The expected outputs are
+those of Paddle's CPU executor on the saved model.
 """
 
 import json

@@ -18,10 +18,12 @@ ENTRY_POINT_GROUP = "reprokit.runtimes"
 BUILT_IN = {
     "onnxruntime": ("reprokit.runtimes.adapters.onnx_runtime", "onnx"),
     "openvino": ("reprokit.runtimes.adapters.open_vino", "openvino"),
-    "paddle": ("reprokit.runtimes.adapters.paddle_paddle", "paddle"),
+    "paddle": ("reprokit.runtimes.adapters.paddle_paddle", ""),
     "tvm": ("reprokit.runtimes.adapters.apache_tvm", "tvm"),
 }
 """For each name, the module of its adapter and the extra that installs the runtime."""
+_NEEDS_OLDER_PYTHON = {"paddle": ("paddlepaddle", "3.13")}
+"""For a runtime that no extra can install, its package and the last Python that it has a build for."""
 _made: dict[int, tuple[Any, Runtime]] = {}
 """A class is instantiated once. The key is the object and not its name, which a notebook may define again."""
 
@@ -106,6 +108,12 @@ def _missing_packages(runtime: Runtime) -> list[str]:
 def require_packages(name: str) -> None:
     """Without importing them, since a runtime belongs in a worker."""
     if missing := _missing_packages(find_runtime(name).runtime):
+        if name in _NEEDS_OLDER_PYTHON:
+            package, python = _NEEDS_OLDER_PYTHON[name]
+            raise SetupError(
+                f"The {name} backend needs {package}, which has no build past Python {python}. Install it in another "
+                f"environment, and name that one's Python: -b {name},python=PATH"
+            )
         if name in BUILT_IN:
             raise missing_extra(f"The {name} backend", BUILT_IN[name][1])
         raise SetupError(f"The runtime {name} needs the module {missing[0]!r}, which is not installed.")

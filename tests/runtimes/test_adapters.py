@@ -19,7 +19,7 @@ from reprokit.runtimes.adapters import onnx_runtime, open_vino
 from reprokit.runtimes.catalog import BUILT_IN, installed_runtimes
 from reprokit.runtimes.spec import BackendSpec
 from reprokit.runtimes.workers import Workers
-from tests.support import FIXTURES, assert_same_bits, feeds_in, model_of, node_program
+from tests.support import FIXTURES, PADDLE, assert_same_bits, feeds_in, model_of, node_program
 
 X = np.float32([[1, -2, 3]])
 outside_runtime = pytest.mark.outside_runtime
@@ -45,15 +45,27 @@ def test_versions_are_listed_from_metadata():
     assert installed_runtimes()["onnxruntime"] == onnxruntime.__version__
 
 
-@pytest.mark.parametrize("name", [*ONNX_RUNTIMES, pytest.param("paddle", marks=outside_runtime)])
+@pytest.mark.parametrize("name", ONNX_RUNTIMES)
 def test_a_model_is_recorded_with_the_version_and_replays(name, tmp_path):
-    folder = FIXTURES / "paddle" / "mlp" if name == "paddle" else FIXTURES / "onnx" / "resnet"
-    model = folder / ("model.json" if name == "paddle" else "model.onnx")
+    folder = FIXTURES / "onnx" / "resnet"
     feeds = [inputs for inputs, _ in feeds_in(folder)]
-    recording = rk.record(model, feeds, tmp_path / "a.repro.zip", backend=name)
+    recording = rk.record(folder / "model.onnx", feeds, tmp_path / "a.repro.zip", backend=name)
     assert not recording.findings
     assert recording.bundle.environment[name] == installed_runtimes()[name]
     assert rk.replay(tmp_path, name).counts == {"passed": 1}
+
+
+@outside_runtime
+def test_paddle_is_recorded_with_the_version_of_its_environment(tmp_path):
+    folder = FIXTURES / "paddle" / "mlp"
+    recording = rk.record(folder / "model.json", folder / "inputs.npz", tmp_path / "a.repro.zip", backend=PADDLE)
+    assert not recording.findings and recording.bundle.environment["paddle"].startswith("3.3.")
+    assert rk.replay(tmp_path, PADDLE).counts == {"passed": 1}
+
+
+def test_paddle_without_an_environment_says_how_to_name_one(cli):
+    done = cli("run", FIXTURES / "paddle" / "mlp" / "model.json", "-b", "paddle", status=2)
+    assert "no build past Python 3.13" in done.stderr and "-b paddle,python=PATH" in done.stderr
 
 
 @pytest.mark.parametrize("name", ONNX_RUNTIMES)

@@ -8,7 +8,7 @@ import pytest
 import reprokit as rk
 from reprokit.judging.comparison import compare_outputs
 from tests.dialects.paddle.support import MLP, SPELLINGS, load_case
-from tests.support import FIXTURES, PADDLE_CASES, assert_same_bits, feeds_in
+from tests.support import FIXTURES, PADDLE, PADDLE_CASES, assert_same_bits, feeds_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::reprokit.ReadingWarning")
 
@@ -42,7 +42,7 @@ def test_a_case_matches_paddle_with_the_same_bits_everywhere(name, source, tmp_p
 @pytest.mark.parametrize("name", PADDLE_CASES)
 def test_paddle_runs_the_models_that_we_write(name, source):
     inputs, expected = feeds_in(FIXTURES / "paddle" / name)[0]
-    assert_matches_paddle(name, source, rk.run(load_case(name, source), inputs, "paddle"), expected)
+    assert_matches_paddle(name, source, rk.run(load_case(name, source), inputs, PADDLE), expected)
 
 
 @pytest.mark.outside_runtime
@@ -50,14 +50,14 @@ def test_paddle_is_located_and_reduced_as_a_runtime_under_test():
     bundle = rk.record(
         load_case("cumsum_topk", "model.json"), FIXTURES / "paddle" / "cumsum_topk" / "inputs.npz"
     ).bundle
-    assert [(blame.op, blame.verdict) for blame in rk.locate(bundle, "paddle").ops] == [("pd_op.topk", "undefined")]
-    assert rk.reduce(bundle, "paddle").ops[1] == 1
+    assert [(blame.op, blame.verdict) for blame in rk.locate(bundle, PADDLE).ops] == [("pd_op.topk", "undefined")]
+    assert rk.reduce(bundle, PADDLE).ops[1] == 1
 
 
 @pytest.mark.outside_runtime
 def test_paddle_runs_text_from_an_older_version():
     program, inputs = rk.load(SPELLINGS / "2.6.pir"), {"x": np.ones((2, 3), np.float32)}
-    assert_same_bits(rk.run(program, inputs, "paddle"), rk.run(program, inputs, "reference"))
+    assert_same_bits(rk.run(program, inputs, PADDLE), rk.run(program, inputs, "reference"))
 
 
 def test_the_ops_of_the_compiler_give_what_paddle_gave_before_compiling():
