@@ -1,0 +1,1 @@
+"""Comparing two programs, or one on two backends, tensor by tensor."""
