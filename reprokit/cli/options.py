@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
@@ -10,7 +10,6 @@ from reprokit.bundles.policy import PRECISIONS, Policy, Tolerance
 from reprokit.errors import InputError
 from reprokit.runtimes.catalog import backend_names
 
-Number = TypeVar("Number", int, float)
 _BACKEND_HELP = (
     f"{', '.join(backend_names())}, with any options as NAME,KEY=VALUE; or your own runtime as MODULE:FUNCTION."
 )
@@ -86,7 +85,9 @@ Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help=
 Timeout = Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For each run in a worker process; 0 for none.")]
 
 
-def _assignments(option: str, texts: Sequence[str] | None, parse: Callable[[str], Number]) -> dict[str, Number]:
+def _assignments[Number: (int, float)](
+    option: str, texts: Sequence[str] | None, parse: Callable[[str], Number]
+) -> dict[str, Number]:
     """`NAME=VALUE` pairs. A value on its own goes under the empty name."""
     try:
         return {text.rpartition("=")[0]: parse(text.rpartition("=")[2]) for text in texts or ()}

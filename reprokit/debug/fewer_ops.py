@@ -1,17 +1,15 @@
 """Candidates with fewer ops or outputs. Each pass yields the one that removes most first."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from reprokit.debug.bypassing import bypass_choices, bypassed
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Cutter, Example, Values
 
-Item = TypeVar("Item")
 Candidates = Iterator[Example | None]
 
 
-def chunks(items: Sequence[Item]) -> Iterator[list[Item]]:
+def chunks[Item](items: Sequence[Item]) -> Iterator[list[Item]]:
     """Halves, then quarters, and so on down to single items."""
     size = len(items)
     while size > 1:

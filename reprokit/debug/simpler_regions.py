@@ -6,7 +6,6 @@ op departs from that, the candidate does not run on our side and is dropped.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from reprokit.ir.types import DType, TensorType
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Example, Values
 
-Item = TypeVar("Item")
 _MOST_LEADING_ARGUMENTS = 2
 """Before the values that it carries, a loop's body may take the iteration number and the condition."""
 
@@ -31,7 +29,7 @@ def _aligned(keys: Sequence[Value], others: Sequence[Value | None]) -> dict[Valu
     return {key: other for key, other in zip(reversed(keys), reversed(others), strict=False) if other is not None}
 
 
-def _without(items: Sequence[Item], position: int) -> tuple[Item, ...]:
+def _without[Item](items: Sequence[Item], position: int) -> tuple[Item, ...]:
     """`position` is negative: it counts from the end."""
     return (*items[:position], *items[len(items) + position + 1 :])
 

@@ -8,15 +8,13 @@ from collections.abc import Hashable, Mapping
 from contextvars import ContextVar
 from functools import singledispatch
 from types import MappingProxyType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from reprokit.errors import ProgramError
 from reprokit.ir.nodes import Field, Node, brief
-
-T = TypeVar("T")
 
 
 class Context:
@@ -47,7 +45,7 @@ class Context:
     def __len__(self) -> int:
         return len(self._nodes)
 
-    def intern(self, value: T) -> T:
+    def intern[T](self, value: T) -> T:
         """This context's own instance of a type or attribute from any context."""
         with self:
             return freeze(value)  # type: ignore[no-any-return]
@@ -158,7 +156,7 @@ class Digestible:
         raise NotImplementedError
 
 
-def sorted_items(mapping: Mapping[Any, T]) -> list[tuple[Any, T]]:
+def sorted_items[T](mapping: Mapping[Any, T]) -> list[tuple[Any, T]]:
     for key in mapping:
         if type(key) not in (str, int, bytes, bool):
             raise ProgramError(f"A dictionary key must be a string, an integer or bytes, not {brief(key)}.")

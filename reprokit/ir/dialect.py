@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from reprokit.errors import InputError, RegistryError, UnsupportedError, suggestion
 from reprokit.ir.graph import Op
@@ -126,11 +126,10 @@ class Dialect:
         return type(self).generate is not Dialect.generate
 
 
-DialectClass = TypeVar("DialectClass", bound=type[Dialect])
 _dialects: dict[str, Dialect] = {}
 
 
-def register_dialect(dialect_class: DialectClass) -> DialectClass:
+def register_dialect[DialectClass: type[Dialect]](dialect_class: DialectClass) -> DialectClass:
     """A class decorator. A class that an entry point in the group `reprokit.dialects` names does not need it."""
     if not (isinstance(dialect_class, type) and issubclass(dialect_class, Dialect)):
         raise RegistryError(f"A dialect must be a subclass of Dialect, not {dialect_class!r}.")

@@ -1,12 +1,11 @@
 """Notes on the order and the repeats in a file's lists of nodes, attributes, initializers and values."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from reprokit.ir.graph import EMPTY
 from reprokit.ir.program import Program
 
-Item = TypeVar("Item")
 Listing = Sequence[str | tuple[str, Any]]
 """The names in a repeated field, in the file's order. An entry that a later one of its name hides is (name, entry)."""
 LISTED = "listed"
@@ -37,7 +36,7 @@ def names_in(listing: Listing) -> list[str]:
     return [entry if isinstance(entry, str) else entry[0] for entry in listing]
 
 
-def in_listed_order(items: Mapping[str, Item], listing: Listing) -> Iterator[tuple[str, Item, Any]]:
+def in_listed_order[Item](items: Mapping[str, Item], listing: Listing) -> Iterator[tuple[str, Item, Any]]:
     """Each name with its item and None, and each hidden entry with its name and the item that hides it.
 
     Entries whose item is gone are left out, and items that are not listed come last.
