@@ -20,6 +20,18 @@ def side_by_side(functions, seconds=1.5, turns=5):
     return [statistics.median(own) for own in samples]
 
 
+def least_processor_times(functions, seconds=1.5, turns=5):
+    """The least processor time of each, which other work on the machine hardly changes."""
+    samples = [[] for _ in functions]
+    for _ in range(turns):
+        for function, own in zip(functions, samples, strict=True):
+            end = time.process_time() + seconds / turns / len(functions)
+            while (start := time.process_time()) < end:
+                function()
+                own.append(time.process_time() - start)
+    return [min(own) for own in samples]
+
+
 def timed(function):
     start = time.perf_counter()
     result = function()
