@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +36,8 @@ class Dialect:
     """The suffix of its files, in lower case and with the dot."""
     file_stem: str = "model"
     """The name that `write_model` gives the file, without the suffix."""
+    model_loader: str = ""
+    """`MODULE:FUNCTION` of the source's own library, which reads a file into the object that `to_model` gives."""
 
     def recognises(self, path: Path) -> bool:
         return bool(self.suffix) and path.suffix.lower() == self.suffix
@@ -74,6 +76,10 @@ class Dialect:
         """The program's outputs from those of the written model. A list of the wrong length comes back as it is."""
         return list(outputs)
 
+    def model_output_names(self, program: Program) -> list[str]:
+        """For each output of the written model, the program's output that it is: `y`, or `y[2]` for a part of one."""
+        return list(program.output_names)
+
     def is_valid_file(self, path: Path) -> bool:
         """Whether the source's own checker accepts a file that we wrote. Our backends are more lenient than some."""
         return True
@@ -85,6 +91,24 @@ class Dialect:
     def from_model(self, model: Any) -> Program | None:
         """The program in an object of the source's own library, or None if `model` is not one."""
         return None
+
+    def model_source(self, program: Program, array_source: Callable[[Any], str]) -> str | None:
+        """For an exported script: Python, with its imports, that builds the program in the source's own library.
+
+        It defines `model`, which goes to the adapter's `prepare_object`. `np` is imported, and `array_source` gives the
+        expression for a NumPy array. Nothing of the program may get into it as code. With None, the script opens
+        the file of `write_model`, or holds that file's bytes.
+        """
+        return None
+
+    def model_text(self, path: Path) -> str | None:
+        """A small file of `write_model` in the source's own readable syntax, which a script shows beside its bytes."""
+        return None
+
+    def write_test_data(
+        self, program: Program, folder: Path, feeds: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]
+    ) -> None:
+        """Write pairs of inputs and expected outputs beside the model, if the source has a layout for those."""
 
     def attach_weights(self, program: Program, path: Path) -> Program:
         """The program with the values of its parameters, for a source that keeps them in a separate file."""
