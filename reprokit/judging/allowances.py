@@ -57,6 +57,11 @@ def tensors_in(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return found
 
 
+def size_in_bytes(value: Any) -> int:
+    """Of a tensor, or of all in a sequence."""
+    return sum(map(size_in_bytes, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)
+
+
 class Noise(NamedTuple):
     """What rounding can do to the elements of one output, measured by runs with nudged arithmetic."""
 

@@ -64,6 +64,17 @@ def _rounded_up(number: float) -> float:
     return float(f"{math.ceil(number * 1.001 / step) * step:.1e}") if step else number
 
 
+def signal_to_noise(signal_power: float, error_power: float) -> float | None:
+    """In decibels, from two sums of squares."""
+    is_defined = 0 < signal_power < math.inf and 0 < error_power < math.inf
+    return 10 * (math.log10(signal_power) - math.log10(error_power)) if is_defined else None
+
+
+def cosine_similarity(product: float, first_power: float, second_power: float) -> float | None:
+    is_defined = 0 < first_power < math.inf and 0 < second_power < math.inf
+    return min(max(product / math.sqrt(first_power) / math.sqrt(second_power), -1), 1) if is_defined else None
+
+
 class Summary:
     """Gathers the figures of a `Difference`, chunk by chunk."""
 
@@ -136,11 +147,11 @@ class Summary:
         if self._largest[0] > 0:
             found.max_error, found.max_error_index = float(self._largest[0]), self._index(self._largest[1])
             figures.append(f"Largest error {found.max_error:.3g} at {format_shape(found.max_error_index)}")
-            if 0 < signal_power < math.inf and 0 < error_power < math.inf:
-                found.snr_db = 10 * (math.log10(signal_power) - math.log10(error_power))
+            found.snr_db = signal_to_noise(signal_power, error_power)
+            found.cosine = cosine_similarity(product, signal_power, got_power)
+            if found.snr_db is not None:
                 figures.append(f"SNR {found.snr_db:.1f} dB")
-            if 0 < signal_power < math.inf and 0 < got_power < math.inf:
-                found.cosine = min(max(product / math.sqrt(signal_power) / math.sqrt(got_power), -1), 1)
+            if found.cosine is not None:
                 figures.append(f"cosine similarity {found.cosine:.7f}")
         sentences = [", ".join(figures)] if figures else []
         if self._fixed_rtol is not None and self._not_finite:

@@ -13,7 +13,7 @@ from reprokit.judging.nudges import Controls
 from reprokit.loops import Placeholder, Tensor
 from reprokit.loops.expressions import BINDERS, postorder
 from reprokit.loops.tensors import Computed, Producer, ancestors
-from reprokit.plan.backend import Runner
+from reprokit.plan.backend import Backend, Runner
 
 _MOST_INTERPRETED_WORK = 40_000
 """Elements for each tensor, on average, up to which NumPy has done all its runs before a kernel would compile."""
@@ -40,8 +40,8 @@ class QuickestBackend:
 
     name = "quickest"
 
-    def __init__(self) -> None:
-        self._cpu = own_backend("cpu")
+    def __init__(self, cpu: Backend | None = None) -> None:
+        self._cpu = cpu or own_backend("cpu")
 
     def prepare(self, inputs: Sequence[Placeholder], outputs: Sequence[Tensor]) -> Runner:
         return (own_backend("reference") if _is_small(outputs) else self._cpu).prepare(inputs, outputs)

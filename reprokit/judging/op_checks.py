@@ -18,7 +18,7 @@ from reprokit.ir.graph import Op, Value
 from reprokit.ir.program import Program
 from reprokit.ir.types import as_dtype
 from reprokit.judging import allowances
-from reprokit.judging.allowances import Allowance, tensors_in
+from reprokit.judging.allowances import Allowance, size_in_bytes
 from reprokit.judging.comparison import differing_tensors, largest_share
 from reprokit.judging.differences import Difference
 from reprokit.judging.engines import QuickestBackend
@@ -64,10 +64,6 @@ class Inspection:
     is_out_of_time: bool = False
     is_complete: bool = False
     """Whether every inner value was exposed."""
-
-
-def _size(value: Any) -> int:
-    return sum(array.nbytes for array in tensors_in({"": value}).values())
 
 
 def policy_for_ops(policy: Policy) -> Policy:
@@ -152,7 +148,7 @@ class OpChecker:
         tiny, large = list[list[Value]](), list[list[Value]]()
         for targets in groups:
             touched = [x for op in slicer.ops_for(targets) for x in (*op.results, *surgery.used_by(op))]
-            (tiny if sum(_size(values.get(x)) for x in touched) <= _TINY_BYTES else large).append(targets)
+            (tiny if sum(size_in_bytes(values.get(x)) for x in touched) <= _TINY_BYTES else large).append(targets)
         doubtful = []
         for batch in itertools.chain(*(self._batches(own, inspection, "Checking ops") for own in (large, tiny))):
             doubtful += self._screen(slicer, batch, inspection)
@@ -171,7 +167,7 @@ class OpChecker:
         batch, size = list[list[Value]](), 0
         for position, targets in enumerate(groups):
             batch.append(targets)
-            size += sum(_size(inspection.values[value]) for value in targets)
+            size += sum(size_in_bytes(inspection.values[value]) for value in targets)
             if size >= _BATCH_BYTES or len(batch) >= _BATCH_VALUES or position == len(groups) - 1:
                 if time.monotonic() > self.deadline:
                     inspection.is_out_of_time = True

@@ -203,9 +203,9 @@ def _can_be_input(value: Value, values: Values) -> bool:
 class Cutter:
     """Takes parts out of one program, each at a cost that depends on the size of the part alone."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, fixed_inputs: Collection[Value] = ()) -> None:
         self.program = program
-        self.constants: set[Value] = set()
+        self.constants: set[Value] = set(fixed_inputs)
         """The values that depend on no input. A runtime may treat them differently, so a cut keeps them constant."""
         for op in program.ops:
             if self.constants.issuperset(used_by(op)) and not draws_random_numbers(op):

@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 class CpuBackend:
     name = "cpu"
 
-    def __init__(self, threads: int | None = None, fusion: bool = True, target: Target | None = None) -> None:
+    def __init__(
+        self, threads: int | None = None, fusion: bool = True, target: Target | None = None, reuses_outputs: bool = True
+    ) -> None:
+        """With `reuses_outputs`, each plan keeps the memory of its outputs, which adds up where plans are many."""
+        self._reuses_outputs = reuses_outputs
         self.threads, self.fusion, self.target = threads or available_threads(), fusion, target or current_target()
         self._packed: WeakValueDictionary[Any, PackedConstant] = WeakValueDictionary()
         """Plans for different input shapes share their packed weights through this."""
@@ -34,4 +38,4 @@ class CpuBackend:
         return self.runner(*compile_plan(make_plan(inputs, outputs, options), self.target))
 
     def runner(self, compiled: CompiledPlan, constants: list[np.ndarray]) -> CpuRunner:
-        return CpuRunner(compiled, constants, self.threads, self._packed)
+        return CpuRunner(compiled, constants, self.threads, self._packed, self._reuses_outputs)

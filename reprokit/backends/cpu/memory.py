@@ -48,9 +48,9 @@ class _Lease:
 class OutputAllocator:
     """Makes the arrays for one output of a plan. The memory of a large one is reused once no array refers to it."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], is_reused: bool = True) -> None:
         self._shape, self._dtype, self._size = shape, dtype, math.prod(shape) * dtype.itemsize
-        self._free: deque[np.ndarray] = deque(maxlen=2)
+        self._free: deque[np.ndarray] = deque(maxlen=2 if is_reused else 0)
 
     def allocate(self) -> np.ndarray:
         if self._size < _LEAST_RECYCLED_BYTES:

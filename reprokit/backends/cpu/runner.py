@@ -90,10 +90,13 @@ class CpuRunner:
         constants: list[np.ndarray],
         threads: int,
         known: MutableMapping[Any, PackedConstant],
+        reuses_outputs: bool = True,
     ) -> None:
         self.compiled, self.constants = compiled, constants
         kernels = load(compiled.kernels)
-        self._allocators = [OutputAllocator(shape, as_dtype(name).numpy) for shape, name in compiled.outputs]
+        self._allocators = [
+            OutputAllocator(shape, as_dtype(name).numpy, reuses_outputs) for shape, name in compiled.outputs
+        ]
         self._code = _LoadedCode(compiled.code, kernels, threads)
         self._memory = list(constants)
         self._packed: list[PackedConstant] = []
