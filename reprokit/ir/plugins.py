@@ -33,6 +33,7 @@ _BUILT_IN = (
         "reprokit.dialects.paddle.dialect",
         "reprokit.dialects.paddle.rules",
     ),
+    _BuiltIn(("torch", "aten", "prims"), "reprokit.dialects.torch.dialect", "reprokit.dialects.torch.rules"),
 )
 _BY_NAME = {name: entry for entry in _BUILT_IN for name in entry.names}
 
