@@ -11,7 +11,7 @@ import reprokit as rk
 from reprokit.dialects.onnx.nodes import OPSETS
 from reprokit.ir.types import MapType, UnknownType, tensor_type, type_of_array
 from reprokit.ir.values import type_of_map, with_maps_as_tensors
-from tools.golden import drawn
+from reprokit.selfcheck.inputs import drawn
 
 ML = "ai.onnx.ml."
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO")

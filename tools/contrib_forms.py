@@ -12,8 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import reprokit as rk
 from reprokit.dialects.onnx.reader import from_model
+from reprokit.selfcheck.inputs import drawn
 from reprokit.version import NUMERICS
-from tools.golden import drawn
 from tools.onnx_cases import digest_of
 
 GOLDEN = Path(__file__).parent.parent / "fixtures" / "golden" / "contrib.json"

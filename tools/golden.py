@@ -1,9 +1,10 @@
-"""Digests that pin the bits of every core op and every Paddle lowering. `tools.onnx_cases` pins those of ONNX.
+"""Digests that pin the bits of every core op, every Paddle lowering and the programs of `doctor --check`.
 
     python -m tools.golden
 
 This adds a digest for each new case, and drops those of cases that are gone. It refuses to change a digest
 unless the numerics version has changed too, so a case whose program or inputs change needs a new name.
+`tools.onnx_cases` pins the ops of ONNX.
 """
 
 import json
@@ -12,37 +13,19 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from blake3 import blake3
 
 import reprokit as rk
 from reprokit.ir.equality import structural_digest
 from reprokit.ir.types import as_dtype, type_of_array
 from reprokit.loops.expressions import SIGNATURES
+from reprokit.selfcheck import checking
+from reprokit.selfcheck.inputs import drawn, with_edges
 from reprokit.version import NUMERICS
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 PATH = FIXTURES / "golden" / "digests.json"
 COMPILER_OPS = FIXTURES / "golden" / "compiler-ops.pir"
 _DTYPES = {"f": ("float16", "float32", "float64"), "i": ("uint8", "int32", "int64"), "b": ("bool",)}
-_EDGES = (0.0, -0.0, 1, -1, 0.5, -2.5, np.inf, -np.inf, np.nan, 1e-40, 5e-324, 1e-5, 88.5, -104, 710, 1e9, 3e38, 1e300)
-
-
-def drawn(*shape, dtype="float32", salt=0):
-    """Floats in [-4, 4), or integers below 64 in size. They come from a hash, as NumPy's generators may change."""
-    bits = np.frombuffer(blake3(f"{shape} {salt}".encode()).digest(8 * int(np.prod(shape))), "<i8").reshape(shape)
-    kind = np.dtype(dtype).kind
-    return (bits / 2.0**61 if kind == "f" else bits > 0 if kind == "b" else bits >> 57).astype(dtype)
-
-
-def _with_edges(dtype, position):
-    """As the first two operands of an op, these hold every pair of edge values."""
-    if np.dtype(dtype).kind in "iu":
-        edges = np.array([0, 1, 2, 31, np.iinfo(dtype).max, np.iinfo(dtype).min, ~np.dtype(dtype).type(0)], dtype)
-    else:
-        with np.errstate(over="ignore"):
-            edges = np.array(_EDGES).astype(dtype)
-    pairs = (np.tile if position % 2 else np.repeat)(edges, len(edges))
-    return np.concatenate([pairs, drawn(512 - len(pairs), dtype=dtype, salt=position)])
 
 
 def _program(build, *arrays):
@@ -58,7 +41,7 @@ def _op(name, *arrays, **attributes):
 def _scalar_function(name):
     signature = SIGNATURES[name]
     dtypes = [dtype for kind in signature.kinds for dtype in _DTYPES[kind]]
-    return [_op(name, *(_with_edges(dtype, position) for position in range(signature.arity))) for dtype in dtypes]
+    return [_op(name, *(with_edges(dtype, position) for position in range(signature.arity))) for dtype in dtypes]
 
 
 def _loop(builder, going, x):
@@ -86,7 +69,7 @@ def _tensor_ops():
     """Long axes, so that the order in which a sum is taken shows in its bits."""
     x, long, ties, flags = drawn(3, 4, 5), drawn(2, 5003), drawn(3, 200, dtype="int32") // 8, drawn(40, 3, dtype="bool")
     near_one, places = 1 + long / np.float32(64), drawn(3, 2, 5, dtype="int64") % 4
-    edges = _with_edges("float64", 1)
+    edges = with_edges("float64", 1)
     window = {"strides": (2, 1), "before": (1, 0), "after": (0, 2), "dilations": (1, 2), "groups": 2}
 
     def reducing(name, array):
@@ -157,14 +140,19 @@ def digest(name, backend):
     return structural_digest([rk.run(program, feed, backend) for program, feed in cases()[name]()])[:8].hex()
 
 
-def main():
-    digests = {name: digest(name, "reference") for name in cases()}
-    pinned = json.loads(PATH.read_text()) if PATH.exists() else {}
+def pin(path, digests):
+    pinned = json.loads(path.read_text()) if path.exists() else {}
     if pinned.get("numerics") == NUMERICS:
         moved = [name for name, old in pinned["digests"].items() if digests.get(name, old) != old]
         if moved:
             raise SystemExit(f"The bits of {', '.join(moved)} moved, but the numerics version did not.")
-    PATH.write_text(json.dumps({"numerics": NUMERICS, "digests": digests}, indent=0) + "\n")
+    path.write_text(json.dumps({"numerics": NUMERICS, "digests": digests}, indent=0) + "\n")
+
+
+def main():
+    shipped = {name: checking.digest_of(checking.outputs_of(name, "reference")) for name in checking.PROGRAMS}
+    pin(checking.DIGESTS, shipped)
+    pin(PATH, {name: digest(name, "reference") for name in cases()})
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ import numpy as np
 import reprokit as rk
 from reprokit.dialects.onnx.nodes import OPSETS
 from reprokit.ir.types import SequenceType, UnknownType, tensor_type, type_of_array
+from reprokit.selfcheck.inputs import drawn
 from tools import classical_forms
-from tools.golden import drawn
 
 X = drawn(2, 3, 4, 5)
 _LENGTHS = np.int32([3, 1, 2, 3])

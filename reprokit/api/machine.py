@@ -23,11 +23,13 @@ def _describe_cache() -> str:
     return f"{folder} ({size:.1f} of {CACHE_LIMIT.bytes >> 20} MiB, in {counted(len(entries), 'file')})"
 
 
-def describe_machine(clear_cache: bool = False) -> dict[str, str]:
+def empty_cache() -> None:
+    cache.prune(0)
+
+
+def describe_backends() -> dict[str, str]:
+    """What our own backends run on."""
     facts = describe_environment() | {"threads": str(available_threads()), "numerics": str(NUMERICS)}
-    facts |= installed_runtimes()
-    for package in _OPTIONAL_PACKAGES:
-        facts[package] = next((found.version for found in metadata.distributions(name=package)), "not installed")
     try:
         facts["cuda compiler"] = compiler.toolchain()
     except SetupError as error:
@@ -37,6 +39,11 @@ def describe_machine(clear_cache: bool = False) -> dict[str, str]:
         facts["gpu"] = f"none: {gpu}" if isinstance(gpu, str) else gpu.description
     except SetupError as error:
         facts["gpu"] = f"broken: {error}"
-    if clear_cache:
-        cache.prune(0)
+    return facts
+
+
+def describe_machine() -> dict[str, str]:
+    facts = describe_backends() | installed_runtimes()
+    for package in _OPTIONAL_PACKAGES:
+        facts[package] = next((found.version for found in metadata.distributions(name=package)), "not installed")
     return facts | {"cache": _describe_cache()}

@@ -9,7 +9,7 @@ import typer
 from reprokit.api.outputs import file_output
 from reprokit.bundles.storage import read_bundle
 from reprokit.cli import options
-from reprokit.cli.terminal import say
+from reprokit.cli.terminal import say, showing_progress
 from reprokit.errors import InputError
 from reprokit.formats.text import format_value
 from reprokit.ir.equality import first_mismatch
@@ -125,11 +125,31 @@ def show(
 @application.command()
 def doctor(
     clear_cache: Annotated[bool, typer.Option("--clear-cache", help="Remove all compiled kernels and plans.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Test that our backends give the right bits here.")] = False,
+    backends: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--backend", "-b", metavar="BACKEND", help="Check only this one, which must run. May be repeated."
+        ),
+    ] = None,
 ) -> None:
     """Say what this machine can run.
 
-    Example: reprokit doctor
+    Example: reprokit doctor --check
     """
-    from reprokit.api.machine import describe_machine
+    from reprokit.api.machine import describe_backends, describe_machine, empty_cache
+    from reprokit.reports.selfcheck import check_lines, fact_lines
+    from reprokit.selfcheck.checking import check_machine
 
-    say(*(f"{name:<14} {text}" for name, text in describe_machine(clear_cache).items()))
+    if backends and not check:
+        raise InputError("--backend is for --check.")
+    if clear_cache:
+        empty_cache()
+    if not check:
+        say(*fact_lines(describe_machine()))
+        return
+    with showing_progress():
+        found = check_machine(backends or ())
+    # Only now, as describing a GPU initializes CUDA, after which workers can no longer be forked.
+    say(*check_lines(describe_backends(), found))
+    raise typer.Exit(found.exit_status)
