@@ -157,10 +157,12 @@ class Arithmetic(Writer):
 
     def _divide(self, instruction: str, left: Operand, right: Operand) -> Operand:
         """A GPU does not trap: it gives some value for a zero divisor, and wraps for MIN / -1."""
-        wide = [self.resize(x, f"i{2 * int(x.element[1:])}", instruction[0] == "s") for x in (left, right)]
-        is_zero = self.binary("icmp eq", right, 0)
-        result = self.binary(instruction, wide[0], self.select(is_zero, number(1, wide[1].element), wide[1]))
-        return self.select(is_zero, number(-1, left.element), self.resize(result, left.element))
+        is_zero = traps = self.binary("icmp eq", right, 0)
+        if instruction[0] == "s":
+            is_least = self.binary("icmp eq", left, -(1 << int(left.element[1:]) - 1))
+            traps = self.binary("or", is_zero, self.binary("and", is_least, self.binary("icmp eq", right, -1)))
+        result = self.binary(instruction, left, self.select(traps, number(1, left.element), right))
+        return self.select(is_zero, number(-1, left.element), result)
 
     def _shift(self, instruction: str, value: Operand, count: Operand) -> Operand:
         """Counts past the width are clamped to it."""
