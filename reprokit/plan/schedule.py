@@ -9,7 +9,17 @@ from typing import Any, NamedTuple
 from reprokit.loops import Buffer, Expr, Select, Store, Var, clip, constant
 from reprokit.loops.expressions import BINDERS, make, postorder, zero_bits
 from reprokit.loops.reductions import LANES
-from reprokit.loops.simplify import affine, constant_divisor, floor_divide, integer, rewrite, terms_of, unravel, within
+from reprokit.loops.simplify import (
+    affine,
+    bounds,
+    constant_divisor,
+    floor_divide,
+    integer,
+    rewrite,
+    terms_of,
+    unravel,
+    within,
+)
 from reprokit.loops.tensors import loaded_tensors
 from reprokit.plan.chunking import unroll
 from reprokit.plan.kernels import Kernel, Options
@@ -17,6 +27,7 @@ from reprokit.plan.kernels import Kernel, Options
 _LEAST_VECTOR = 8
 _LEAST_TILED_WORK = 2048
 _LEAST_COMPRESSION = 3
+_MOST_STACKED = 1 << 16
 
 
 class Placement(NamedTuple):
@@ -243,6 +254,22 @@ def _live(variables: Sequence[Expr], order: Sequence[Var]) -> list[Expr]:
     return [integer(0) if axis.size == 1 else variable for variable, axis in zip(variables, order, strict=True)]
 
 
+def _as_stack(operand: Expr, batch: Var, is_constant: Callable[[Expr], bool]) -> tuple[Var, Expr, Expr]:
+    """The axis along which the operand's matrices are stacked, which of them a batch takes, and the operand on it.
+
+    That axis is the batch itself, unless data chooses among constant matrices, as in a mixture of experts. Those are
+    then packed once, and not gathered in every run.
+    """
+    addresses = [node.args[0] for node in postorder([operand]) if node.op == "load"]
+    choices = {term for address in addresses for term in terms_of(address)[0] if not is_constant(term)}
+    if len(choices) == 1 and (choice := choices.pop()).free <= {batch} and within(choice, _MOST_STACKED):
+        stack = Var("stack", bounds(choice)[1] + 1)
+        stacked = rewrite(operand, {choice: stack})
+        if is_constant(stacked) and batch not in stacked.free:
+            return stack, choice, stacked
+    return batch, batch, operand
+
+
 def tiled_kernel(
     tiling: Tiling,
     buffer: Buffer,
@@ -267,12 +294,14 @@ def tiled_kernel(
             order = (batch, row, depth)
             left = _repacked(left, order, add).load(_live(order, order))
         width = options.panel_width(left.dtype, column.size)
+        stack, choice, right = _as_stack(right, batch, is_constant)
         is_ready = _is_separable(right, depth) and stride_in(right.args[0], column) == 1 and column.size % width == 0
         step = stride_in(right.args[0], depth) if is_ready else None
-        if _is_compressed(right, batch.size * depth.size * column.size, is_constant):
-            right = _with_loads_in_panels(right, (batch, depth, column), width, add)
+        if _is_compressed(right, stack.size * depth.size * column.size, is_constant):
+            right = _with_loads_in_panels(right, (stack, depth, column), width, add)
         # The rows of a wide matrix map to the same cache sets, so packing pays off once they are read several times.
         elif step is None or (step > width and (is_constant(right) or (row.size > 16 and step % 256 == 0))):
-            right = _in_panels(right, (batch, depth, column), width, add)
+            right = _in_panels(right, (stack, depth, column), width, add)
+        right = rewrite(right, {stack: choice})
     contraction = done[tiling.contraction] = make("contract", left.dtype, (depth, left, right))
     return Kernel(axes, Store(buffer, *_substituted([position, value], done)), contraction=contraction)
