@@ -225,6 +225,14 @@ class Judge:
             cache.store(key, msgpack.packb(asdict(comparison), unicode_errors="surrogatepass"))
         return comparison
 
+    def compare_runs(self, again: Outcome, first: Outcome, inputs: Mapping[str, Any]) -> list[Difference]:
+        """Two runs of one backend must give the same bits. An outside runtime may leave padding uninitialized."""
+        differences = compare_within(again.outputs, first.outputs, None)
+        if not differences or again.is_exact:
+            return differences
+        settled = self._measuring_judge(inputs).with_padding_settled(again.outputs, first.outputs)
+        return compare_within(settled, first.outputs, None)
+
     def _measuring_judge(self, inputs: Mapping[str, Any]) -> MeasuringJudge:
         from reprokit.judging.measuring import MeasuringJudge
         from reprokit.rewriting.surgery import Example
@@ -302,6 +310,8 @@ class Judge:
 
 def _notes_on(comparisons: list[Comparison], what: str) -> list[str]:
     notes = [f"{what} {name!r} was left out: {why}" for own in comparisons for name, why in own.left_out.items()]
+    if padded := dict.fromkeys(repr(name) for own in comparisons for name in own.padded):
+        notes.append(f"padding, and what is computed from it, was left out of {_listed(padded)}")
     scaled = "rounding noise could not be measured, so the allowance was scaled to the size of each output"
     return notes + [scaled] * any(own.is_scaled for own in comparisons)
 

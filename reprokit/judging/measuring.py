@@ -18,6 +18,7 @@ from reprokit.judging.differences import Difference
 from reprokit.judging.noise import ALL_RUNS, FIRST_RUNS, VERY_NOISY, Measurement, NoiseMeter
 from reprokit.judging.open_results import OpenResults
 from reprokit.judging.outputs import Comparison, compare_with_noise, output_of
+from reprokit.ops.traits import has_padding
 from reprokit.plan.functions import Functions
 from reprokit.rewriting.surgery import Example
 
@@ -106,6 +107,35 @@ class MeasuringJudge:
                 result.left_out[output] = "its rounding noise is about as large as its values"
         return result
 
+    @cached_property
+    def _padding(self) -> dict[str, np.ndarray]:
+        return self._meter.padding() if has_padding(self._example.program) and self._meter else {}
+
+    def with_padding_settled(self, got: Outputs, want: Outputs) -> dict[str, Any]:
+        """`got` with the expected value wherever an element is padding, or is computed from padding."""
+
+        def settled(name: str, theirs: Any, expected: Any) -> Any:
+            if isinstance(theirs, list) and isinstance(expected, list) and len(theirs) == len(expected):
+                return [settled(f"{name}[{i}]", *pair) for i, pair in enumerate(zip(theirs, expected, strict=True))]
+            if (mask := self._padding.get(name)) is None:
+                return theirs
+            is_alike = all(isinstance(x, np.ndarray) and x.shape == mask.shape for x in (theirs, expected))
+            return np.where(mask, expected, theirs) if is_alike and theirs.dtype == expected.dtype else theirs
+
+        return {name: settled(name, value, want.get(name)) for name, value in got.items()}
+
+    def _without_padding(self, got: Outputs, want: Outputs, policy: Policy) -> Comparison:
+        """For a `got` whose padding is settled. An output that has nothing else counts as left out."""
+        result = self._within_rounding(got, want, policy)
+        differing = {difference.output for difference in result.differences}
+        for tensor, mask in self._padding.items():
+            if (output := output_of(tensor, self._example.program.outputs)) in want and tensor not in differing:
+                if tensor == output and mask.all():
+                    result.left_out[output] = "it depends on padding, which may hold anything"
+                else:
+                    result.padded.append(tensor)
+        return result
+
     def _random_outputs(self, candidates: set[str]) -> set[str]:
         """Those that change with the seed. Noise that is scaled by zero, as speech models allow, changes nothing."""
         if not candidates:
@@ -155,6 +185,9 @@ class MeasuringJudge:
         random = self._random_outputs(candidates)
         fixed = {name: value for name, value in want.items() if name not in random}
         result = self._within_rounding(got, fixed, policy)
+        if any(difference.output in self._padding for difference in result.differences):
+            got = self.with_padding_settled(got, fixed)
+            result = self._without_padding(got, fixed, policy)
         result.left_out |= dict.fromkeys(sorted(random), "it depends on random numbers")
         for difference in result.differences:
             if (

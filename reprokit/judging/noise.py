@@ -28,6 +28,7 @@ _LEAST_RMS_BOUND, _FIRST_RMS_BOUND = 4, 2.0
 _DEVIATION_PER_MEAN_ERROR = math.sqrt(math.pi / 2)
 _FIRST_ROUND_LIMIT = 1024
 _JUMPING_SHARE = 0.01
+_FILLED_RUNS = 4
 VERY_NOISY = 0.25
 """Where a relative error of this size would pass, further runs are worth it to tighten the bound."""
 Outputs = dict[str, Any]
@@ -39,6 +40,10 @@ class Measurement(NamedTuple):
     unstable: frozenset[str]
     """The tensors whose shape changed in a nudged run."""
     has_steps: bool
+
+
+def _seed_of(run: int) -> int:
+    return (run + 1) * 0x9E3779B9 & 0xFFFFFFFF
 
 
 def _numeric(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -170,7 +175,7 @@ class NoiseMeter:
 
     def _sample(self, run: int, amplitude: float, half_amplitude: float, precision: str | None) -> Outputs | None:
         error = half_amplitude * EPSILONS[precision] if precision else 0
-        seed = (run + 1) * 0x9E3779B9 & 0xFFFFFFFF
+        seed = _seed_of(run)
         controls = Controls(seed, amplitude, half_amplitude, 0 if precision == "tf32" else error, 1.5 * error, run % 2)
         inputs = self._nudged_inputs(seed, half_amplitude, precision)
         outputs = self._attempt(controls, inputs, self._most_rounds)
@@ -208,6 +213,17 @@ class NoiseMeter:
                 is_same = (np.isnan(got[name]) & np.isnan(flushed)) | (np.isinf(flushed) & (got[name] == flushed))
                 settled[name] = np.where(is_same & np.isfinite(self._baseline[name]), want[name], got[name])
         return settled
+
+    def padding(self) -> dict[str, np.ndarray]:
+        """For each tensor with elements that are padding or follow from it: which. They change when it does."""
+        masks: dict[str, np.ndarray] = {}
+        for run in range(_FILLED_RUNS):
+            controls = NO_NUDGES._replace(seed=_seed_of(run), fills=1)
+            for name, filled in self._comparable(self._attempt(controls, self._inputs, self._most_rounds), set()):
+                baseline = self._baseline[name]
+                if (has_changed := (filled != baseline) & (baseline == baseline)).any():
+                    masks[name] = masks.get(name, False) | has_changed
+        return masks
 
     def _comparable(self, outputs: Outputs | None, unstable: set[str]) -> Iterator[tuple[str, np.ndarray]]:
         """The tensors that kept their shape. The names of the others are added to `unstable`."""

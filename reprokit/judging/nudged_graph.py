@@ -14,7 +14,7 @@ from reprokit.judging import nudges
 from reprokit.judging.allowances import EPSILONS, sample_of
 from reprokit.judging.nudges import Controls, Nudger
 from reprokit.loops import Buffer, Cast, Constant, Expr, Placeholder, Tensor, Var
-from reprokit.loops.approximations import Approximate
+from reprokit.loops.approximations import Approximate, Padded
 from reprokit.loops.control import Body, Branch, Loop, MadeBefore
 from reprokit.loops.expressions import BINDERS, make, postorder
 from reprokit.loops.statements import For, Procedure, Statement, map_statement
@@ -52,15 +52,22 @@ def _is_quantizer(node: Expr) -> bool:
     return node.op in nudges.ROUNDS_TO_INTEGER and node.dtype.is_float
 
 
+def _sources(expression: Expr) -> list[Tensor]:
+    """The tensors that it loads, but for those that only choose an element of a constant, as a router does."""
+    loads = [node for node in postorder([expression]) if node.op == "load"]
+    choosers = {inner for load in loads if load.value.is_constant for inner in postorder(load.args)}
+    return [load.value for load in loads if load.value.is_constant or load not in choosers]
+
+
 def _is_dequantized_weight(node: Expr) -> bool:
     """Such arithmetic on constants stays constant, so that packed weights stay packed."""
-    tensors = loaded_tensors([node]) if nudges.rounds_alike_everywhere(node) else []
+    tensors = _sources(node) if nudges.rounds_alike_everywhere(node) else []
     return any(tensor.dtype.is_integer for tensor in tensors) and all(tensor.is_constant for tensor in tensors)
 
 
 def _has_inexact_constants(factor: Expr) -> bool:
     """Whether a factor is made of constants whose products round, as trained weights are."""
-    tensors = loaded_tensors([factor])
+    tensors = _sources(factor)
     if not all(tensor.is_constant for tensor in tensors):
         return False
     arrays = [step.array for step in ancestors(tensors) if isinstance(step, Constant) and step.dtype.is_float]
@@ -118,6 +125,10 @@ class NudgedGraph:
             bound = self._new[step.bound][broadcast_index(step.bound.shape, step.axes)]
             value = self._expression(step.body, step.axes, None)
             return Computed(step.axes, Nudger(self._controls).within(value, _position(step.axes), bound))
+        if isinstance(step, Padded):
+            is_padding = self._new[step.is_padding][broadcast_index(step.is_padding.shape, step.axes)]
+            value = self._expression(step.body, step.axes, None)
+            return Computed(step.axes, Nudger(self._controls).filled(value, _position(step.axes), is_padding))
         if isinstance(step, Computed):
             nudger = None if self._is_folded_alike(step) else Nudger(self._controls)
             return Computed(step.axes, self._expression(step.body, step.axes, nudger))
@@ -215,7 +226,7 @@ class NudgedGraph:
         axis, *factors = contraction.args
         terms, is_weight = self._terms(contraction), list(map(_has_inexact_constants, factors))
         for side in (0, 1):
-            is_constant = all(tensor.is_constant for tensor in loaded_tensors([factors[side]]))
+            is_constant = all(tensor.is_constant for tensor in _sources(factors[side]))
             if not is_constant or (side == 0 and all(is_weight)):
                 factors[side] = self._with_nudged_loads(factors[side], terms, is_weight[1 - side], nudger)
         return nudger.total(make("contract", contraction.dtype, (axis, *factors)), position, terms)

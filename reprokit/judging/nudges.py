@@ -47,6 +47,8 @@ class Controls(NamedTuple):
     """Likewise for the factors of matmuls and convolutions, which is all that TF32 rounds."""
     flushes: Any
     """1 if subnormal results become zero, as they do in many runtimes, and otherwise 0."""
+    fills: Any = 0
+    """1 if padding is given other values, and otherwise 0."""
 
 
 def is_wide(dtype: DType) -> bool:
@@ -158,6 +160,15 @@ class Nudger:
         """For an element that an op's definition lets a runtime change by up to `bound`."""
         size = Cast(value.dtype, bound) * Cast(value.dtype, self._controls.half_amplitude)
         return self._moved(value, self._uniform(position, value) * size, False)
+
+    def filled(self, value: Expr, position: Expr, is_padding: Expr) -> Expr:
+        """For an element that may be padding. It stays finite, so that a weight of zero still removes it."""
+        uniform = self._uniform(position, loops.constant(0, float32))
+        if value.dtype.is_float:
+            other = Cast(value.dtype, Cast(float32, value) * (0.5 * uniform) + uniform)
+        else:
+            other = value ^ Cast(value.dtype, 1 + 126 * abs(uniform))
+        return Select(is_padding & (self._controls.fills > 0), other, value)
 
     def factor(self, value: Expr, position: Expr, terms: int, is_always_inexact: bool) -> Expr:
         """A factor of a contraction. Nudging it gives each sum an error of the size of that sum's own terms."""

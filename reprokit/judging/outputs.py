@@ -27,6 +27,8 @@ class Comparison:
     """For each tensor that was compared, about how large a relative error would have been caught."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The outputs whose values could not be compared, each with the reason."""
+    padded: list[str] = field(default_factory=list)
+    """The outputs that were compared without their padding."""
     is_noisy: bool = False
     """Whether a wrong op could hide in the noise of the outputs."""
     is_scaled: bool = False

@@ -44,6 +44,8 @@ class Traits:
     undefined: UndefinedCheck = lambda op, operands, results: None
     unordered_axis: Callable[[Op], int | None] = lambda op: None
     """The axis along which its results may come in any order, as long as it is the same order for all of them."""
+    has_padding: bool = False
+    """Its rule uses `with_padding`, for elements that only fill a result's shape and may hold anything."""
     fitted_to_operands: Callable[[Op, Values], Op] = lambda op, operands: op
     """The op with the attributes that repeat an operand's shape updated. An operand that is not known is None."""
     member_count: Callable[[Op], int] = lambda op: 0
@@ -59,6 +61,7 @@ class Traits:
 _DEFAULT = Traits()
 RANDOM = Traits(is_random=lambda op, operands: True)
 BRANCH = Traits(is_branch=True)
+PADDED = Traits(has_padding=True)
 
 
 def _value_attribute(op: Op) -> np.ndarray | None:
@@ -87,12 +90,18 @@ def _inner_ops(op: Op) -> Iterator[Op]:
         yield from body.ops
 
 
-def draws_random_numbers(op: Op, operands: Values | None = None) -> bool:
-    """Whether `op` does on these operands, or an op in its regions or its function body may."""
+def _nested_ops(op: Op) -> Iterator[Op]:
     pending = list(_inner_ops(op))
     while pending:
-        inner = pending.pop()
-        if traits_of(inner).is_random(inner, None):
-            return True
+        yield (inner := pending.pop())
         pending += _inner_ops(inner)
-    return traits_of(op).is_random(op, operands)
+
+
+def draws_random_numbers(op: Op, operands: Values | None = None) -> bool:
+    """Whether `op` does on these operands, or an op in its regions or its function body may."""
+    is_inside = any(traits_of(inner).is_random(inner, None) for inner in _nested_ops(op))
+    return is_inside or traits_of(op).is_random(op, operands)
+
+
+def has_padding(program: Program) -> bool:
+    return any(traits_of(each).has_padding for op in program.ops for each in (op, *_nested_ops(op)))

@@ -15,7 +15,6 @@ from reprokit.backends.cuda.presence import NoGpuError
 from reprokit.bundles.bundle import Bundle, Feed
 from reprokit.errors import FingerprintWarning, ReprokitError, UnsupportedError
 from reprokit.ir.program import Program
-from reprokit.judging.comparison import compare_outputs
 from reprokit.judging.judge import Finding, Judge
 from reprokit.judging.statuses import DIFFERS, ERROR, PASSED
 from reprokit.plan.functions import Functions
@@ -143,7 +142,8 @@ class _Checker:
         for repeat in range(2, self._attempt.case.repeat + 1):
             self._enter(_Stage.RUNNING)
             again = self._run(feed.inputs)
-            differences = compare_outputs(again.outputs, outcome.outputs, None)
+            self._enter(_Stage.JUDGING)
+            differences = self._judge.compare_runs(again, outcome, feed.inputs)
             if differences or again.status != outcome.status:
                 message = f"it is not deterministic: run {repeat} differs from run 1"
                 return outcome, Finding(DIFFERS, message, differences)
