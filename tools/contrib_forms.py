@@ -87,6 +87,9 @@ def _fused():
     _form("FastGelu with a bias", X, BIAS)
     _form("QuickGelu", X * 4)
     _form("QuickGelu as SiLU", X * 4, alpha=1.0)
+    _form("ScaledSiLU", X * 4, alpha=0.25)
+    _form("ScaledSiLU with a scale", X * 4, np.float32(0.7), alpha=0.25)
+    _form("ScaledSiLU in float16", *_half(X * 4), alpha=0.3)
     _form("GatedAdd", X, SKIP, floats(2, 3, 1))
     _form("FusedMatMul", X, floats(8, 5), alpha=0.3)
     _form("FusedMatMul transposed", X, floats(2, 5, 3), transA=1, transB=1)
@@ -164,6 +167,11 @@ def _attention():
         "MultiHeadAttention with a past", X, SKIP, -X, bias, None, floats(2, 1, 3, 5), *past, num_heads=2,
         unidirectional=1, outputs=3,
     )  # fmt: skip
+    buffers, token = floats(2, 4, 2, 6, 4), floats(3, 4, 1, 8)
+    causal = {"num_heads": 2, "unidirectional": 1, "outputs": 3, "inputs": 10}
+    _form("MultiHeadAttention in a buffer", *floats(3, 4, 2, 8), bias, None, None, *buffers, np.int32([3]), **causal)
+    beams = np.int32([3]), (floats(2, 2, 6) > 0).astype(np.int32)
+    _form("MultiHeadAttention on beams", *token, None, None, None, *buffers, *beams, **causal)
     scored = {"num_heads": 2, "outputs": 4, "declared": TensorProto.FLOAT}
     _form("MultiHeadAttention with its scores", X, key, value, None, np.int32([5, 3]), floats(2, 2, 3, 5), **scored)
 
@@ -176,7 +184,9 @@ def _grouped(name, tokens, stored, lengths, *more, is_packed=False, convert=lamb
     if bits := attributes.get("kv_cache_bit_width"):
         past = bytes_(2, batch, 2, stored, 2 * bits).astype(np.int8 if bits == 8 else np.uint8)
     operands = convert(*new, *past, np.int32(lengths) - 1, np.int32(max(lengths)), *more)
-    _form(f"GroupQueryAttention {name}", *operands, num_heads=4, kv_num_heads=2, outputs=3, inputs=7, **attributes)
+    _form(
+        f"GroupQueryAttention {name}", *operands, num_heads=4, kv_num_heads=2, inputs=7, **{"outputs": 3} | attributes
+    )
 
 
 def _grouped_attention():
@@ -209,6 +219,34 @@ def _grouped_attention():
             f"in a windowed cache, {tokens} of {length}", tokens, 5, [length], *tables, None,
             floats(1, 1, tokens, length), do_rotary=1, local_window_size=3, sliding_window_cache=1,
         )  # fmt: skip
+    for stage in (1, 2):
+        shown = {"qk_output": stage, "outputs": 4, "declared": TensorProto.FLOAT}
+        _grouped(f"with the scores of stage {stage}", 2, 6, [5], local_window_size=3, softcap=0.5, **shown)
+    unused = [None] * 7
+    _grouped("on padded chunks", 3, 12, [7, 2, 4], *tables, *unused, np.int32([3, 1, 0]), do_rotary=1)
+    window = {"local_window_size": 3, "sliding_window_cache": 1, "do_rotary": 1}
+    _grouped("on padded chunks in a windowed cache", 4, 5, [9, 2], *tables, *unused, np.int32([3, 2]), **window)
+
+
+def _sparse(name, tokens, lengths, *tables, is_packed=False, convert=lambda *x: x, **attributes):
+    batch = len(lengths)
+    new = [floats(batch, tokens, 16 * heads, salt=salt) for salt, heads in enumerate((4, 2, 2))]
+    new = [np.concatenate(new, axis=2), None, None] if is_packed else new
+    rows = np.int32([[0, 1, 3, 5, 8], [0, 1, 2, 4, 6]])
+    columns = np.int32([[0, 0, 1, 1, 2, 1, 2, 3], [0, 1, 0, 2, 0, 3, -1, -1]])
+    past = floats(2, batch, 2, 64, 16)
+    operands = convert(*new, *past, rows, columns, np.int32(max(lengths)), np.int32(lengths), *tables)
+    heads = {"num_heads": 4, "kv_num_heads": 2, "sparse_block_size": 16}
+    _form(f"SparseAttention {name}", *operands, **heads, outputs=3, inputs=9, **attributes)
+
+
+def _sparse_attention():
+    tables = floats(2, 64, 8)
+    _sparse("on a prompt", 40, [40, 40], scale=0.3)
+    _sparse("on a packed prompt", 35, [35], *tables, do_rotary=1, is_packed=True)
+    _sparse("on one token", 1, [53, 53], *tables, do_rotary=1, rotary_interleaved=1)
+    _sparse("on a later prompt", 5, [50])
+    _sparse("in float16", 1, [40], *tables, do_rotary=1, convert=_half)
 
 
 def _rotary():
@@ -317,6 +355,57 @@ def _linear_attention():
     rest = values, state, -by_head, by_head
     _form("LinearAttention with more queries", floats(2, 3, 16), SKIP, *rest, **heads | {"q_num_heads": 4})
     _form("LinearAttention with more values", X[..., :4], SKIP[..., :4], *rest, **heads | {"q_num_heads": 1})
+    query, key, value, state = floats(2, 3, 2, 4), floats(2, 3, 2, 4, salt=1), floats(2, 3, 4, 5), floats(2, 4, 5, 4)
+    gates, by_key, rates = floats(2, 3, 4), floats(2, 3, 4, 4), floats(4)
+    _form("GatedDeltaNet", query, key, value, None, -np.abs(gates), np.abs(gates), state, outputs=2)
+    _form("GatedDeltaNet linear", query, key, value, update_rule="linear", scale=0.3, chunk_size=16, outputs=2)
+    _form("GatedDeltaNet gated", query, key, value, None, -np.abs(by_key), update_rule="gated", outputs=2)
+    flat = [x.reshape(6, *x.shape[2:]) for x in (query, key, value, gates)]
+    _form("GatedDeltaNet on joined tokens", *flat[:3], None, None, flat[3], state, update_rule="delta", outputs=2)
+    fused = {"qk_l2_norm": 1, "beta_activation": "sigmoid", "outputs": 2}
+    packed = floats(2, 3, 36), None, None, None, gates, -gates
+    _form("GatedDeltaNet packed", *packed, state, rates, -rates, gate_activation="softplus", **fused)
+    _form("GatedDeltaNet in float16", *_half(*packed), state, rates, -rates, gate_activation="qwen", **fused)
+    operands = query, key, value, None, by_key, gates, state, rates, floats(16)
+    _form("GatedDeltaNet with a bounded decay", *operands, gate_activation="kda", gate_lower_bound=-2.0, **fused)
+
+
+def _hyper_connections():
+    streams, gates = floats(2, 3, 2, 4), floats(2, 3, 2)
+    _form("BranchwiseRMSNorm", streams)
+    _form("BranchwiseRMSNorm with one scale", streams, GAMMA[:4], epsilon=0.1)
+    _form("BranchwiseRMSNorm on joined streams", X, GAMMA, num_branches=2)
+    _form("BranchwiseRMSNorm in float16", *_half(streams), floats(2, 4))
+    _form("HyperConnectionPreMix", streams, gates)
+    _form("HyperConnectionPreMix by feature", X, SKIP, num_branches=2, reduction_scale=0.5)
+    _form("HyperConnectionPostMix", X, floats(2, 3, 4), gates[..., None], num_branches=2)
+    _form("HyperConnectionPostMix with a mixing", streams, floats(2, 3, 4), -streams, floats(2, 3, 2, 2))
+
+
+def _engrams():
+    operands = *floats(2, 2, 3, 2, 4), floats(2, 3, 4), *floats(3, 2, 4)
+    _form("EngramGate", *operands[:-1])
+    _form("EngramGate normalized", *operands, epsilon=0.1, outputs=2)
+    _form("EngramGate in float16", *_half(*operands), outputs=2)
+    ids, past = np.int64([[5, 9, 2, 7, 8, 1], [2, 2, 4, 6, 3, 3]]), np.int64([[2, 6], [4, 1]])
+    hashing = np.int64([2**62 + 11, -(2**61) - 5, 7919]), np.int64([11, 13, 17, 19])
+    sizes = {"max_ngram_size": 3, "n_head_per_ngram": 2, "pad_id": 77, "outputs": 2}
+    _form("NGramHashMapping", ids, *hashing, **sizes)
+    _form("NGramHashMapping in int32", *(x.astype(np.int32) for x in (ids[:, :1], *hashing, past)), **sizes)
+    offsets, end, segments = np.int64([0, 11, 24, 41]), np.int64(2), np.int32([[0, 0, 0, 0, 1, 1], [3, 4, 4, 4, 3, 3]])
+    _form("NGramHashMapping after an end", ids, *hashing, past, offsets, end, reset_on_eos=1, **sizes)
+    _form("NGramHashMapping filled with ends", ids, *hashing, None, None, end, **sizes)
+    _form("NGramHashMapping in segments", ids, *hashing, past, None, None, segments, **sizes)
+    _form("NGramHashMapping in segments with ends", ids, *hashing, past, None, end, segments, reset_on_eos=1, **sizes)
+
+
+def _routing():
+    logits, bias = floats(2, 3, 12) * 3, floats(12) / 4
+    _form("MoEGroupRouter", logits, bias, top_k=3)
+    _form("MoEGroupRouter in groups", logits, bias, top_k=3, n_group=4, topk_group=2, router_sentinel=-9.0)
+    _form("MoEGroupRouter with ties", np.rint(logits), bias * 0, top_k=3, n_group=4, topk_group=2, group_topk=1)
+    _form("MoEGroupRouter with whole groups", logits, bias, top_k=2, n_group=6, topk_group=2, group_topk=3)
+    _form("MoEGroupRouter with all scores", floats(3, 256), bias, floats(12, 256) / 8, top_k=2, outputs=[1, 2])
 
 
 def _experts():
@@ -327,6 +416,7 @@ def _experts():
     clamping = {"swiglu_limit": 0.7, "activation_alpha": 1.702, "activation_beta": 1.0, "normalize_routing_weights": 1}
     _form("MoE with swiglu", X, logits, up, None, down[..., :6], **gating, **clamping)
     _form("MoE with ties", X, np.rint(logits), up, None, down, k=2)
+    _form("MoE on many tokens", floats(41, 8), floats(41, 4) + np.float32([1, 0, -9, 0]), up, floats(4, 12), down, k=2)
     x, sizes = floats(6, 32), {"block_size": 32, "accuracy_level": 4, "normalize_routing_weights": 1}
     operands = bytes_(4, 32, 16), scales(4, 32, 1), None, bytes_(4, 32, 16, salt=1), scales(4, 32, 1, salt=1)
     _form("QMoE at accuracy level 4", x, logits, *operands, activation_type="silu", **sizes)
@@ -334,6 +424,12 @@ def _experts():
         up, down, size = bytes_(4, 64, 4 * bits), bytes_(4, 32, 4 * bits), 2.0 ** (3 - bits)
         by_row = up, scales(4, 64) * size, floats(4, 64), down, scales(4, 32) * size, floats(4, 32)
         _form(f"QMoE of {bits} bits", x, logits, *by_row, expert_weight_bits=bits, **gating, **clamping)
+        by_bits = {"expert_weight_bits": bits, "normalize_routing_weights": 1, **gating}
+        zeros = None, None, None, bytes_(4, 8 * bits), bytes_(4, 4 * bits)
+        _form(f"QMoE of {bits} bits with zeros by row", x, logits, *by_row, *zeros, **by_bits)
+        shares = *[None] * 6, np.abs(floats(6, 4, salt=1))
+        settings = by_bits | {"normalize_routing_weights": bits // 8}
+        _form(f"QMoE of {bits} bits with given shares", x, logits, *by_row, *shares, **settings)
         by_block = up, scales(4, 64, 2) * size, None, down, scales(4, 32, 2) * size, None, None, None, None
         zeros = bytes_(4, 64, bits // 4), bytes_(4, 32, bits // 4)
         settings = {"expert_weight_bits": bits, "block_size": 16, "normalize_routing_weights": 1, **gating}
@@ -343,7 +439,7 @@ def _experts():
 
 for _family in (
     _fused, _normalization, _attention, _grouped_attention, _rotary, _packed_weights, _quantized, _linear_attention,
-    _experts,
+    _experts, _sparse_attention, _hyper_connections, _engrams, _routing,
 ):  # fmt: skip
     _family()
 

@@ -17,7 +17,11 @@ def program_of(nodes, inputs, outputs=("y",), **weights):
     """Each node is (op type, operands, result, attributes), and is named after its first result."""
     made = [
         helper.make_node(
-            kind, operands.split(), results.split(), results.split()[0], **(attributes[0] if attributes else {})
+            kind,
+            operands.split() if isinstance(operands, str) else operands,
+            results.split(),
+            results.split()[0],
+            **(attributes[0] if attributes else {}),
         )
         for kind, operands, results, *attributes in nodes
     ]

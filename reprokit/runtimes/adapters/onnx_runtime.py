@@ -43,6 +43,7 @@ _BEYOND_NUMPY = {
 _UNSUPPORTED = re.compile(r"NOT_IMPLEMENTED|Unsupported model IR version|is under development")
 _NO_FAULT_OF_A_KERNEL = re.compile(r"cannot be linked to C type|Failed to construct locale")
 """Its Python API cannot pass a map from integers to strings, and StringNormalizer needs its locale installed."""
+_NEEDS_SHARED_MEMORY = "past_key->DataRaw() == present_key->DataRaw()"
 _WRAPPER = re.compile(r"Non-zero status code returned while running (\S+) node\. Name:'.*?' Status Message: ")
 _SOURCE_PLACE = re.compile(r"\S+\.(?:cc|cpp|cu|h):\d+ (?:[^()]*::[^\s(]*\(.*?\)(?: const)?(?: \[with [^]]*\])? )?")
 
@@ -110,7 +111,15 @@ def _run(session: Any, feed: dict[str, Any]) -> list[Any]:
     unusual = next((name for name in _BEYOND_NUMPY if any(name in kind for kind in types)), None)
     if unusual is None:
         _require_utf8(list(feed.values()))
-        return session.run(None, feed)
+        try:
+            return session.run(None, feed)
+        except Exception as error:
+            if _NEEDS_SHARED_MEMORY not in str(error):
+                raise
+            raise SetupFault(
+                "This model runs only if its past and its present cache are bound to the same memory. "
+                "Do that with IOBinding in a runtime of your own, and give it as -b MODULE:FUNCTION."
+            ) from None
     for kind in types:
         if not kind.startswith("tensor(") or kind == "tensor(string)":
             raise SetupFault(f"ONNX Runtime's Python API cannot pass {kind} in a run that has {unusual}.")

@@ -3,12 +3,16 @@
 import json
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import reprokit as rk
 from reprokit.dialects.onnx.writer import to_model
 from reprokit.judging.judge import Judge
+from reprokit.judging.noise import NoiseMeter
+from reprokit.ops.traits import has_padding
 from reprokit.ops.undefined import find_undefined
+from reprokit.rewriting.surgery import Example
 from reprokit.version import NUMERICS
 from tests.faulty_runtimes import healthy
 from tools.contrib_forms import FORMS, GOLDEN
@@ -33,15 +37,35 @@ COMPILED = [
     "MatMulBnb4 in NF4",
     "GatherBlockQuantized of 4 bits with zeros",
     "QMoE of 4 bits with zeros",
+    "MoE on many tokens",
     "LinearAttention",
+    "SparseAttention on one token",
+    "NGramHashMapping in segments with ends",
 ]
 
 
+def in_shared_buffers(model, inputs):
+    """SparseAttention runs only if its past and its present are the same memory."""
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    binding, values = session.io_binding(), {}
+    for name, array in inputs.items():
+        values[name] = onnxruntime.OrtValue.ortvalue_from_numpy(array.copy())
+        binding.bind_ortvalue_input(name, values[name])
+    binding.bind_output("y0")
+    binding.bind_ortvalue_output("y1", values["x3"])
+    binding.bind_ortvalue_output("y2", values["x4"])
+    session.run_with_iobinding(binding)
+    return binding.copy_outputs_to_cpu()
+
+
 def their_outputs(program, inputs):
-    return dict(zip(program.outputs, healthy(to_model(program), inputs), strict=True))
+    run = in_shared_buffers if program.ops[-1].kind.endswith(".SparseAttention") else healthy
+    return dict(zip(program.outputs, run(to_model(program), inputs), strict=True))
 
 
 def undefined_elements(program, inputs, outputs):
+    if has_padding(program):
+        return NoiseMeter(Example(program, inputs), 0, {}, dict).padding()
     op, arrays = program.ops[-1], inputs | outputs
     arrays |= {constant.results[0].name: constant.attributes["value"] for constant in program.ops[:-1]}
     operands, results = ([value and arrays.get(value.name) for value in part] for part in (op.operands, op.results))
@@ -54,7 +78,8 @@ def test_a_form_has_its_pinned_bits_and_agrees_with_onnx_runtime(name):
     program, inputs = FORMS[name]
     ours, theirs = rk.run(program, inputs, "reference"), their_outputs(program, inputs)
     assert (NUMERICS, digest_of(ours)) == (PINNED["numerics"], PINNED["forms"][name])
-    undefined = undefined_elements(program, inputs, ours)
+    is_close = all(x.shape == ours[y].shape and np.allclose(x, ours[y], 0, 1e-7) for y, x in theirs.items())
+    undefined = {} if is_close else undefined_elements(program, inputs, ours)
     for output, want in ours.items():
         got, is_defined = theirs[output], ~undefined.get(output, np.zeros(want.shape, bool))
         assert (got.dtype, got.shape) == (want.dtype, want.shape)

@@ -1,5 +1,6 @@
 """What the rules refuse, how they yield to a user's, and how packed weights are kept."""
 
+import math
 import subprocess
 import sys
 import textwrap
@@ -15,7 +16,7 @@ from reprokit.plan import planner
 from reprokit.plan.kernels import byte_size
 from tests import support
 from tests.support import assert_same_bits
-from tools.contrib_forms import GOLDEN, X, bytes_, floats, model_of, scales
+from tools.contrib_forms import FORMS, GOLDEN, X, bytes_, floats, model_of, scales
 
 CACHE = floats(2, 2, 1, 2, 8)
 HEADS = {"num_heads": 1, "kv_num_heads": 1}
@@ -30,9 +31,9 @@ def run(op_type, *operands, backend="reference", **settings):
     ("op_type", "operands", "attributes", "named"),
     [
         ("Attention", (X, floats(8, 24)), {"num_heads": 2, "do_rotary": 1}, "do_rotary"),
-        ("MultiHeadAttention", (X, X, X, *[None] * 5, np.int32([1])), {"num_heads": 2}, "past_sequence_length"),
+        ("MultiHeadAttention", (floats(2, 3, 2, 3, 4),), {"num_heads": 2}, "packed"),
         ("MultiHeadAttention", (X, X[:, :2], X[:, :2]), {"num_heads": 2, "unidirectional": 1}, "unidirectional"),
-        ("GroupQueryAttention", (X, X, X, *CACHE, [4, 4], 5, *[None] * 9, [3, 3]), HEADS, "query_seqlens"),
+        ("GroupQueryAttention", (X, X, X, *CACHE, [4, 4], 5, *[None] * 7, X[0, 0]), HEADS, "q_norm_weight"),
         ("FusedConv", (X, floats(1, 3, 2)), {"activation": "Mish"}, "activation"),
         ("RotaryEmbedding", (X, [0], *floats(2, 6, 2)), {"scale": 0.5}, "scale"),
         ("MatMulNBits", (X, bytes_(2, 1, 6), scales(2)), {"K": 8, "N": 2, "block_size": 16, "bits": 3}, "bits"),
@@ -56,6 +57,40 @@ def test_zero_points_count_together_with_groups():
     assert_same_bits(run("MatMulNBits", *operands, in_order, **sizes), run("MatMulNBits", *operands, **sizes))
 
 
+def test_a_row_of_sparse_attention_does_not_depend_on_the_lengths_of_the_others():
+    """In ONNX Runtime 1.32 it does, so that cannot be the oracle for a batch of unequal lengths."""
+    program, inputs = FORMS["SparseAttention on one token"]
+    both, short = ({"x7": np.int32(max(own)), "x8": np.int32(own)} for own in ([53, 20], [20, 20]))
+    ragged, long, short = (rk.run(program, inputs | own, "reference")["y0"] for own in (both, {}, short))
+    np.testing.assert_allclose(ragged, [long[0], short[1]], atol=1e-6)
+
+
+def test_a_cache_that_must_share_its_memory_is_no_fault_of_onnx_runtime():
+    with pytest.raises(rk.SetupError, match="same memory"):
+        rk.run(*FORMS["SparseAttention on one token"], "onnxruntime")
+
+
+@pytest.mark.parametrize("tokens", [1, 70])
+def test_only_the_chosen_experts_run_and_their_weights_stay_packed(tokens, monkeypatch, tmp_path):
+    experts, size, k = 16, 64, 2
+    layer = bytes_(experts, size, size // 2), scales(experts, size, 2), None
+    operands = floats(tokens, size), floats(tokens, experts), *layer, *layer
+    plan = plan_on_cpu(*model_of("QMoE", operands, inputs=2, k=k, block_size=32), monkeypatch, tmp_path)
+    products = [kernel for kernel in plan.kernels if kernel.contraction is not None]
+    assert len(products) == 2 and all(math.prod(a.size for a in x.axes) <= 1.5 * tokens * k * size for x in products)
+    assert sum(byte_size(kernel.store.buffer) for kernel in plan.setup) < 2 * experts * size * size
+    assert plan.arena_bytes < 4 * k * size * max(size, 6 * tokens)
+
+
+def plan_on_cpu(model, inputs, monkeypatch, tmp_path):
+    monkeypatch.setenv("REPROKIT_CACHE_DIR", str(tmp_path))
+    plans, assign_offsets = [], planner.assign_offsets
+    monkeypatch.setattr(planner, "assign_offsets", lambda plan: (assign_offsets(plan), plans.append(plan)))
+    assert_same_bits(*(rk.run(from_model(model), inputs, backend) for backend in ("cpu", "reference")))
+    (plan,) = plans
+    return plan
+
+
 def product_with_four_bits(op_type, depth, columns):
     a, blocks = floats(9, depth), depth // 32
     if op_type != "DequantizeLinear":
@@ -72,12 +107,8 @@ def product_with_four_bits(op_type, depth, columns):
 
 @pytest.mark.parametrize("op_type", ["MatMulNBits", "MatMulBnb4", "DequantizeLinear"])
 def test_weights_of_four_bits_are_never_stored_as_floats(op_type, monkeypatch, tmp_path):
-    monkeypatch.setenv("REPROKIT_CACHE_DIR", str(tmp_path))
-    depth, columns, plans, assign_offsets = 576, 200, [], planner.assign_offsets
-    monkeypatch.setattr(planner, "assign_offsets", lambda plan: (assign_offsets(plan), plans.append(plan)))
-    model, inputs = product_with_four_bits(op_type, depth, columns)
-    assert_same_bits(*(rk.run(from_model(model), inputs, backend) for backend in ("cpu", "reference")))
-    (plan,) = plans
+    depth, columns = 576, 200
+    plan = plan_on_cpu(*product_with_four_bits(op_type, depth, columns), monkeypatch, tmp_path)
     assert sum(byte_size(kernel.store.buffer) for kernel in plan.setup) + plan.arena_bytes < 2 * depth * columns
 
 

@@ -2,24 +2,32 @@
 
 from reprokit.dialects.onnx.rules.microsoft import (
     attention,
+    engrams,
     experts,
     fused,
     grouped_attention,
+    hyper_connections,
     linear_attention,
     normalization,
     packed_weights,
     quantized,
     rotary,
+    routing,
+    sparse_attention,
 )
 
 __all__ = [
     "attention",
+    "engrams",
     "experts",
     "fused",
     "grouped_attention",
+    "hyper_connections",
     "linear_attention",
     "normalization",
     "packed_weights",
     "quantized",
     "rotary",
+    "routing",
+    "sparse_attention",
 ]

@@ -14,11 +14,15 @@ from reprokit.dialects.onnx.rules.microsoft.heads import attention_scores, group
 from reprokit.dialects.onnx.rules.microsoft.quantized import matmul_integer_to_float
 from reprokit.errors import UnsupportedError
 from reprokit.ir.types import ShapeError, int64
-from reprokit.loops import Cast, Select, Tensor, constant
+from reprokit.loops import Cast, Expr, Select, Tensor, Var, compute, constant
+from reprokit.loops.approximations import with_padding
 from reprokit.ops import shapes
 from reprokit.ops.contraction import matmul
+from reprokit.ops.indexing import checked_indices
+from reprokit.ops.lowering import integers
 from reprokit.ops.reduction import softmax
 from reprokit.ops.rules import Ints
+from reprokit.ops.traits import PADDED
 
 _MASK_FILTER_VALUE = -10000.0
 _LOWEST = float(np.finfo(np.float32).min)
@@ -99,7 +103,32 @@ def quantized_attention(
     return tuple(Cast(bias.dtype, result) for result in results)
 
 
-@contrib_op("MultiHeadAttention")
+def _of_beams(cache: Tensor, origins: Tensor) -> Tensor:
+    """`origins` is [searches, beams, tokens]. It says which beam of the same search has each token of a row."""
+    batch, _, tokens, _ = cache.shape
+    if origins.ndim != 3 or origins.shape[0] * origins.shape[1] != batch or origins.shape[2] < tokens:
+        raise ShapeError(f"The cache_indirection {origins!r} does not fit the cache {cache!r}.")
+    beams = origins.shape[1]
+    safe = checked_indices(shapes.slice_(origins, axis=2, stop=tokens), [beams], negative=False)
+
+    def element(row: Var, head: Var, token: Var, place: Var) -> Expr:
+        return cache[row // beams * beams + safe[row // beams, row % beams, token], head, token, place]
+
+    return compute(cache.shape, element)
+
+
+def _in_buffer(buffer: Tensor, new: Tensor, used: int, origins: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The tokens to attend to, and the buffer with the new ones after those that are in use."""
+    capacity, end = buffer.shape[2], used + new.shape[2]
+    if used < 0 or end > capacity:
+        raise ShapeError(f"The buffer {buffer!r} has no room for {new!r} after a past_sequence_length of {used}.")
+    past, _, rest = shapes.split(buffer, 2, [used, end - used, capacity - end])
+    updated = shapes.concatenate(_appended(past, new), Cast(new.dtype, rest), axis=2)
+    attended = _appended(past if origins is None else _of_beams(past, origins), new)
+    return attended, with_padding(updated, shapes.reshape(shapes.arange(capacity), (capacity, 1)) >= end)
+
+
+@contrib_op("MultiHeadAttention", traits=PADDED)
 def multi_head_attention(
     query: Tensor, key: Tensor | None = None, value: Tensor | None = None, bias: Tensor | None = None,
     mask: Tensor | None = None, attention_bias: Tensor | None = None, past_key: Tensor | None = None,
@@ -108,7 +137,6 @@ def multi_head_attention(
     num_heads: int, scale: float = 0.0, mask_filter_value: float = _MASK_FILTER_VALUE, unidirectional: Flag = 0,
 ) -> tuple[Tensor, ...]:  # fmt: skip
     """Keys and values that already have a head axis come from a cache, and so have their bias in them."""
-    refuse_inputs(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     if key is None or value is None:
         raise UnsupportedError("Keys or values that are packed into another input are not implemented.")
     if (past_key is None) != (past_value is None):
@@ -121,7 +149,16 @@ def multi_head_attention(
     )
     if unidirectional and query.shape[2] not in (1, key.shape[2]):
         raise UnsupportedError("unidirectional is not implemented for keys of another length than the queries.")
-    key, value = _appended(past_key, key), _appended(past_value, value)
-    causal_from = (0 if past_key is None else past_key.shape[2]) if unidirectional else None
+    new = key.shape[2]
+    if past_key is None or past_value is None:
+        present_key, present_value = key, value
+    elif past_sequence_length is None:
+        refuse_inputs(cache_indirection=cache_indirection)
+        present_key, present_value = key, value = _appended(past_key, key), _appended(past_value, value)
+    else:
+        (used,) = integers(past_sequence_length)
+        key, present_key = _in_buffer(past_key, key, used, cache_indirection)
+        value, present_value = _in_buffer(past_value, value, used, cache_indirection)
+    causal_from = key.shape[2] - new if unidirectional else None
     scores = _masked(attention_scores(query, key, scale), mask, mask_filter_value, attention_bias, causal_from)
-    return join_heads(grouped_matmul(softmax(scores), value)), key, value, scores
+    return join_heads(grouped_matmul(softmax(scores), value)), present_key, present_value, scores

@@ -8,19 +8,27 @@ import numpy as np
 
 from reprokit import loops
 from reprokit.dialects.onnx.rules.microsoft.common import Flag, contrib_op, refuse_inputs, require_shape, required
-from reprokit.dialects.onnx.rules.microsoft.packed_weights import Bits, at_accuracy_level, block_quantized
+from reprokit.dialects.onnx.rules.microsoft.packed_weights import (
+    Bits,
+    Weight,
+    at_accuracy_level,
+    bit_field,
+    block_quantized,
+)
+from reprokit.dialects.onnx.rules.microsoft.routing import Groups
 from reprokit.errors import UnsupportedError
 from reprokit.ir.graph import Op
-from reprokit.loops import Expr, Tensor, Var, compute
+from reprokit.ir.types import float32
+from reprokit.loops import Cast, Expr, Select, Tensor, Var, compute
 from reprokit.ops import activations, reduction, shapes
-from reprokit.ops.contraction import matmul, swap_last_axes
+from reprokit.ops.indexing import reorder
 from reprokit.ops.ordering import top_k
 from reprokit.ops.rules import wide
 from reprokit.ops.traits import Traits, Undefined, Values
 
 ActivationType = Literal["relu", "gelu", "silu", "identity", "swiglu"]
-Layer = Callable[[Tensor], Tensor]
-"""All experts' products, from [experts, tokens, features] to the same form."""
+Network = Callable[[Tensor, Tensor], Tensor]
+"""From [groups, rows, features] and the expert of each group, to the same form."""
 
 
 class _Activation(NamedTuple):
@@ -46,27 +54,59 @@ class _Activation(NamedTuple):
         return opening * (loops.clip(value, -self.limit, self.limit) + self.beta)
 
 
-def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+def _expert_of(group: Var, experts: Tensor, weights: Tensor) -> Expr:
+    """Clipped, so that the planner sees a choice among the weights, and can pack them all ahead."""
+    return loops.clip(experts[group], 0, weights.shape[0] - 1)
+
+
+def _product(x: Tensor, experts: Tensor, weights: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
+    """Each group of rows times the weights of its own expert. `weight` reads one from `weights`."""
+    (groups, rows, depth), columns = x.shape, weights.shape[1]
+    if bias is not None:
+        require_shape("experts_bias", bias, weights.shape[:2])
+
+    def element(group: Var, row: Var, column: Var) -> Expr:
+        k = loops.reduce_axis(depth)
+        return loops.contract(x[group, row, k], weight(_expert_of(group, experts, weights), column, k), k)
+
+    y = compute((groups, rows, columns), element)
     if bias is None:
         return y
-    return y + shapes.expand_dims(require_shape("experts_bias", bias, (y.shape[0], y.shape[2])), axes=(1,))
+    return compute(y.shape, lambda group, row, column: y[group, row, column] + bias[experts[group], column])
 
 
-def _mixture(x: Tensor, logits: Tensor, k: int, normalizes: int, network: Layer) -> Tensor:
-    """Every expert runs on every token, which keeps the shapes fixed. Only the chosen ones' results are read."""
-    rows = shapes.reshape(wide(x), (math.prod(x.shape[:-1]), x.shape[-1]))
-    logits = wide(require_shape("router_probs", logits, (rows.shape[0], logits.shape[-1])))
-    best, chosen = top_k(logits, k, 1, largest=True)
+def _float_product(x: Tensor, experts: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    require_shape("experts_weights", weights, (*weights.shape[:2], x.shape[2]))
+    return _product(x, experts, weights, lambda *index: Cast(x.dtype, weights[index]), bias)
+
+
+def _shares(logits: Tensor, best: Tensor, chosen: Tensor, given: Tensor | None, normalizes: int) -> Tensor:
+    if given is not None:
+        shares = reorder(wide(require_shape("router_weights", given, logits.shape)), chosen, 1)
+        total = reduction.sum_(shares, axes=(1,), keepdims=True)
+        return Select(total > 0, shares / total, 0) if normalizes else shares
     if normalizes:
-        shares = reduction.softmax(best)
-    else:
-        shares = loops.exp(best - reduction.log_sum_exp(logits, axes=(1,), keepdims=True))
-    shape = (logits.shape[1], *rows.shape)
-    results = require_shape("fc2_experts_weights", network(shapes.broadcast_to(rows, shape)), shape)
+        return reduction.softmax(best)
+    return loops.exp(best - reduction.log_sum_exp(logits, axes=(1,), keepdims=True))
+
+
+def _mixture(
+    x: Tensor, logits: Tensor, weights: tuple[Tensor, Tensor], k: int, normalizes: int, network: Network,
+    given_shares: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """`network` runs on the tokens that chose each expert. A row's result does not depend on the others."""
+    rows, count = shapes.reshape(wide(x), (math.prod(x.shape[:-1]), x.shape[-1])), weights[0].shape[0]
+    logits = wide(require_shape("router_probs", logits, (rows.shape[0], count)))
+    require_shape("fc2_experts_weights", weights[1], (count, rows.shape[1], weights[1].shape[-1]))
+    best, chosen = top_k(logits, k, 1, largest=True)
+    shares, groups = _shares(logits, best, chosen, given_shares, normalizes), Groups.of(chosen, count)
+    shape = (*groups.tokens.shape, rows.shape[1])
+    grouped = compute(shape, lambda group, row, feature: rows[groups.tokens[group, row], feature])
+    results = shapes.reshape(network(grouped, groups.experts), (groups.tokens.size, rows.shape[1]))
 
     def element(token: Var, feature: Var) -> Expr:
         rank = loops.reduce_axis(k)
-        return loops.sum(shares[token, rank] * results[chosen[token, rank], token, feature], rank)
+        return loops.sum(shares[token, rank] * results[groups.rows[token, rank], feature], rank)
 
     return shapes.reshape(compute(rows.shape, element), x.shape)
 
@@ -91,33 +131,28 @@ def mixture_of_experts(
     refuse_inputs(fc3_experts_weights=third, fc3_experts_bias=third_bias)
     activate = _Activation(activation_type, activation_alpha, activation_beta, swiglu_fusion, swiglu_limit)
 
-    def network(rows: Tensor) -> Tensor:
-        inner = activate(_biased(matmul(rows, swap_last_axes(wide(first))), first_bias))
-        return _biased(matmul(inner, swap_last_axes(wide(second))), second_bias)
+    def network(rows: Tensor, experts: Tensor) -> Tensor:
+        return _float_product(activate(_float_product(rows, experts, first, first_bias)), experts, second, second_bias)
 
-    return _mixture(x, logits, k, normalize_routing_weights, network)
+    return _mixture(x, logits, (first, second), k, normalize_routing_weights, network)
 
 
 def _packed_product(
-    x: Tensor, packed: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, block_size: int, accuracy_level: int
-) -> Tensor:
-    """Without a block size, each row of the weights is one block."""
-    (experts, tokens, depth), columns = x.shape, packed.shape[1]
-    require_shape("experts_weights", packed, (experts, columns, depth * bits // 8))
+    x: Tensor, experts: Tensor, packed: Tensor, scales: Tensor, zeros: Tensor | None, bias: Tensor | None, bits: int,
+    block_size: int, accuracy_level: int,
+) -> Tensor:  # fmt: skip
+    """Without a block size, each row of the weights is one block, and the zero points are packed along the rows."""
+    (count, columns, _), depth = packed.shape, x.shape[2]
+    require_shape("experts_weights", packed, (count, columns, depth * bits // 8))
     block_size = block_size or depth
-    scales = shapes.reshape(scales, (experts, columns, depth // block_size))
-    if zeros is not None:
-        if scales.shape[2] == 1:
-            raise UnsupportedError("Zero points without blocks are not implemented.")
-        require_shape("zero_points", zeros, (experts, columns, -(-scales.shape[2] * bits // 8)))
+    scales = shapes.reshape(scales, (count, columns, depth // block_size))
+    if zeros is not None and zeros.ndim == 2:
+        by_row = require_shape("zero_points", zeros, (count, -(-columns * bits // 8)))
+        zeros = compute(scales.shape, lambda expert, column, _: bit_field(by_row, (expert, column), bits), float32)
+    elif zeros is not None:
+        require_shape("zero_points", zeros, (count, columns, -(-scales.shape[2] * bits // 8)))
     weight = block_quantized(packed, scales, zeros, bits, lambda k: k // block_size)
-    x = at_accuracy_level(x, accuracy_level, block_size)
-
-    def element(expert: Var, token: Var, column: Var) -> Expr:
-        k = loops.reduce_axis(depth)
-        return loops.contract(x[expert, token, k], weight(expert, column, k), k)
-
-    return compute((experts, tokens, columns), element)
+    return _product(at_accuracy_level(x, accuracy_level, block_size), experts, packed, weight, bias)
 
 
 @contrib_op("QMoE", traits=_ROUTED)
@@ -134,7 +169,7 @@ def quantized_mixture_of_experts(
     quant_type: Literal["int"] = "int", weights_prepacked: Literal[-1, 0] = -1,
 ) -> Tensor:  # fmt: skip
     refuse_inputs(fc3_experts_weights=third, fc3_scales=third_scales, fc3_experts_bias=third_bias)
-    refuse_inputs(fc3_zero_points=third_zeros, router_weights=router_weights)
+    refuse_inputs(fc3_zero_points=third_zeros)
     if any(scale is not None for scale in float_scales):
         raise UnsupportedError("Its global_scale, act_scale and act_block_scale inputs are not implemented.")
     activate = _Activation(activation_type, activation_alpha, activation_beta, swiglu_fusion, swiglu_limit)
@@ -142,10 +177,11 @@ def quantized_mixture_of_experts(
     may_quantize = block_size > 0 and (expert_weight_bits == 8 or accuracy_level == 4)
     packing = expert_weight_bits, block_size, 4 if may_quantize else 0
 
-    def network(rows: Tensor) -> Tensor:
-        inner = _packed_product(rows, first, required("fc1_scales", first_scales), first_zeros, *packing)
-        inner = activate(_biased(inner, first_bias))
-        outer = _packed_product(inner, second, required("fc2_scales", second_scales), second_zeros, *packing)
-        return _biased(outer, second_bias)
+    first_layer = first, required("fc1_scales", first_scales), first_zeros, first_bias
+    second_layer = second, required("fc2_scales", second_scales), second_zeros, second_bias
 
-    return _mixture(x, logits, k, normalize_routing_weights, network)
+    def network(rows: Tensor, experts: Tensor) -> Tensor:
+        inner = activate(_packed_product(rows, experts, *first_layer, *packing))
+        return _packed_product(inner, experts, *second_layer, *packing)
+
+    return _mixture(x, logits, (first, second), k, normalize_routing_weights, network, router_weights)

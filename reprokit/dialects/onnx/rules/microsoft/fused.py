@@ -56,6 +56,13 @@ def quick_gelu(x: Tensor, *, alpha: float = 1.7020000219345093) -> Tensor:
     return activations.swish(x, alpha)
 
 
+@contrib_op("ScaledSiLU")
+def scaled_silu(x: Tensor, scale: Tensor | None = None, *, alpha: float = 1.0) -> Tensor:
+    """Its definition rounds each step to the type of `x`."""
+    scaled = Cast(x.dtype, wide(x) * (alpha if scale is None else wide(shapes.reshape(scale, ()))))
+    return scaled * Cast(x.dtype, loops.sigmoid(scaled))
+
+
 @contrib_op("GatedAdd")
 def gated_add(x: Tensor, y: Tensor, gate: Tensor, gate_weight: Tensor | None = None) -> Tensor:
     refuse_inputs(gate_weight=gate_weight)

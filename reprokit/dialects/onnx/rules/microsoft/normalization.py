@@ -15,7 +15,7 @@ from reprokit.ops.rules import normalize_axis, wide
 _BERT_EPSILON = 9.999999960041972e-13
 
 
-def _rms_normalized(x: Tensor, scale: Tensor, epsilon: float, axis: int = -1) -> tuple[Tensor, Tensor]:
+def rms_normalized(x: Tensor, scale: Tensor, epsilon: float, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The result, and the reciprocal of the root mean square."""
     square = reduction.mean(x * x, axes=tuple(range(normalize_axis(axis, x.ndim), x.ndim)), keepdims=True)
     reciprocal = 1 / loops.sqrt(square + epsilon)
@@ -31,7 +31,7 @@ def _layer_normalized(x: Tensor, gamma: Tensor, beta: Tensor | None, epsilon: fl
 def simplified_layer_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = EPSILON, stash_type: Literal[1] = 1
 ) -> tuple[Tensor, Tensor]:
-    y, reciprocal = _rms_normalized(x, scale, epsilon, axis)
+    y, reciprocal = rms_normalized(x, scale, epsilon, axis)
     return Cast(scale.dtype, y), Cast(float32, reciprocal)
 
 
@@ -56,7 +56,7 @@ def skip_simplified_layer_normalization(
 ) -> tuple[Tensor, ...]:
     """Nothing is subtracted, so the mean that it reports is zero."""
     total = _skip_sum(x, skip, bias)
-    y, reciprocal = _rms_normalized(total, require_shape("gamma", gamma, x.shape[-1:]), epsilon)
+    y, reciprocal = rms_normalized(total, require_shape("gamma", gamma, x.shape[-1:]), epsilon)
     return Cast(x.dtype, y), shapes.full(reciprocal.shape, 0, float32), Cast(float32, reciprocal), Cast(x.dtype, total)
 
 
@@ -69,7 +69,7 @@ def gated_rms_norm(
     heads = shapes.reshape(x, (*x.shape[:-1], x.shape[-1] // scale.size, scale.size))
     gate = wide(require_shape("gate", gate, x.shape))
     opening = loops.sigmoid(gate) if activation == "sigmoid" else activations.swish(gate)
-    return shapes.reshape(_rms_normalized(heads, scale, epsilon)[0], x.shape) * opening
+    return shapes.reshape(rms_normalized(heads, scale, epsilon)[0], x.shape) * opening
 
 
 def _look_up(ids: Tensor, table: Tensor) -> Tensor:
