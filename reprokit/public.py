@@ -1,6 +1,7 @@
 """The names that `import reprokit as rk` offers. `x as x` is how type checkers are told that an import is public."""
 
 from reprokit import loops as loops
+from reprokit.api.comparing import compare as compare
 from reprokit.api.debugging import fuzz as fuzz
 from reprokit.api.debugging import locate as locate
 from reprokit.api.debugging import reduce as reduce

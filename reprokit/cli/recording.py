@@ -11,7 +11,6 @@ from reprokit.reports.recordings import output_lines, recording_lines, written_o
 from reprokit.runtimes.spec import DEFAULT_TIMEOUT
 
 application = typer.Typer()
-_ARRAY_FILES = ".npz, .npy, .safetensors, .json, .pb, or a folder of test data"
 _Program = Annotated[Path, options.path_argument("PROGRAM")]
 
 
@@ -19,9 +18,7 @@ _Program = Annotated[Path, options.path_argument("PROGRAM")]
 def record(
     program: _Program,
     output: Annotated[Path, options.output_option("The bundle to write: NAME.repro.zip.")],
-    inputs: Annotated[
-        list[Path] | None, options.path_option("--inputs", help=f"A feed: {_ARRAY_FILES}. May be repeated.")
-    ] = None,
+    inputs: options.Feeds = None,
     expect: Annotated[
         list[Path] | None, options.path_option("--expect", help="Outputs from elsewhere, one file for each feed.")
     ] = None,
@@ -85,7 +82,7 @@ def run(
     output: Annotated[
         Path | None, options.output_option("The .npz file to write. Without one, outputs are printed.")
     ] = None,
-    inputs: Annotated[Path | None, options.path_option("--inputs", help=f"{_ARRAY_FILES}.")] = None,
+    inputs: Annotated[Path | None, options.path_option("--inputs", help=f"{options.ARRAY_FILES}.")] = None,
     weights: options.Weights = None,
     backend: options.Backend = "cpu",
     seed: options.Seed = None,

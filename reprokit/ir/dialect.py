@@ -129,6 +129,11 @@ class Dialect:
         """What keeps one of its ops from running, if the dialect knows more than that it has no rule or a bad dtype."""
         return None
 
+    def keeping_precision(self, ops: Sequence[Op], is_quantized: bool) -> tuple[str, str]:
+        """How to tell its usual quantizer, or else its float16 converter, to leave these ops as they are: a sentence
+        that names the tool, and the text to paste. Both are empty if there is no such way."""
+        return "", ""
+
     def trivial_program(self, like: Program) -> Program:
         """The simplest program from a float32 input `x` of shape [2] to an output `y`, in the version of `like`.
 

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from reprokit.judging.measuring import MeasuringJudge
     from reprokit.judging.op_checks import OpChecker
 
-_BLIND = 0.5
+BLIND = 0.5
 """An output in which a relative error of this size would pass says nothing."""
 _MOST_NAMED = 5
 PRECISION_NAMES = {"tf32": "TF32 or float16", "float16": "float16", "bfloat16": "bfloat16"}
@@ -97,7 +97,7 @@ def _in_dtype_of(got: Any, given: Any) -> Any:
     return narrowed if fits.all() else given
 
 
-def _is_all_nan(outputs: Mapping[str, Any]) -> bool:
+def is_all_nan(outputs: Mapping[str, Any]) -> bool:
     flat = [array.reshape(-1) for array in tensors_in(outputs).values() if array.size]
     return bool(flat) and all(
         as_dtype(array.dtype).is_float and all(np.isnan(array[chunk]).all() for chunk in chunks(array.size))
@@ -257,19 +257,19 @@ class Judge:
             for name, least in comparison.sensitivity.items():
                 verdict.sensitivity[name] = min(least, verdict.sensitivity.get(name, least))
         if outcome.is_exact and any(expected.is_exact for expected in feed.expected):
-            verdict.notes += dict.fromkeys(_notes_on(comparisons, "the given output"))
+            verdict.notes += dict.fromkeys(notes_on(comparisons, "the given output"))
             return
-        verdict.notes += dict.fromkeys(_notes_on(comparisons, "the output"))
+        verdict.notes += dict.fromkeys(notes_on(comparisons, "the output"))
         left_out = {name: why for own in comparisons for name, why in own.left_out.items()}
         is_left_to_us = any(is_measured(self._policy.tolerance(name)) for name in outcome.outputs)
-        is_all_nan = _is_all_nan(outcome.outputs)
-        is_doubtful = is_left_to_us and (left_out or is_all_nan or any(own.is_noisy for own in comparisons))
+        is_only_nan = is_all_nan(outcome.outputs)
+        is_doubtful = is_left_to_us and (left_out or is_only_nan or any(own.is_noisy for own in comparisons))
         checked = self._check_ops(verdict, feed) if is_doubtful and self._run_on and not outcome.is_exact else None
         if verdict.findings or checked:
             return
         if left_out and not verdict.sensitivity:
             verdict.unchecked = "no output's values could be compared, and no op could be checked by itself"
-        elif is_doubtful and checked == 0 and min(verdict.sensitivity.values(), default=0) > _BLIND:
+        elif is_doubtful and checked == 0 and min(verdict.sensitivity.values(), default=0) > BLIND:
             verdict.unchecked = "rounding noise is as large as the outputs, and the ops could not be checked one by one"
         elif is_doubtful and not left_out and (least := min(verdict.sensitivity.values(), default=0)) > 0.01:
             verdict.notes.append(f"rounding noise would hide an error of less than {least:.0%} in the outputs")
@@ -308,7 +308,7 @@ class Judge:
         return has_undefined_result(Example(self._program, feed.inputs), self._seed, self._functions)
 
 
-def _notes_on(comparisons: list[Comparison], what: str) -> list[str]:
+def notes_on(comparisons: list[Comparison], what: str) -> list[str]:
     notes = [f"{what} {name!r} was left out: {why}" for own in comparisons for name, why in own.left_out.items()]
     if padded := dict.fromkeys(repr(name) for own in comparisons for name in own.padded):
         notes.append(f"padding, and what is computed from it, was left out of {_listed(padded)}")

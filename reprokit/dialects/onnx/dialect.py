@@ -74,6 +74,11 @@ class OnnxDialect(Dialect):
 
         return obstacle(op, program)
 
+    def keeping_precision(self, ops: Sequence[Op], is_quantized: bool) -> tuple[str, str]:
+        from reprokit.dialects.onnx.precision import keeping_precision
+
+        return keeping_precision(ops, is_quantized)
+
     def trivial_program(self, like: Program) -> Program:
         attributes = {name: value for name, value in like.attributes.items() if name == "opsets"}
         notes = {name: note for name, note in like.body.notes.items() if name == "model"}

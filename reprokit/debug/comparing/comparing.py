@@ -1,0 +1,89 @@
+"""The steps of a comparison: judge the outputs, match the tensors, and find the sources of error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from reprokit.debug.comparing.added_errors import Pair
+from reprokit.debug.comparing.engines import Engine, OutsideEngine, OwnEngine
+from reprokit.debug.comparing.graphs import Graph
+from reprokit.debug.comparing.interfaces import Interface
+from reprokit.debug.comparing.matching import match_tensors, same_tensors
+from reprokit.debug.comparing.result import ModelComparison, Side
+from reprokit.debug.comparing.sources import SourceSearch
+from reprokit.debug.comparing.verdicts import Contender, OutputVerdict, judge_outputs
+from reprokit.debug.oracle import Oracle
+from reprokit.errors import ReprokitError, SetupError, counted
+from reprokit.judging.differences import Difference
+from reprokit.judging.op_checks import policy_for_ops
+
+Feeds = Sequence[Mapping[str, Any]]
+
+
+def _engine(own: OwnEngine, oracle: Oracle) -> Engine:
+    if oracle.runtime.is_outside:
+        return OutsideEngine(own.graph, oracle)
+    return own if oracle.runtime.name == "cpu" else OwnEngine(own.graph, oracle, oracle.runtime.name)
+
+
+def _search(
+    left: Contender, right: Contender, interface: Interface, feeds: Feeds, verdict: OutputVerdict
+) -> SourceSearch:
+    is_one_program = left.program is right.program
+    graph = Graph(left.program, {name for feed in feeds for name in feed})
+    fed = {name for name, source in interface.input_names.items() if any(source in feed for feed in feeds)}
+    own = OwnEngine(graph, left.oracle), OwnEngine(graph if is_one_program else Graph(right.program, fed), right.oracle)
+    matching = same_tensors(graph) if is_one_program else match_tensors(*own, interface, feeds[verdict.order[0]])
+    engines = _engine(own[0], left.oracle), _engine(own[1], right.oracle)
+    search = SourceSearch(Pair(*engines, matching, left.oracle, policy_for_ops(left.oracle.policy)), own)
+    for number in verdict.order if not verdict.differences else dict.fromkeys([verdict.feed, *verdict.order]):
+        differs = bool(verdict.differences) and number == verdict.feed
+        search.add_feed(number, (feeds[number], interface.right_feed(feeds[number])), differs)
+    return search
+
+
+def _conclude(found: ModelComparison, verdict: OutputVerdict) -> tuple[int, str]:
+    if verdict.failure:
+        return 1, verdict.failure
+    if found.differences:
+        on_feed = f" on feed {verdict.feed + 1}" * (found.feeds > 1)
+        return 1, f"The outputs of B differ from those of A by more than A's rounding{on_feed}."
+    reaching = [source for source in found.sources if source.effect_snr_db != math.inf or verdict.is_blind]
+    if verdict.is_doubtful and reaching:
+        return 1, "The outputs cannot tell B from A, but some ops of B add more error than A's rounding."
+    if verdict.is_blind and not any(math.isfinite(own.max_error) and not own.is_output for own in found.tensors):
+        return (
+            2,
+            "Nothing could be compared: the outputs are random, all NaN or mostly noise, and no other tensor matches.",
+        )
+    if verdict.is_blind:
+        return 0, "The outputs are random, all NaN or mostly noise, but no op of B adds more error than A's rounding."
+    return 0, "The outputs of B agree with those of A within A's rounding."
+
+
+def compare_programs(left: Contender, right: Contender, feeds: Feeds, names: Sequence[str]) -> ModelComparison:
+    sides = (Side(name, own.oracle.runtime.label) for name, own in zip(names, (left, right), strict=True))
+    found, interface = ModelComparison(next(sides), next(sides), len(feeds)), Interface(left.program, right.program)
+    verdict = judge_outputs(left, right, interface, feeds)
+    found.differences = verdict.differences + [
+        Difference(x, "shape", "B has no such output") for x in interface.missing_outputs
+    ]
+    found.notes = verdict.notes + [f"A has no output for {name!r} of B" for name in interface.further_outputs]
+    try:
+        search = _search(left, right, interface, feeds, verdict) if verdict.order else None
+    except SetupError:
+        raise
+    except ReprokitError as error:
+        # The verdict on the outputs stands, though a runtime may refuse a part of a model that it runs whole.
+        found.notes.append(f"the inner tensors could not be compared: {error}")
+        search = None
+    if search is not None:
+        found.tensors, found.sources, found.advice = search.tensors(), search.sources(), search.advice
+        if unchecked := [search.pair.right.graph.name(link.ops[-1]) for link in search.unchecked.values()]:
+            found.notes.append(f"{counted(len(unchecked), 'op')} did not run on A's values, such as {unchecked[0]}")
+        if verdict.differences and not found.sources:
+            found.notes.append("no op adds more error than A's rounding when it runs apart from the rest of B")
+    found.exit_status, found.verdict = _conclude(found, verdict)
+    return found

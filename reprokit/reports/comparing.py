@@ -1,0 +1,94 @@
+"""What `compare` says."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from reprokit.debug.comparing.result import Advice, ModelComparison, Source
+from reprokit.errors import counted
+from reprokit.reports.text import listed, one_line
+
+_MOST_SOURCES, _MOST_OUTPUTS, _MOST_NAMED = 10, 5, 5
+_LARGEST_DECIBELS = 999.0
+_LARGEST_FLOAT = 1.7976931348623157e308
+
+
+def decibels(ratio: float | None) -> str:
+    if ratio is None:
+        return "not measured"
+    return f"{ratio:.1f} dB" if math.isfinite(ratio) else "none" if ratio > 0 else "total"
+
+
+def _output_lines(comparison: ModelComparison) -> Iterator[str]:
+    outputs = sorted((own for own in comparison.tensors if own.is_output), key=lambda own: own.snr_db)
+    measured = {own.left for own in outputs if own.snr_db > -math.inf}
+    lines = [f"output {own.output!r}: {own.message}" for own in comparison.differences if own.output not in measured]
+    for own in outputs:
+        if own.snr_db == math.inf:
+            lines.append(f"output {own.left!r}: equal")
+        elif own.left in measured:
+            figures = f"SNR {own.snr_db:.1f} dB, largest error {own.max_error:.3g}, cosine similarity {own.cosine:.7f}"
+            lines.append(f"output {own.left!r}: {figures}")
+    yield from (f"  {line}" for line in lines[:_MOST_OUTPUTS])
+    if len(lines) > _MOST_OUTPUTS:
+        yield f"  and {counted(len(lines) - _MOST_OUTPUTS, 'output')} more"
+
+
+def _source_lines(sources: Sequence[Source]) -> Iterator[str]:
+    yield ""
+    yield f"{counted(len(sources), 'source')} of error in B. Each SNR is with that source's error alone:"
+    yield f"  {'at the outputs':>14}  {'at the op':>9}  op"
+    for source in sources[:_MOST_SOURCES]:
+        others = f", with {counted(len(source.ops) - 1, 'op')} around it" * (len(source.ops) > 1)
+        cause = f": {source.cause}" * bool(source.cause)
+        ratios = f"{decibels(source.effect_snr_db):>14}  {decibels(source.snr_db):>9}"
+        yield f"  {ratios}  {source.name} ({source.op}{others}){cause}"
+        if source.detail:
+            yield f"  {'':25}    {source.detail}"
+    if rest := sources[_MOST_SOURCES:]:
+        kinds = Counter(source.op for source in rest).most_common()
+        yield f"  and {len(rest)} more: {listed([f'{count} {kind}' for kind, count in kinds], _MOST_NAMED)}"
+        out_of_range = defaultdict(list)
+        for source in sources:
+            if source.cause.endswith("flow"):
+                out_of_range[source.cause].append(source.name)
+        yield from (f"{cause} in: {listed(names)}" for cause, names in out_of_range.items())
+
+
+def _advice_lines(advice: Advice) -> Iterator[str]:
+    before = f"from {advice.snr_db_before:.1f} dB" if math.isfinite(advice.snr_db_before) else "from a total loss"
+    after = f"to {advice.snr_db_after:.1f} dB" if math.isfinite(advice.snr_db_after) else "to no error"
+    yield ""
+    yield f"Keeping {counted(len(advice.keep), 'op')} in A's precision takes the outputs {before} {after}."
+    yield from (advice.usage, f"  {advice.argument}") if advice.argument else (f"  {name}" for name in advice.keep)
+
+
+def comparison_lines(comparison: ModelComparison) -> list[str]:
+    left, right = comparison.left, comparison.right
+    counts = f"{counted(len(comparison.tensors), 'tensor')} matched, on {counted(comparison.feeds, 'feed')}."
+    lines = [comparison.verdict, f"  A: {left.name} on {left.backend}", f"  B: {right.name} on {right.backend}"]
+    lines += [*_output_lines(comparison), f"  {counts}"]
+    if comparison.sources:
+        lines += _source_lines(comparison.sources)
+    if comparison.advice:
+        lines += _advice_lines(comparison.advice)
+    return list(map(one_line, lines + [f"Note: {note.rstrip('.')}." for note in comparison.notes]))
+
+
+def _bounded(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON has no infinity, and null would not tell equal tensors from the worst. So the figures stay sortable."""
+
+    def bounded(name: str, value: Any) -> Any:
+        if not isinstance(value, float) or not math.isinf(value):
+            return value
+        return math.copysign(_LARGEST_DECIBELS if "snr_db" in name else _LARGEST_FLOAT, value)
+
+    return {name: bounded(name, value) for name, value in fields}
+
+
+def comparison_document(comparison: ModelComparison) -> dict[str, Any]:
+    return asdict(comparison, dict_factory=_bounded)
