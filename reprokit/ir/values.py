@@ -103,6 +103,8 @@ def with_text(array: np.ndarray) -> np.ndarray:
 
 def as_python(value: Any, declared: AnyType | None) -> Any:
     """With maps as dictionaries and strings as `str`."""
+    if isinstance(value, np.ndarray):
+        return with_text(value)
     if is_map(value, declared):
         keys, values = (with_text(x).tolist() for x in value)
         if value[1].ndim == 1:

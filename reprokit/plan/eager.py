@@ -13,7 +13,7 @@ from reprokit.ir.tensors import map_tensors
 from reprokit.ir.types import ShapeError
 from reprokit.loops import Constant, Placeholder, Tensor
 from reprokit.loops.evaluator import evaluate
-from reprokit.loops.tensors import ancestors
+from reprokit.loops.tensors import Produced, ancestors
 from reprokit.ops.lowering import Checks, LoopBody, Lowered, Lowering, State, as_flag
 from reprokit.plan.backend import Backend
 from reprokit.plan.functions import Functions
@@ -73,15 +73,23 @@ class EagerLowering(Lowering):
     def _fresh_state(self) -> State:
         return State(_PASSING, _Given(self._run.random_key))
 
-    def _compute(self, tensors: Sequence[Tensor]) -> None:
+    def _compute(self, tensors: Sequence[Tensor], is_partial: bool) -> None:
+        """`is_partial` says that the op's results are yet to be computed."""
         missing = [
             x for x in dict.fromkeys(tensors) if not isinstance(x, _Given | Constant) and x not in self._computed
         ]
         if not missing:
             return
-        given = {step: step.array for step in ancestors(missing) if isinstance(step, _Given)}
-        known, backend = given | self._computed, self._executor.backend
-        if getattr(backend, "needs_every_step", False):
+        backend, recorder = self._executor.backend, self._run.recorder
+        needs_every_step = getattr(backend, "needs_every_step", False)
+        # The results of loops are stored anyway. Keeping them spares a rule that asks for a count from sorting twice.
+        kept = {x: array for x, array in self._computed.items() if isinstance(x, Produced) and not needs_every_step}
+        steps = ancestors(missing, kept)
+        given = {step: step.array for step in steps if isinstance(step, _Given)} | kept
+        known = given | self._computed
+        if self._reads_varying:
+            recorder.stop()
+        if needs_every_step or recorder.is_recording:
             is_quick = all(x.is_constant and is_small(x, known) for x in missing)
         elif self._reads_varying:
             is_quick = is_cheaper_to_interpret(missing, known)
@@ -90,22 +98,27 @@ class EagerLowering(Lowering):
         if is_quick:
             arrays = evaluate(missing, known)
         else:
-            arrays = prepare_beside_strings(backend, list(given), missing)(list(given.values()))
+            if is_partial and not needs_every_step:
+                missing = list(dict.fromkeys([*missing, *(step for step in steps if isinstance(step, Produced))]))
+            arrays = recorder.launch(prepare_beside_strings(backend, list(given), missing), list(given.values()))
         self._computed.update(zip(missing, arrays, strict=True))
 
     def _data(self, tensor: Tensor) -> RunValue:
         return tensor.array if isinstance(tensor, _Given) else self._computed.get(tensor, tensor)
 
-    def _realize(self, lowered: Sequence[Lowered], is_in_loop: bool = False) -> list[RunValue]:
+    def _realize(
+        self, lowered: Sequence[Lowered], is_in_loop: bool = False, is_partial: bool = False
+    ) -> list[RunValue]:
         """Compute the tensors. This also runs the pending checks, and advances the random key."""
         is_long = [is_in_loop and isinstance(value, list) and len(value) > _LONGEST_PLANNED for value in lowered]
         wanted = list(self.state)
         for value, long in zip(lowered, is_long, strict=True):
             if type(value) is not LongSequence:
                 map_tensors(wanted.append, [x for x in value if type(x) is not _Given] if long else value)
-        self._compute(wanted)
+        self._compute(wanted, is_partial)
         if not isinstance(self.state.status, Constant):
-            self.checks.raise_failure(self._data(self.state.status))
+            self.checks.raise_failure(status := self._data(self.state.status))
+            self._run.recorder.check(status, self.checks.messages)
         self._run.random_key = self._data(self.state.random_key)
         return [
             self._long_sequence(value) if long else map_tensors(self._data, value)
@@ -131,7 +144,10 @@ class EagerLowering(Lowering):
         return liveness.live(values | results, position + 1)
 
     def value_of(self, tensor: Tensor) -> np.ndarray:
-        return _as_array(self._realize([tensor])[0])
+        array = _as_array(self._realize([tensor], is_partial=True)[0])
+        if not tensor.is_constant:
+            self._run.recorder.guard(array)
+        return array
 
     def _run_region(self, region: Region, arguments: Sequence[Lowered]) -> list[Lowered]:
         captures = self._executor.liveness(region).captures
@@ -147,6 +163,7 @@ class EagerLowering(Lowering):
     def loop(
         self, going: Tensor | None, carried: Sequence[Lowered], body: LoopBody, length: int | None = None
     ) -> tuple[list[Lowered], list[Tensor] | None]:
+        self._run.recorder.stop()
         iterations: list[list[Any]] = []
         current, outer = list(carried), dict(self._computed)
         while len(iterations) < length if length is not None else self.value_of(as_flag(going)):  # type: ignore[arg-type]
@@ -161,6 +178,7 @@ class EagerLowering(Lowering):
         return current, _wrap([np.stack(rows) for rows in zip(*iterations, strict=True)]) if iterations else None
 
     def on_host(self, function: Callable[..., Any], operands: Sequence[Tensor]) -> Any:
+        self._run.recorder.stop()
         return _wrap(function(*map(_as_array, self._realize(operands))))
 
     def branch(

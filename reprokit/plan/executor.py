@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -28,8 +28,8 @@ from reprokit.plan.backend import Backend, Runner
 from reprokit.plan.eager import EagerLowering
 from reprokit.plan.feeds import bind_inputs
 from reprokit.plan.functions import Functions, HostCalls
+from reprokit.plan.guarded_plan import Recorder
 from reprokit.plan.liveness import Liveness, RunState, RunValue, as_output, is_small
-from reprokit.plan.static_plan import StaticPlan, Status
 from reprokit.plan.strings import prepare_beside_strings
 from reprokit.plan.support import require_support
 from reprokit.plan.variation import FOLDABLE_ELEMENTS, Variation
@@ -79,12 +79,12 @@ class _Segment:
     live: dict[Any, Any] | None = None
     """The values that outlive the segment, with slots for arrays."""
     state: Sequence[Any] = ()
-    is_folded: bool = False
-    """Whether the plan holds only for the values, not just the shapes, of some of its inputs."""
+    folded: tuple[int, ...] = ()
+    """The inputs for whose values, not just shapes, the plan holds."""
 
 
 class Executor:
-    """`run` and `static_plan` must be called in `ieee_mode`."""
+    """`run` must be called in `ieee_mode`."""
 
     def __init__(self, program: Program, backend: Backend, random_key: np.ndarray, functions: Functions) -> None:
         require_support(program)
@@ -99,32 +99,19 @@ class Executor:
         self._segments: OrderedDict[Hashable, _Segment] = OrderedDict()
         self._lock = threading.RLock()
 
-    def _values(self, arguments: Mapping[str, Any], defaulted: Sequence[str]) -> dict[Any, RunValue]:
+    def _values(self, arguments: Mapping[str, Any], defaulted: Collection[str]) -> dict[Any, RunValue]:
         values = {name: map_tensors(_if_movable, argument) for name, argument in arguments.items()}
         values |= {name: self._defaults[name] for name in defaulted if name in self._defaults}
         return {value: values[value.name] for value in self.program.body.arguments}
 
-    def run(self, arguments: Mapping[str, Any], defaulted: Sequence[str], random_key: np.ndarray) -> list[RunValue]:
+    def run(
+        self, arguments: Mapping[str, Any], defaulted: Collection[str], random_key: np.ndarray, recorder: Recorder
+    ) -> list[RunValue]:
         """`defaulted` names the arguments that the caller left out."""
         if self.functions.have_changed():
             self._segments.clear()
-        values, run = self._values(arguments, defaulted), RunState(random_key, HostCalls(arguments))
+        values, run = self._values(arguments, defaulted), RunState(random_key, HostCalls(arguments), recorder)
         return self.run_region(self.program.body, values, self.program.attributes, run)
-
-    def static_plan(self, arguments: Mapping[str, np.ndarray], defaulted: Sequence[str]) -> StaticPlan | None:
-        """The plan that gives all results, whatever values these arguments have, if there is one."""
-        values, arrays = self._values(arguments, defaulted), [self._random_key]
-        body = self.liveness(self.program.body)
-        segment = self._segment(body, 0, arrays, values, self.program.attributes, Variation())
-        results = (segment.live or {}).get(None, [None])
-        if segment.runner is None or segment.is_folded or not all(isinstance(result, _Slot) for result in results):
-            return None
-        status = None
-        if segment.checks is not None:
-            status = Status(segment.state[0].position - len(arrays), int(Checks.PASSING), segment.checks.messages)
-        inputs = [value.name for value, data in values.items() if isinstance(data, np.ndarray)]
-        positions = [slot.position - len(arrays) for slot in results]
-        return StaticPlan(segment.runner, inputs, dict(zip(self.program.output_names, positions, strict=True)), status)
 
     def watch_regions(self, inputs: Mapping[str, Any], watcher: Callable[[Region, dict[Any, Any]], None]) -> None:
         """Run op by op, and show `watcher` each call of a region of a top-level op, with the values that it gets."""
@@ -151,12 +138,14 @@ class Executor:
             arrays, varying = [run.random_key], run.variation.among(values)
             visible = values | {value: _Hidden(value) for value in varying}
             segment = self._segment(liveness, position, arrays, visible, attributes, run.variation)
+            for folded in segment.folded:
+                run.recorder.guard(arrays[folded])
             if segment.live is None:
                 values = EagerLowering(self, attributes, run).run_op(region.ops[position], values, liveness, position)
                 position += 1
                 continue
             if segment.runner is not None:
-                arrays += segment.runner(arrays)
+                arrays += run.recorder.launch(segment.runner, arrays)
 
             def fill(data: Any, arrays: list[np.ndarray] = arrays, varying: Any = varying) -> RunValue:
                 if isinstance(data, _Hidden):
@@ -166,6 +155,7 @@ class Executor:
             status, run.random_key = map(fill, segment.state)
             if segment.checks is not None:
                 segment.checks.raise_failure(status)
+                run.recorder.check(status, segment.checks.messages)
             values, position = {value: map_tensors(fill, data) for value, data in segment.live.items()}, segment.end
         return values[None]
 
@@ -189,7 +179,8 @@ class Executor:
                 if (segment := self._segments.get(found := full_key(folded))) is not None:
                     self._segments.move_to_end(found)
                     return segment
-            segment, folded = self._plan_segment(liveness, start, arrays, values, attributes)
+            segment = self._plan_segment(liveness, start, arrays, values, attributes)
+            folded = segment.folded
             variation.note_plan((liveness, start), _made_for(values, [arrays[position] for position in folded]))
             self._folded.setdefault(key, {})[folded] = None
             self._segments[full_key(folded)] = segment
@@ -204,7 +195,7 @@ class Executor:
         arrays: list[np.ndarray],
         values: dict[Any, RunValue],
         attributes: Mapping[str, Any],
-    ) -> tuple[_Segment, tuple[int, ...]]:
+    ) -> _Segment:
         inputs = [Placeholder(array.dtype, array.shape) for array in arrays]
         unused = iter(inputs[1:])
         passing = Constant(Checks.PASSING)
@@ -226,7 +217,7 @@ class Executor:
             end = _lower_while_possible(lowering, ops[: next(readers, len(ops))], start)
         folded = tuple(position for position, tensor in enumerate(inputs) if tensor in lowering.folded)
         if end == start < len(liveness.region.ops):
-            return _Segment(end), folded
+            return _Segment(end, folded=folded)
         slots: dict[Tensor, _Slot] = {tensor: _Slot(position) for position, tensor in enumerate(inputs)}
 
         def slot(tensor: Tensor) -> _Slot:
@@ -256,7 +247,7 @@ class Executor:
         state = (slot(lowering.state.status) if is_checked else None, slot(lowering.state.random_key))
         outputs = list(slots)[len(inputs) :]
         runner = prepare_beside_strings(self.backend, inputs, outputs) if outputs else None
-        return _Segment(end, runner, lowering.checks if is_checked else None, live, state, bool(folded)), folded
+        return _Segment(end, runner, lowering.checks if is_checked else None, live, state, folded)
 
 
 def _lower_while_possible(lowering: Lowering, ops: Sequence[Op], start: int) -> int:

@@ -14,6 +14,7 @@ from reprokit.loops import Constant, Tensor
 from reprokit.loops.expressions import canonical
 from reprokit.loops.tensors import Computed, Step, ancestors
 from reprokit.plan.functions import HostCalls
+from reprokit.plan.guarded_plan import Recorder
 from reprokit.plan.variation import Variation
 
 RunValue = Any
@@ -57,6 +58,7 @@ class RunState:
 
     random_key: np.ndarray
     host_calls: HostCalls
+    recorder: Recorder = field(default_factory=Recorder)
     variation: Variation = field(default_factory=Variation)
 
 

@@ -4,12 +4,14 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import reprokit as rk
 from reprokit.backends import executable, own_backend
 from reprokit.dialects.onnx.nodes import OPSETS
+from reprokit.dialects.onnx.reader import from_model
 from reprokit.plan.functions import Functions
-from tests.support import assert_same_bits
+from tests.support import assert_same_bits, model_of
 
 VECTOR = rk.tensor_type("float32", [None])
 
@@ -92,3 +94,41 @@ def test_a_call_with_another_seed_gives_what_a_program_compiled_with_that_seed_g
     run = executable(program, own_backend("reference"))
     assert_same_bits(run(ones(4), seed=7), rk.compile(program, "reference", seed=7)(ones(4)))
     assert run(ones(4))["y"].tobytes() != run(ones(4), seed=7)["y"].tobytes()
+
+
+def positions_of_positives():
+    """Its shapes depend on data, and its gather may fail."""
+    nodes = [
+        helper.make_node("Greater", ["x", "y"], ["mask"]),
+        helper.make_node("NonZero", ["mask"], ["positions"]),
+        helper.make_node("Gather", ["table", "positions"], ["z"], "lookup"),
+    ]
+    inputs = dict.fromkeys("xy", np.zeros(6, np.float32))
+    return from_model(model_of(nodes, inputs, ["z"], initializers={"table": np.arange(5) * 10}))
+
+
+def test_a_kept_plan_serves_only_the_data_that_fits_its_guards(backend):
+    run, zeros = rk.compile(positions_of_positives(), backend), np.zeros(6, np.float32)
+    # The first call gives one array for both inputs, which must not become one input of the plan.
+    assert run({"x": zeros, "y": zeros})["z"].size == 0
+    for places in ([1, 3], [0, 4], [2], [], [1, 3], [0, 1, 2]):
+        x = np.float32(np.isin(range(6), places))
+        assert run({"x": x, "y": zeros})["z"].tolist() == [[10 * place for place in places]]
+    with pytest.raises(rk.ExecutionError, match=r"lookup.*position \[0, 2\]"):
+        run({"x": np.float32([1, 1, 0, 0, 0, 1]), "y": zeros})
+
+
+def test_a_plan_whose_shapes_depend_on_data_is_kept_on_disk():
+    feed = {"x": np.float32([1, 0, 1, 0, 0, 0]), "y": np.zeros(6, np.float32)}
+    first, second = (executable(positions_of_positives(), own_backend("cpu")) for _ in range(2))
+    want = first(feed)
+    second._executor = "would fail if it were used"
+    assert_same_bits(second(feed), want)
+
+
+def test_inputs_are_cleaned_also_in_a_call_that_repeats_a_layout():
+    run = rk.compile(rk.trace(np.ones(2, bool))(lambda x: x.astype("int32")))
+    assert [run({"x": np.uint8([0, byte]).view(bool)})["out0"].tolist() for byte in (1, 2)] == [[0, 1]] * 2
+    run = rk.compile(rk.trace(VECTOR)(lambda x: x + 1))
+    for x in (np.float32([1, 2]), np.float32([1, 9, 2, 9])[::2], np.array([1, 2], ">f4"), np.array([1, 2], ">f4")):
+        assert run({"x": x})["out0"].tolist() == [2, 3]

@@ -1,6 +1,8 @@
-"""Static plans on disk, because planning takes far longer than running once."""
+"""Plans on disk, because planning takes far longer than running once."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import msgpack
 import numpy as np
@@ -15,8 +17,8 @@ from reprokit.diagnostics import Debug, is_logged
 from reprokit.ir.program import Program
 from reprokit.ir.tensors import plain_array
 from reprokit.limits import MEMORY_LIMIT
-from reprokit.plan.executable import InputSignature
-from reprokit.plan.static_plan import StaticPlan, Status
+from reprokit.plan.executable import PlanKey
+from reprokit.plan.guarded_plan import GuardedPlan, Launch
 
 _MOST_COPIED_BYTES = 1 << 22
 
@@ -35,24 +37,28 @@ class PlanCache:
         settings = f"{self._backend.fusion} {np.__version__} {toolchain()} {' '.join(self._backend.target)}"
         return cache.cache_key(content, settings)
 
-    def _key(self, signature: InputSignature | None) -> str | None:
-        """Without a signature, the key of a marker which says that the program has plans.
+    def _key(self, plan_key: PlanKey | None) -> str | None:
+        """Without a plan's key, the key of a marker which says that the program has plans.
 
         There is no key if the plan depends on a user's code, which no key could cover, or if it is to be logged.
         """
         if not cache.uses_only_our_code(self._program) or is_logged(Debug.PLAN):
             return None
-        return cache.cache_key(f"{self._common_key} {MEMORY_LIMIT.bytes} {signature}")
+        return cache.cache_key(f"{self._common_key} {MEMORY_LIMIT.bytes} {plan_key}")
 
     def has_plans(self) -> bool:
         key = self._key(None)
         return key is not None and cache.find(key) is not None
 
-    def load(self, signature: InputSignature) -> StaticPlan | None:
-        key = self._key(signature)
+    def load(self, plan_key: PlanKey) -> GuardedPlan | None:
+        key = self._key(plan_key)
         if key is None or (entry := cache.find(key)) is None:
             return None
-        (kernels, setup, code, *layout), stored, inputs, outputs, status = msgpack.unpackb(entry, use_list=False)
+        launches, inputs, outputs = msgpack.unpackb(entry, use_list=False)
+        return GuardedPlan([Launch(self._runner(*runner), *rest) for runner, *rest in launches], inputs, outputs)
+
+    def _runner(self, fields: Sequence[Any], stored: Sequence[int | bytes]) -> CpuRunner:
+        kernels, setup, code, *layout = fields
         compiled = CompiledPlan(
             [MachineCode(*kernel) for kernel in kernels],
             [Setup(DriverCode(*own), *rest) for own, *rest in setup],
@@ -63,18 +69,20 @@ class PlanCache:
             plain_array(self._tensors[item]) if isinstance(item, int) else np.frombuffer(item, np.uint8).copy()
             for item in stored
         ]
-        return StaticPlan(self._backend.runner(compiled, constants), inputs, outputs, status and Status(*status))
+        return self._backend.runner(compiled, constants)
 
-    def save(self, signature: InputSignature, plan: StaticPlan) -> None:
-        runner = plan.runner
-        if not isinstance(runner, CpuRunner):
-            # NumPy does a part of this plan: it moves the strings.
-            return
+    def save(self, plan_key: PlanKey, plan: GuardedPlan) -> None:
         places = {(address_of(x), x.nbytes): place for place, x in enumerate(self._tensors) if x.flags.c_contiguous}
-        found = [(places.get((address_of(x), x.nbytes)), x) for x in runner.constants]
-        key, marker = self._key(signature), self._key(None)
-        copied_bytes = sum(x.nbytes for place, x in found if place is None)
-        if key and marker and copied_bytes <= _MOST_COPIED_BYTES:
-            stored = [x.tobytes() if place is None else place for place, x in found]
-            cache.store(key, msgpack.packb((runner.compiled, stored, *plan[1:])))
+        launches, copied_bytes = [], 0
+        for runner, *rest in plan.launches:
+            if not isinstance(runner, CpuRunner):
+                # NumPy does a part of this plan: it moves the strings.
+                return
+            found = [(places.get((address_of(x), x.nbytes)), x) for x in runner.constants]
+            copied_bytes += sum(x.nbytes for place, x in found if place is None)
+            if copied_bytes > _MOST_COPIED_BYTES:
+                return
+            launches.append(((runner.compiled, [x.tobytes() if place is None else place for place, x in found]), *rest))
+        if (key := self._key(plan_key)) and (marker := self._key(None)):
+            cache.store(key, msgpack.packb((launches, plan.inputs, plan.outputs)))
             cache.store(marker, b"")

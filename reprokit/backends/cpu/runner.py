@@ -125,8 +125,13 @@ class CpuRunner:
         return state.frame
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        frame, outputs = self._frame(), [allocator.allocate() for allocator in self._allocators]
-        for slot, array in enumerate((*inputs, *outputs), start=protocol.FIRST_SLOT):
+        frame, outputs, slot = self._frame(), [], protocol.FIRST_SLOT
+        for array in inputs:
             frame.words[slot] = address_of(array)
+            slot += 1
+        for allocator in self._allocators:
+            array, frame.words[slot] = allocator.allocate()
+            outputs.append(array)
+            slot += 1
         self._code.run(frame)
         return outputs
