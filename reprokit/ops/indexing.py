@@ -111,7 +111,7 @@ def scatter_rows(x: Tensor, rows: Tensor, updates: Tensor, width: int, reduction
     result = Buffer(x.dtype, [x.size // width, width])
 
     def update(number: Var, column: Var) -> Store:
-        place, value = (targets[number], column), values[number, column]
+        place, value = (loops.clip(targets[number], 0, result.shape[0] - 1), column), values[number, column]
         return Store(result, place, _UPDATES[reduction](result[place], value))
 
     body = For(width, lambda column: For(rows.size, lambda number: update(number, column)))

@@ -1,54 +1,59 @@
 """Ops in which the order along an axis matters: scans, sorts and searches."""
 
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from reprokit import loops
-from reprokit.ir.types import ShapeError, boolean, int64
-from reprokit.loops import Buffer, Cast, Expr, Select, Store, Tensor, Var, compute
+from reprokit.ir.types import DType, ShapeError, boolean, int64, uint8
+from reprokit.loops import Buffer, Cast, Expr, For, If, Local, Select, Store, Tensor, Var, compute
 from reprokit.loops.reducers import order_key
 from reprokit.loops.reductions import CHUNK, coordinates
+from reprokit.loops.statements import Statement
 from reprokit.ops.indexing import Combine, reorder
-from reprokit.ops.lowering import current, integers, is_lowering
-from reprokit.ops.reduction import sum_
+from reprokit.ops.lowering import integers, is_lowering
 from reprokit.ops.rules import core_op, normalize_axis, replaced, wide
-from reprokit.ops.shapes import flip, move_axis, pad, reshape, stack, strided
+from reprokit.ops.shapes import flip, full, move_axis, pad, reshape, stack, strided
+from reprokit.ops.sorting import least_positions
 from reprokit.ops.undefined import ACCUMULATION, axis_attribute, nan_along, undefined_if
 
-
-def _by_rows(x: Tensor, axis: int, dtype: Any, change: Callable[[Tensor], Tensor]) -> Tensor:
-    """Apply `change`, which keeps the shape of a matrix, with `axis` laid along its rows."""
-    moved = move_axis(x, axis, -1)
-    if not is_lowering() or x.size == 0:
-        return Cast(dtype, x)
-    return move_axis(reshape(change(reshape(moved, (-1, moved.shape[-1]))), moved.shape), -1, axis)
+_FLAGS_IN_A_BLOCK = 256
+"""So that a position in a block is one byte."""
 
 
-def _scan_short_rows(x: Tensor, combine: Combine) -> Tensor:
-    rows, length = x.shape
+def _scan_short(x: Tensor, combine: Combine) -> Tensor:
+    """Along the middle one of three axes."""
+    outer, length, inner = x.shape
     result = Buffer(x.dtype, x.shape)
 
-    def step(row: Var, column: Var) -> Store:
-        return Store(result, (row, column + 1), combine(result[row, column], result[row, column + 1]))
+    def one_line(o: Var, i: Var, total: Buffer) -> list[Statement]:
+        def step(before: Var) -> list[Store]:
+            place = o, before + 1, i
+            return [Store(total, (), combine(total[()], result[place])), Store(result, place, total[()])]
 
-    return loops.execute(loops.for_each((rows, length - 1), step), result, initial={result: x})
+        return [Store(total, (), result[o, 0, i]), For(length - 1, step)]
+
+    body = loops.for_each((outer, inner), lambda o, i: Local(x.dtype, (), lambda total: one_line(o, i, total)))
+    return loops.execute(body, result, initial={result: x})
 
 
-def _scan_rows(x: Tensor, combine: Combine) -> Tensor:
-    rows, length = x.shape
+def _scan_long(x: Tensor, combine: Combine) -> Tensor:
+    outer, length, inner = x.shape
     if length <= CHUNK:
-        return _scan_short_rows(x, combine)
+        return _scan_short(x, combine)
     chunks = -(-length // CHUNK)
-    padded = pad(x, before=(0, 0), after=(0, chunks * CHUNK - length))
-    inner = _scan_short_rows(reshape(padded, (-1, CHUNK)), combine)
-    totals = _scan_rows(compute((rows, chunks - 1), lambda row, chunk: inner[row * chunks + chunk, CHUNK - 1]), combine)
+    padded = pad(x, before=(0, 0, 0), after=(0, chunks * CHUNK - length, 0))
+    own = _scan_short(reshape(padded, (-1, CHUNK, inner)), combine)
+    ends = compute((outer, chunks - 1, inner), lambda o, chunk, i: own[o * chunks + chunk, CHUNK - 1, i])
+    totals = _scan_long(ends, combine)
 
-    def element(row: Var, column: Var) -> Expr:
-        own = inner[row * chunks + column // CHUNK, column % CHUNK]
-        return Select(column < CHUNK, own, combine(totals[row, column // CHUNK - 1], own))
+    def element(o: Var, chunk: Var, step: Var, i: Var) -> Expr:
+        value = own[o * chunks + chunk, step, i]
+        return Select(chunk == 0, value, combine(totals[o, chunk - 1, i], value))
 
-    return compute(x.shape, element)
+    return strided(reshape(compute((outer, chunks, CHUNK, inner), element), padded.shape), 1, 0, length)
 
 
 def _shifted_in(x: Tensor, axis: int, first: Any) -> Tensor:
@@ -61,7 +66,9 @@ def scan(x: Tensor, axis: int, combine: Combine, first: Any = None, reverse: boo
     axis = normalize_axis(axis, x.ndim)
     flipped_axes = [axis] if reverse else []
     source = flip(wide(x), flipped_axes)
-    result = _by_rows(source, axis, source.dtype, lambda rows: _scan_rows(rows, combine))
+    result = source
+    if is_lowering() and x.size:
+        result = reshape(_scan_long(reshape(source, (math.prod(x.shape[:axis]), x.shape[axis], -1)), combine), x.shape)
     return flip(result if first is None else _shifted_in(result, axis, first), flipped_axes)
 
 
@@ -83,54 +90,82 @@ def count_leading(holds: Callable[[Expr], Expr], limit: int) -> Expr:
     return count
 
 
-def _merge_sort(keys: Tensor) -> Tensor:
-    """The sorting order of each row. In a pass, every element finds its source by bisection, so all run in parallel."""
-    length = keys.shape[1]
+def _first_in_order(x: Tensor, axis: int, descending: bool, count: Any) -> Tensor:
+    moved = move_axis(x, axis, -1)
+    if not is_lowering() or x.size == 0 or count == 0:
+        return full(replaced(x.shape, axis, count), 0, int64)
+    matrix = reshape(moved, (-1, moved.shape[-1]))
 
-    def merge(number: Tensor, carried: list[Tensor]) -> tuple[None, Sequence[Tensor], Sequence[Tensor]]:
-        runs = carried[0]
+    def key(row: Expr, column: Expr) -> Expr:
+        return ~order_key(matrix[row, column]) if descending else order_key(matrix[row, column])
 
-        def source(row: Var, column: Var) -> Expr:
-            width = 1 << number[()]
-            start = column & -2 * width
-            middle, end = loops.minimum(start + width, length), loops.minimum(start + 2 * width, length)
-            rank = column - start
-
-            def goes_first(left: Expr, right: Expr) -> Expr:
-                return (left < middle) & ((right >= end) | (runs[row, left] <= runs[row, right]))
-
-            taken = count_leading(lambda i: (i < rank) & goes_first(start + i, middle + rank - i - 1), length - 1)
-            left, right = start + taken, middle + rank - taken
-            return Select(goes_first(left, right), left, right)
-
-        sources = compute(keys.shape, source)
-        return None, [reorder(x, sources, 1) for x in carried], ()
-
-    positions = compute(keys.shape, lambda _, column: column)
-    (_, order), _ = current().loop(None, [keys, positions], merge, (length - 1).bit_length())
-    return order
+    return move_axis(reshape(least_positions(key, *matrix.shape, count), (*moved.shape[:-1], count)), -1, axis)
 
 
 @core_op(traits=undefined_if(nan_along(axis_attribute(-1))))
 def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> Tensor:
     """Stable, with NaN highest and the two zeros equal."""
-    keys = loops.elementwise(order_key, x)
-    return _by_rows(~keys if descending else keys, normalize_axis(axis, x.ndim), int64, _merge_sort)
+    axis = normalize_axis(axis, x.ndim)
+    return _first_in_order(x, axis, descending, x.shape[axis])
 
 
 def top_k(x: Tensor, k: int, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
     if not 0 <= k <= x.shape[normalize_axis(axis, x.ndim)]:
         raise ShapeError(f"Axis {axis} of {x!r} does not have {k} elements.")
-    order = strided(argsort(x, axis=axis, descending=largest), axis, 0, k)
+    order = _first_in_order(x, normalize_axis(axis, x.ndim), largest, k)
     return reorder(x, order, axis), order
+
+
+def _compacted(flags: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row, the columns of its true flags first, and how many those are."""
+    rows, length = flags.shape
+    columns, counts = Buffer(uint8, flags.shape), Buffer(int64, [rows])
+
+    def step(row: Var, column: Var) -> list[Store]:
+        # Storing every column, for the next to overwrite, spares a branch that could not be predicted.
+        place = row, counts[row] & length - 1
+        return [
+            Store(columns, place, Cast(uint8, column)),
+            Store(counts, row, counts[row] + Cast(int64, flags[row, column])),
+        ]
+
+    return loops.execute(loops.for_each(flags.shape, step), columns, counts)
 
 
 def true_positions(mask: Tensor) -> Tensor:
     """The row-major positions of the elements that are not zero."""
-    ones = Cast(int64, Cast(boolean, reshape(mask, [mask.size])))
-    (count,) = integers(sum_(ones))
-    running = cumsum(ones, axis=0)
-    return compute((count,), lambda rank: count_leading(lambda i: (i < mask.size) & (running[i] <= rank), mask.size))
+    flags = Cast(boolean, reshape(mask, [mask.size]))
+    if not flags.size:
+        return full([0], 0, int64)
+    size = min(_FLAGS_IN_A_BLOCK, 1 << (flags.size - 1).bit_length())
+    columns, counts = _compacted(reshape(pad(flags, before=(0,), after=(-flags.size % size,)), (-1, size)))
+    ends = cumsum(counts, axis=0)
+    (count,) = integers(strided(ends, 0, ends.size - 1, 1))
+    if not count:
+        return full([0], 0, int64)
+    found = Buffer(int64, (-(-count // size), size))
+
+    def place(part: Var, offset: Var, block: Buffer, start: Buffer, end: Buffer) -> list[Statement]:
+        rank, last = part * size + offset, ends.size - 1
+        search = [
+            Store(block, (), count_leading(lambda i: (i < last) & (ends[loops.minimum(i, last)] <= rank), last)),
+            Store(end, (), ends[block[()]]),
+            Store(start, (), end[()] - counts[block[()]]),
+        ]
+        position = block[()] * size + Cast(int64, columns[block[()], rank - start[()]])
+        return [If((rank >= end[()]) & (rank < count), search), Store(found, (part, offset), position)]
+
+    def one_part(part: Var) -> Statement:
+        return with_scalars(int64, 3, lambda *state: For(size, lambda offset: place(part, offset, *state)))
+
+    return strided(reshape(loops.execute(For(found.shape[0], one_part), found), [-1]), 0, 0, count)
+
+
+def with_scalars(dtype: DType, count: int, body: Callable[..., Any]) -> Statement:
+    """`body` of `count` local scalars, which start as zeros."""
+    if not count:
+        return body()
+    return Local(dtype, (), lambda first: with_scalars(dtype, count - 1, partial(body, first)))
 
 
 def nonzero(x: Tensor) -> Tensor:

@@ -132,7 +132,8 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
     (groups,) = starts.shape
     firsts = _at(order, starts)
     counts = compute((groups,), lambda g: Select(g + 1 < groups, starts[g + 1], count) - starts[g])
-    inverse = _at(ordering.cumsum(Cast(int64, is_new), axis=0) - 1, ordering.argsort(order))
+    group_numbers = ordering.cumsum(Cast(int64, is_new), axis=0) - 1
+    inverse = indexing.scatter_rows(group_numbers, order, group_numbers, 1, "none")
     if not sorted:
         appearance = ordering.argsort(firsts)
         firsts, counts, inverse = (
