@@ -22,6 +22,7 @@ class OnnxDialect(Dialect):
     name, title = "onnx", "ONNX"
     prefixes = ("onnx",)
     suffix = ".onnx"
+    model_loader = "onnx:load"
 
     def read(self, path: Path) -> Program:
         with reading(path) as stream:
@@ -40,6 +41,9 @@ class OnnxDialect(Dialect):
     def program_outputs(self, program: Program, outputs: Sequence[Any]) -> list[Any]:
         names = listed_outputs(program)
         return list(dict(zip(names, outputs, strict=True)).values() if len(names) == len(outputs) else outputs)
+
+    def model_output_names(self, program: Program) -> list[str]:
+        return listed_outputs(program)
 
     def is_valid_file(self, path: Path) -> bool:
         from reprokit.dialects.onnx.protos import onnx
@@ -61,6 +65,21 @@ class OnnxDialect(Dialect):
         from reprokit.dialects.onnx.reader import from_model
 
         return from_model(model)
+
+    def model_text(self, path: Path) -> str | None:
+        from reprokit.dialects.onnx.protos import onnx
+
+        try:
+            return str(onnx.printer.to_text(onnx.load(path)))
+        except UnicodeDecodeError:
+            return None
+
+    def write_test_data(
+        self, program: Program, folder: Path, feeds: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]
+    ) -> None:
+        from reprokit.dialects.onnx.test_data import write_test_data
+
+        write_test_data(program, folder, feeds)
 
     def read_arrays(self, path: Path, role: str, declared: Mapping[str, AnyType]) -> list[dict[str, Any]] | None:
         if not path.is_dir() and path.suffix.lower() != ".pb":

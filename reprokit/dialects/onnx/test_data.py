@@ -1,16 +1,21 @@
 """ONNX's `test_data_set_N` folders: `input_0.pb`, `output_0.pb` and so on."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from reprokit.dialects.onnx.encodings import TensorWriter
+from reprokit.dialects.onnx.listings import listed_outputs
 from reprokit.dialects.onnx.nodes import ELEMENT_TYPES
-from reprokit.dialects.onnx.protos import onnx, parse, read_tensor, read_text
+from reprokit.dialects.onnx.protos import onnx, parse, read_tensor, read_text, write_text
 from reprokit.errors import FormatError, counted
-from reprokit.files import is_inside, reading
+from reprokit.files import is_inside, reading, write_file
+from reprokit.ir.graph import EMPTY
+from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType, OptionalType, SequenceType
+from reprokit.ir.values import is_map
 
 _MESSAGES: dict[type, Any] = {SequenceType: onnx.SequenceProto, OptionalType: onnx.OptionalProto}
 
@@ -74,3 +79,39 @@ def read_value_file(path: Path, role: str, declared: Mapping[str, AnyType]) -> d
 def read_test_data(folder: Path, role: str, declared: Mapping[str, AnyType]) -> list[dict[str, Any]]:
     """One set, or all sets in a folder."""
     return [_read_set(own, role, declared) for own in _numbered(folder, "test_data_set_") or [folder]]
+
+
+def _message(value: Any, declared: AnyType | None) -> Any:
+    element = getattr(declared, "element", None)
+    if isinstance(declared, OptionalType) or value is None:
+        message = onnx.OptionalProto()
+        is_sequence = isinstance(value, list) or isinstance(element, SequenceType)
+        message.elem_type = message.SEQUENCE if is_sequence else message.TENSOR
+        if value is not None:
+            (message.sequence_value if is_sequence else message.tensor_value).CopyFrom(_message(value, element))
+    elif isinstance(value, list):
+        message, is_nested = onnx.SequenceProto(), any(isinstance(item, list) for item in value)
+        message.elem_type = message.SEQUENCE if is_nested else message.TENSOR
+        (message.sequence_values if is_nested else message.tensor_values).extend(_message(x, element) for x in value)
+    else:
+        TensorWriter().write(message := onnx.TensorProto(), value, EMPTY)
+    return message
+
+
+def write_test_data(
+    program: Program, folder: Path, feeds: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]
+) -> None:
+    """Other tools pair the files with the model by position, so a list with a gap, or with a map, is not written."""
+    required = [name for name in program.inputs if name not in program.defaults]
+    for number, (inputs, outputs) in enumerate(feeds):
+        (own := folder / f"test_data_set_{number}").mkdir()
+        optionals = {name: None for name, kind in program.inputs.items() if isinstance(kind, OptionalType)}
+        roles = (
+            ("input", dict.fromkeys([*required, *inputs]), {**optionals, **inputs}, program.inputs),
+            ("output", listed_outputs(program), outputs, program.outputs),
+        )
+        for role, names, values, declared in roles:
+            if all(name in values and not is_map(values[name], declared[name]) for name in names):
+                for position, name in enumerate(names):
+                    write_text(message := _message(values[name], declared[name]), "name", name)
+                    write_file(own / f"{role}_{position}.pb", message.SerializeToString())

@@ -66,6 +66,11 @@ class PaddleDialect(Dialect):
 
         return group_outputs(program, outputs)
 
+    def model_output_names(self, program: Program) -> list[str]:
+        from reprokit.dialects.paddle.saved_model import fetched_names
+
+        return fetched_names(program)
+
     def attach_weights(self, program: Program, path: Path) -> Program:
         from reprokit.dialects.paddle.weights import attach_weights
 

@@ -211,6 +211,11 @@ def _parts(name: str, value: Value) -> dict[str, Value]:
     return {name: value}
 
 
+def fetched_names(program: Program) -> list[str]:
+    named = zip(program.output_names, program.body.results, strict=True)
+    return [part for name, value in named for part in _parts(name, value)]
+
+
 def _tensor_type(name: str, value: Value) -> TensorType:
     if not isinstance(value.type, TensorType):
         raise UnsupportedError(f"The inputs and outputs of a Paddle model are tensors, but {name!r} is {value.type}.")
