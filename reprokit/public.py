@@ -6,6 +6,7 @@ from reprokit.api.debugging import fuzz as fuzz
 from reprokit.api.debugging import locate as locate
 from reprokit.api.debugging import reduce as reduce
 from reprokit.api.execution import run as run
+from reprokit.api.exporting import export as export
 from reprokit.api.loading import load as load
 from reprokit.api.recording import record as record
 from reprokit.api.recording import record_on_failure as record_on_failure

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from reprokit.cli import archive, comparing, debugging, inspection, recording, replaying
+from reprokit.cli import archive, comparing, debugging, exporting, inspection, recording, replaying
 from reprokit.version import VERSION
 
 # Plain help keeps brackets, as in [OUTPUT=]X, which Rich would take for markup.
 application = typer.Typer(
     rich_markup_mode=None, pretty_exceptions_enable=False, context_settings={"max_content_width": 120}
 )
-for commands in (recording, replaying, inspection, comparing, debugging):
+for commands in (recording, replaying, inspection, comparing, debugging, exporting):
     application.add_typer(commands.application)
 application.add_typer(archive.application, name="archive")
 

@@ -27,22 +27,30 @@ _DIFF_COLOURS = {"-": "red", "+": "green", ".": "cyan"}
 def convert(
     source: Annotated[Path, options.path_argument("SOURCE")],
     target: Annotated[Path, options.path_argument("TARGET")],
+    feed: Annotated[int | None, typer.Option(min=1, metavar="N", help="For .npz: this feed, not the first.")] = None,
+    expected: Annotated[bool, typer.Option("--expected", help="For .npz: the expected outputs.")] = False,
     weights: options.Weights = None,
     imports: options.Imports = None,
 ) -> None:
-    """Write a program in another format.
+    """Write a program in another format, or a bundle's inputs as .npz.
 
-    The suffix of TARGET chooses it: .json, .msgpack, .onnx or .py.
+    The suffix of TARGET chooses the format: .json, .msgpack, .onnx, .py or .npz.
 
     Example: reprokit convert model.onnx model.json
     """
     from reprokit.api.loading import load
-    from reprokit.api.saving import save
+    from reprokit.api.saving import save, save_feed
 
     import_user_modules(imports or ())
+    is_arrays, content = target.suffix.lower() == ".npz", ""
+    if (feed or expected) and not is_arrays:
+        raise InputError("--feed and --expected are for writing a bundle's arrays to an .npz file.")
     with file_output(target, options.module_files((), imports)):
-        save(load(source, weights), target)
-    say(f"Wrote {target}.")
+        if is_arrays:
+            content = f": {save_feed(source, target, feed or 1, expected)}"
+        else:
+            save(load(source, weights), target)
+    say(f"Wrote {target}{content}.")
 
 
 @application.command(short_help="Compare two programs structurally.")

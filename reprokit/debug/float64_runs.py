@@ -15,11 +15,15 @@ from reprokit.rewriting.surgery import Example
 _WIDENED = ("float16", "bfloat16", "float32")
 
 
-def float64_outputs(example: Example, oracle: Oracle) -> dict[str, np.ndarray]:
-    """Nothing if the program does not run that way, as when an op names a narrower type in an attribute."""
+def in_float64(example: Example) -> Example:
     for name in _WIDENED:
         example = with_dtype(example, as_dtype(name), float64)
-    outcome = oracle.ours([example])[0]
+    return example
+
+
+def float64_outputs(example: Example, oracle: Oracle) -> dict[str, np.ndarray]:
+    """Nothing if the program does not run that way, as when an op names a narrower type in an attribute."""
+    outcome = oracle.ours([in_float64(example)])[0]
     return (
         {name: x for name, x in tensors_in(outcome.outputs).items() if x.dtype == np.float64} if is_ok(outcome) else {}
     )

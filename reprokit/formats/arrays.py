@@ -160,7 +160,7 @@ def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
     with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in _with_maps_apart(arrays):
             if not isinstance(array, np.ndarray):
-                raise UnsupportedError(f"The output {name!r} is not a tensor, so it cannot go in an .npz file.")
+                raise UnsupportedError(f"The value {name!r} is not a tensor, so it cannot go in an .npz file.")
             raw = array if array.dtype.type.__module__ == "numpy" else array.view(f"V{array.itemsize}")
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, raw.astype(bytes) if raw.dtype == object else raw, allow_pickle=False)

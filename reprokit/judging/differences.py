@@ -56,7 +56,7 @@ class Errors(NamedTuple):
     """In allowances, or in ULPs where that is the measure."""
 
 
-def _rounded_up(number: float) -> float:
+def rounded_up(number: float) -> float:
     """To two digits, so that what is printed is still enough."""
     if not 0 < number < 1e300:
         return number
@@ -157,6 +157,6 @@ class Summary:
         if self._fixed_rtol is not None and self._not_finite:
             sentences.append(f"No tolerance would pass it: {self._not_finite} are NaN or infinite on one side only")
         elif self._fixed_rtol is not None and math.isfinite(self._needed):
-            found.passing_atol = _rounded_up(float(self._needed))
+            found.passing_atol = rounded_up(float(self._needed))
             sentences.append(f"It would pass with --atol {found.passing_atol:g}")
         return sentences

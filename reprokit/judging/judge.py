@@ -22,7 +22,7 @@ from reprokit.ir.types import as_dtype
 from reprokit.judging.allowances import chunks, is_measured, tensors_in
 from reprokit.judging.comparison import compare_within
 from reprokit.judging.differences import Difference
-from reprokit.judging.outputs import Comparison, compare_with_noise
+from reprokit.judging.outputs import BLIND, Comparison, compare_with_noise
 from reprokit.judging.signatures import failure_signature
 from reprokit.judging.statuses import DIFFERS, ERROR
 from reprokit.plan.functions import Functions
@@ -30,11 +30,10 @@ from reprokit.runtimes.outcome import Digested, Outcome
 from reprokit.runtimes.spec import BackendSpec
 
 if TYPE_CHECKING:
+    from reprokit.judging.bounds import Bounds
     from reprokit.judging.measuring import MeasuringJudge
     from reprokit.judging.op_checks import OpChecker
 
-BLIND = 0.5
-"""An output in which a relative error of this size would pass says nothing."""
 _MOST_NAMED = 5
 PRECISION_NAMES = {"tf32": "TF32 or float16", "float16": "float16", "bfloat16": "bfloat16"}
 
@@ -194,11 +193,19 @@ class Judge:
             raise SetupError("the bundle keeps only digests, and the cpu backend does not reproduce them.")
         return ours.outputs
 
-    def _compare(self, outcome: Outcome, expected: Outcome, feed: Feed) -> Comparison:
-        want = self.values_of(expected, feed.inputs)
+    def values_for(self, got: Mapping[str, Any], expected: Outcome, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The expected values that `got` is held to."""
+        want = self.values_of(expected, inputs)
         if expected.source == GIVEN:
-            want = {name: _in_dtype_of(outcome.outputs.get(name), given) for name, given in want.items()}
-        return self.compare(outcome.outputs, want, feed.inputs)
+            want = {name: _in_dtype_of(got.get(name), given) for name, given in want.items()}
+        return want
+
+    def _compare(self, outcome: Outcome, expected: Outcome, feed: Feed) -> Comparison:
+        return self.compare(outcome.outputs, self.values_for(outcome.outputs, expected, feed.inputs), feed.inputs)
+
+    def bounds(self, got: Mapping[str, Any], want: Mapping[str, Any], inputs: Mapping[str, Any]) -> Bounds:
+        """All that `compare` would allow around `want`. `got` is what the runtime gave, if it gave anything."""
+        return self._measuring_judge(inputs).bounds(got, want, self._policy)
 
     def compare(self, got: Mapping[str, Any], want: Mapping[str, Any], inputs: Mapping[str, Any]) -> Comparison:
         """The outputs alone. The result is the same on every machine, so it is cached by all that goes into it."""

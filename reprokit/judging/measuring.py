@@ -13,6 +13,7 @@ from reprokit.backends import executable, own_backend
 from reprokit.bundles.policy import PRECISIONS, Policy
 from reprokit.errors import ReprokitError, SetupError
 from reprokit.judging.allowances import is_measured, tensors_in
+from reprokit.judging.bounds import Bounds, Leeway, bounds_within
 from reprokit.judging.comparison import differing_tensors
 from reprokit.judging.differences import Difference
 from reprokit.judging.noise import ALL_RUNS, FIRST_RUNS, VERY_NOISY, Measurement, NoiseMeter
@@ -26,6 +27,8 @@ _OTHER_SEEDS, _OTHER_SEEDS_FOR_FEW_VALUES, _FEW_VALUES = 2, 64, 4096
 _LEAST_ROUNDING_SNR_DB, _OUTLIER_SHARE = 10, 1e-3
 _PRECISION_MARGINS_DB = (0, 34)
 """How much more accurate than a run that is nudged to its precision a runtime is. Nudges exceed real rounding."""
+_RANDOM, _UNSTABLE = "it depends on random numbers", "rounding can change its shape"
+_ORDER_DEPENDENT = "it depends on an order that its op leaves open"
 Outputs = Mapping[str, Any]
 
 
@@ -102,7 +105,7 @@ class MeasuringJudge:
         for difference in result.differences:
             output, has_noise = output_of(difference.output, want), difference.output in measured.noises
             if output in unstable and (difference.kind == "shape" or (difference.kind == "values" and not has_noise)):
-                result.left_out[output] = "rounding can change its shape"
+                result.left_out[output] = _UNSTABLE
             elif _is_outlier_in_chaos(difference, result.sensitivity.get(difference.output, 0)):
                 result.left_out[output] = "its rounding noise is about as large as its values"
         return result
@@ -188,18 +191,42 @@ class MeasuringJudge:
         if any(difference.output in self._padding for difference in result.differences):
             got = self.with_padding_settled(got, fixed)
             result = self._without_padding(got, fixed, policy)
-        result.left_out |= dict.fromkeys(sorted(random), "it depends on random numbers")
+        result.left_out |= dict.fromkeys(sorted(random), _RANDOM)
         for difference in result.differences:
             if (
                 difference.kind == "values"
                 and (name := output_of(difference.output, want)) in self._open.order_dependent
             ):
-                result.left_out[name] = "it depends on an order that its op leaves open"
+                result.left_out[name] = _ORDER_DEPENDENT
         result.differences = [d for d in result.differences if output_of(d.output, want) not in result.left_out]
         result.sensitivity = {x: s for x, s in result.sensitivity.items() if output_of(x, want) not in result.left_out}
         if result.differences and names_precision:
             result.precision = self._explaining_precision(got, fixed, policy, result.differences)
         return result
+
+    def bounds(self, got: Outputs, want: Outputs, policy: Policy) -> Bounds:
+        """As the last stage of `compare` has them. What that excuses for `got` alone is excused for any outputs."""
+        got, want, declared = self._open.arranged(got), self._open.arranged(want), self._example.program.outputs
+        unordered = [(axis, names) for axis, names in self._open.unordered if names and set(names) <= want.keys()]
+        leeway, comparison = Leeway({}, {}, {}, unordered), self.compare(got, want, policy, names_precision=False)
+        unfixed = dict.fromkeys(sorted(self._random_outputs(self._open.maybe_random & want.keys())), _RANDOM)
+        unfixed |= dict.fromkeys(sorted(self._open.order_dependent & want.keys()), _ORDER_DEPENDENT)
+        if any(is_measured(policy.tolerance(name)) for name in want) and (meter := self._meter):
+            measured = meter.measure(policy.precision, ALL_RUNS, with_reach=True)
+            leeway.noises.update(measured.noises)
+            unfixed |= {output_of(tensor, declared): _UNSTABLE for tensor in measured.unstable}
+            settled = meter.with_close_calls_settled(meter.with_flushes_settled(got, want), want, policy.precision)
+            for name in (name for name in got if settled[name] is not got[name]):
+                leeway.free[name] = (settled[name] != got[name]) & (settled[name] == want[name])
+        leeway.free.update({name: mask | leeway.free.get(name, False) for name, mask in self._padding.items()})
+        wrong = {output_of(difference.output, want) for difference in comparison.differences}
+        for name, why in (unfixed | comparison.left_out).items():
+            if name in wrong and why != _UNSTABLE:
+                # Its dtype or its shape is wrong, which no values excuse.
+                leeway.free.update({x: np.ones(own.shape, bool) for x, own in tensors_in({name: want[name]}).items()})
+            elif name not in wrong:
+                leeway.left_out[name] = why
+        return bounds_within(want, policy, leeway)
 
 
 def _is_fixed(declared: Any) -> bool:

@@ -31,18 +31,18 @@ class OpenResults:
         outputs = list(zip(program.output_names, program.body.results, strict=True))
         random, reordered = _dependents(program, draws_random_numbers), _dependents(program, _has_open_order)
         self.maybe_random = {name for name, value in outputs if value in random}
-        self._unordered: list[tuple[int, list[str]]] = []
+        self.unordered: list[tuple[int, list[str]]] = []
         for op in program.ops if reordered else ():
             if (axis := traits_of(op).unordered_axis(op)) is not None and reordered.isdisjoint(used_by(op)):
-                self._unordered.append((axis, [name for name, value in outputs if value in op.results]))
-        arranged = {name for _, names in self._unordered for name in names}
+                self.unordered.append((axis, [name for name, value in outputs if value in op.results]))
+        arranged = {name for _, names in self.unordered for name in names}
         self.order_dependent = {name for name, value in outputs if value in reordered} - arranged
         """Those that later ops compute from results whose order is open."""
 
     def arranged(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
         """With the results of each op whose order is open sorted together, by the integer one if there is one."""
         result = dict(outputs)
-        for axis, names in self._unordered:
+        for axis, names in self.unordered:
             arrays = {name: outputs[name] for name in names if isinstance(outputs.get(name), np.ndarray)}
             shapes = {array.shape for array in arrays.values()}
             if len(shapes) == 1 and -len(shape := shapes.pop()) <= axis < len(shape):

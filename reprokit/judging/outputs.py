@@ -16,6 +16,8 @@ from reprokit.judging.allowances import Allowance, Noise, tensors_in
 from reprokit.judging.comparison import Allowances, compare_within
 from reprokit.judging.differences import Difference
 
+BLIND = 0.5
+"""An output in which a relative error of this size would pass says nothing."""
 _NOISY_SHARE = 2.5e-4
 """Above this, an error of a thousandth could hide in an output's noise."""
 
@@ -44,7 +46,7 @@ def output_of(tensor: str, outputs: Mapping[str, Any]) -> str:
     return tensor
 
 
-def _sensitivity(allowance: Allowance, want: np.ndarray) -> float:
+def sensitivity_of(allowance: Allowance, want: np.ndarray) -> float:
     noise, is_subnormal = allowance.noise, allowance.atol < 1e-30
     absolute = 0 if is_subnormal else allowance.atol / (allowances.typical_magnitude(want) or math.inf)
     ulps = allowance.ulps * allowances.EPSILONS.get(want.dtype.name, 0.25)
@@ -63,13 +65,20 @@ def scaled(policy: Policy) -> Allowances:
     return allowance_for
 
 
+def measured_or_scaled(
+    policy: Policy, noises: Mapping[str, Noise], output: str, tensor: str, want: np.ndarray
+) -> Allowance:
+    """A tensor that is missing from `noises` gets an allowance that is scaled to its own size."""
+    tolerances, noise = policy.tolerance(output), noises.get(tensor)
+    if allowances.is_measured(tolerances) and noise is not None and noise.spread.size == want.size:
+        return allowances.measured_allowance(tolerances, as_dtype(want.dtype), noise, policy.precision)
+    return scaled(policy)(output, tensor, want)
+
+
 def compare_with_noise(
     got: Mapping[str, Any], want: Mapping[str, Any], policy: Policy, noises: Mapping[str, Noise] | None
 ) -> Comparison:
-    """With `noises` None, only the relative term applies, and the differences have no figures.
-
-    A tensor that is missing from `noises` gets an allowance that is scaled to its own size.
-    """
+    """With `noises` None, only the relative term applies, and the differences have no figures."""
     result = Comparison()
 
     def allowance_for(output: str, tensor: str, values: np.ndarray) -> Allowance:
@@ -78,15 +87,16 @@ def compare_with_noise(
             return allowances.fixed_allowance(tolerances, dtype)
         if noises is None:
             return allowances.measured_allowance(tolerances, dtype, None, policy.precision)
-        if (noise := noises.get(tensor)) is not None and noise.spread.size == values.size:
-            result.is_noisy |= noise.share > (_NOISY_SHARE if dtype.is_float else 0)
-            return allowances.measured_allowance(tolerances, dtype, noise, policy.precision)
-        result.is_scaled |= dtype.is_float
-        return allowances.scaled_allowance(tolerances, dtype, values, policy.precision)
+        allowance = measured_or_scaled(policy, noises, output, tensor, values)
+        if allowance.noise is None:
+            result.is_scaled |= dtype.is_float
+        else:
+            result.is_noisy |= allowance.noise.share > (_NOISY_SHARE if dtype.is_float else 0)
+        return allowance
 
     result.differences = compare_within(got, want, allowance_for, is_brief=noises is None)
     for output, value in want.items():
         for tensor, values in tensors_in({output: value}).items():
             is_real = values.dtype.kind not in "Oc"
-            result.sensitivity[tensor] = _sensitivity(allowance_for(output, tensor, values), values) if is_real else 0
+            result.sensitivity[tensor] = sensitivity_of(allowance_for(output, tensor, values), values) if is_real else 0
     return result

@@ -13,6 +13,7 @@ from reprokit.privacy import anonymous_text
 from reprokit.replaying.anonymizing import anonymous_bundle
 from reprokit.reports.contents import fact_lines, listing, recorded_facts, written_facts
 from reprokit.reports.results import finding_details
+from reprokit.reports.standalone.exporting import failing_runtimes, script_for_issue
 from reprokit.reports.text import one_line
 from reprokit.runtimes.spec import DEBUG_TIMEOUT
 from reprokit.runtimes.workers import Lost, Workers
@@ -56,14 +57,19 @@ def _details(bundle: Bundle) -> dict[str, list[str]]:
     return details
 
 
-def _what_went_wrong(bundle: Bundle, timeout: float | None, imports: Sequence[str]) -> Iterator[str]:
+def _script(task: tuple[Bundle, float | None]) -> str | None:
+    """For the first failure that can have one."""
+    bundle, timeout = task
+    for name in failing_runtimes(bundle):
+        with suppress(ReprokitError):
+            if script := script_for_issue(bundle, name, timeout):
+                return script
+    return None
+
+
+def _what_went_wrong(bundle: Bundle, answer: dict[str, list[str]] | Lost) -> Iterator[str]:
     """Where there are no details, the recorded signature still says what failed."""
     signatures = bundle.failures | bundle.known_failures
-    if not signatures:
-        return
-    # The program may be a stranger's, and may loop for ever or use all the memory.
-    with Workers(1, timeout, imports) as workers:
-        answer = workers.call(_details, bundle)
     details = {} if isinstance(answer, Lost) else answer
     for backend, signature in signatures.items():
         yield from details.get(backend) or [f"{backend}: {anonymous_text(signature, bundle.program)}"]
@@ -76,8 +82,18 @@ def issue_body(
 ) -> str:
     """Paths and user names are left out, also if the bundle was stored with them. The user's own words stay."""
     bundle = anonymous_bundle(bundle)
-    parts = ["### To reproduce", "With the attached bundle:", _fenced([_command(bundle, file_name)], "sh")]
-    if findings := list(_what_went_wrong(bundle, timeout, imports)):
+    details: dict[str, list[str]] | Lost = {}
+    script = None
+    if bundle.failures or bundle.known_failures:
+        # The program may be a stranger's, and may loop for ever or use all the memory.
+        with Workers(1, timeout, imports) as workers:
+            details = workers.call(_details, bundle)
+            script = None if isinstance(details, Lost) else workers.call(_script, (bundle, timeout))
+    parts, command = ["### To reproduce"], _fenced([_command(bundle, file_name)], "sh")
+    if isinstance(script, str):
+        parts += ["This script needs only the runtime and NumPy:", _fenced(script.rstrip().split("\n"), "python")]
+    parts += ["Or, with reprokit and the attached bundle:" if parts[1:] else "With the attached bundle:", command]
+    if findings := list(_what_went_wrong(bundle, details)):
         parts += ["### What went wrong", _fenced(findings)]
     facts = [(name, anonymous_text(text, bundle.program)) for name, text in recorded_facts(bundle)]
     parts += ["### The bundle", _fenced(fact_lines([*written_facts(bundle), *facts]))]

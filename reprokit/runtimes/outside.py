@@ -17,20 +17,21 @@ from reprokit.runtimes.catalog import UserFunction
 from reprokit.runtimes.failures import RuntimeFailure
 from reprokit.runtimes.hosts import Host, LocalHost, Session
 from reprokit.runtimes.in_worker import scratch_folder
+from reprokit.runtimes.interface import Runtime
 
 
 def compile_outside(
     host: Host, program: Program, options: Mapping[str, Any]
 ) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
     """The model is written now. The runtime prepares it in the first run, where a failure is a finding."""
-    dialect = _dialect_for(host, program)
+    dialect = dialect_for(host.name, host.runtime, program)
     if isinstance(host, LocalHost) and isinstance(host.runtime, UserFunction):
         session = _function_session(host, host.runtime, dialect, program)
     else:
         session = _file_session(host, dialect, program, options)
 
     def run(inputs: Mapping[str, Any]) -> dict[str, Any]:
-        results = session(dialect.model_inputs(program, _feed(program, inputs)))
+        results = session(dialect.model_inputs(program, runtime_feed(program, inputs)))
         if isinstance(results, Mapping):
             results = [results[name] for name in program.output_names if name in results]
         elif isinstance(results, list | tuple):
@@ -43,9 +44,9 @@ def compile_outside(
     return run
 
 
-def _dialect_for(host: Host, program: Program) -> Dialect:
+def dialect_for(name: str, runtime: Runtime, program: Program) -> Dialect:
     """The program's own if the runtime takes that, and otherwise the first that it can be exported to."""
-    own, taken = dialect_of(program), host.runtime.dialects
+    own, taken = dialect_of(program), runtime.dialects
     if own.name in taken or "*" in taken:
         return own
     dialects = list(map(find_dialect, taken))
@@ -53,7 +54,7 @@ def _dialect_for(host: Host, program: Program) -> Dialect:
         if dialect.can_express(program):
             return dialect
     titles = " or ".join(dialect.title for dialect in dialects) or "no"
-    raise UnsupportedError(f"{host.name} takes {titles} programs, and this is a {own.title} program.")
+    raise UnsupportedError(f"{name} takes {titles} programs, and this is a {own.title} program.")
 
 
 def _function_session(host: LocalHost, runtime: UserFunction, dialect: Dialect, program: Program) -> Session:
@@ -84,7 +85,7 @@ def _file_session(host: Host, dialect: Dialect, program: Program, options: Mappi
     return run
 
 
-def _feed(program: Program, inputs: Mapping[str, Any]) -> dict[str, Any]:
+def runtime_feed(program: Program, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """An input that is left to its default, and an empty optional, are left out. One that nothing reads may be None."""
     feed, defaults = {}, program.defaults
     for (name, declared), value in zip(program.inputs.items(), bind_inputs(program, inputs), strict=True):

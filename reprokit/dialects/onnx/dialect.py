@@ -3,6 +3,7 @@
 The methods import their modules when called: those need the `onnx` package or the rules, and a replay needs neither.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -70,9 +71,11 @@ class OnnxDialect(Dialect):
         from reprokit.dialects.onnx.protos import onnx
 
         try:
-            return str(onnx.printer.to_text(onnx.load(path)))
+            text = str(onnx.printer.to_text(onnx.load(path)))
         except UnicodeDecodeError:
             return None
+        # The header takes a line for each field.
+        return re.sub(r"(?s)\A<\n(.*?)\n>", lambda header: f"<{' '.join(header[1].split())}>", text)
 
     def write_test_data(
         self, program: Program, folder: Path, feeds: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]

@@ -12,20 +12,16 @@ from typing import Any
 import numpy as np
 
 _CPU = "CPUExecutionProvider"
-_LEVELS = {
-    "all": "ORT_ENABLE_ALL",
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-}
+_LEVELS = {"all": "ENABLE_ALL", "none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED"}
 
 dialects = ("onnx",)
 packages = ("onnxruntime",)
 options = {"optimization": tuple(_LEVELS), "provider": _CPU, "threads": 0, "cpu_fallback": False}
 # A bundle must not be able to weaken the check that the named provider did the work.
 local_options = ("cpu_fallback",)
+guarded_options = ("provider",)
 
-_MOST_THREADS, _FATAL_ERRORS_ONLY = 1024, 4
+_FATAL_ERRORS_ONLY = 4
 _BEYOND_NUMPY = {
     "tensor(bfloat16)": (16, "bfloat16", 16),
     "tensor(float8e4m3fn)": (17, "float8_e4m3fn", 8),
@@ -64,13 +60,23 @@ def version() -> str:
     return _runtime().__version__
 
 
+def _settings(options: Mapping[str, Any]) -> Any:
+    settings, levels = _runtime().SessionOptions(), _runtime().GraphOptimizationLevel
+    settings.graph_optimization_level = getattr(levels, "ORT_" + _LEVELS[options["optimization"]])
+    settings.intra_op_num_threads = min(max(options["threads"], 0), 1024)
+    return settings
+
+
+def prepare_plainly(model: Path, options: Mapping[str, Any]) -> Callable[[dict[str, Any]], Any]:
+    session = _runtime().InferenceSession(str(model), _settings(options), providers=[options["provider"]])
+    return lambda feed: session.run(None, feed)
+
+
 def prepare(model: Path, options: Mapping[str, Any]) -> Callable[[dict[str, Any]], Any]:
     runtime, provider = _runtime(), options["provider"]
     if provider not in (providers := runtime.get_available_providers()):
         raise SetupFault(f"ONNX Runtime has no provider {provider!r} here. It has: {', '.join(providers)}.")
-    settings = runtime.SessionOptions()
-    settings.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, _LEVELS[options["optimization"]])
-    settings.intra_op_num_threads = min(max(options["threads"], 0), _MOST_THREADS)
+    settings = _settings(options)
     settings.log_severity_level = _FATAL_ERRORS_ONLY
     if provider != _CPU and not options["cpu_fallback"]:
         settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")

@@ -61,7 +61,7 @@ def version() -> str:
     return _runtime().__version__.partition("-")[0]
 
 
-def prepare(model: Path, options: Mapping[str, Any]) -> Callable[[dict[str, Any]], Any]:
+def _compile(model: Path, options: Mapping[str, Any]) -> Any:
     core, precision = _runtime().Core(), _PRECISIONS.get(options["precision"])
     # Left to itself it computes in bfloat16 where the CPU can, and quantizes activations and caches to 8 bits.
     settings: dict[str, Any] = {"EXECUTION_MODE_HINT": "ACCURACY"}
@@ -72,6 +72,16 @@ def prepare(model: Path, options: Mapping[str, Any]) -> Callable[[dict[str, Any]
     compiled = core.compile_model(core.read_model(str(model)), "CPU", settings)
     if precision and compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != precision:
         raise SetupFault(f"OpenVINO cannot compute in {options['precision']} on this CPU, and would use float32.")
+    return compiled
+
+
+def prepare_plainly(model: Path, options: Mapping[str, Any]) -> Callable[[dict[str, Any]], Any]:
+    compiled = _compile(model, options)
+    return lambda feed: compiled([feed[name] for name in _names_of(compiled.inputs, feed)]).to_tuple()
+
+
+def prepare(model: Path, options: Mapping[str, Any]) -> Callable[[dict[str, Any]], Any]:
+    compiled = _compile(model, options)
     request = compiled.create_infer_request()
 
     def run(feed: dict[str, Any]) -> list[Any]:
