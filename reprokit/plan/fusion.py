@@ -25,8 +25,6 @@ from reprokit.plan.kernels import Options
 _MOST_FUSED = 64
 """The most tensors in one kernel. Compile time grows more than linearly with a kernel's size."""
 _MOST_RECOMPUTED = 4
-_MOST_STAGED_BYTES = 768 << 10
-"""For all stages of one kernel together. A stage is a row of an intermediate tensor, kept on the thread's stack."""
 SMALL = 4096
 """Up to this many elements, NumPy folds a constant faster than a kernel compiles, and one thread is enough."""
 
@@ -213,7 +211,7 @@ class Fusion:
         assert isinstance(axis, Var)
         loads = [node for node in postorder(reduction.args[1:]) if node.op == "load" and axis in node.free]
         is_row = all(load.args[-1] is axis for load in loads) and axis.size <= FEW_CHUNKS * CHUNK
-        has_rows = self._options.staging and owner.size >= 4 * self._options.least_rows
+        has_rows = self._options.staging and owner.size >= self._options.least_long_rows
         return reduction.free <= set(owner.axes) and not (is_row and has_rows)
 
     def _lift(self, owner: Computed) -> Lift:
@@ -315,7 +313,11 @@ class Fusion:
         length = math.prod(shape)
         positions = [rewrite(integer(0) + linear_index(load.args[shared:], shape), {}) for load in loads]
         staged_bytes = group.staged_bytes + length * tensor.dtype.itemsize
-        if group.points(group.rows) * length > tensor.size or length < 2 or staged_bytes > _MOST_STAGED_BYTES:
+        if (
+            group.points(group.rows) * length > tensor.size
+            or length < 2
+            or staged_bytes > self._options.most_staged_bytes
+        ):
             return None
         group.staged_bytes = staged_bytes
         axis = Var("s", length)

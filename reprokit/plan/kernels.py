@@ -25,8 +25,12 @@ class Options:
     fusion: bool = True
     staging: bool = False
     """Whether a kernel may keep a row of an intermediate value in local memory."""
+    most_staged_bytes: int = 768 << 10
+    """For all such rows of one kernel together."""
     least_rows: int = 8
     """A kernel that works row by row needs this many rows to keep the device busy."""
+    least_long_rows: int = 32
+    """With this many rows of a few chunks each, a reduction's chunks need not run in parallel."""
     least_tile: tuple[int, int] = (1, 4)
     """The fewest rows and columns for which a contraction is tiled."""
     panel_width: Callable[[DType, int], int] | None = None

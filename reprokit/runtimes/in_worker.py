@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from reprokit.backends.cuda.presence import has_lasting_error, missing_driver
 from reprokit.errors import ReprokitError
 from reprokit.progress import progress_listener
 from reprokit.runtimes import messages
@@ -17,6 +18,10 @@ from reprokit.runtimes.user_modules import import_user_modules
 
 class Ready:
     """A worker's first message. Its death before that says nothing about any task."""
+
+
+class Spoiled:
+    """Sent before a result, by a worker that must not be given another task."""
 
 
 class Raised(NamedTuple):
@@ -70,6 +75,7 @@ def serve(connection: Any, imports: Sequence[str], folder: str) -> None:
     progress_listener.set(lambda *progress: messages.send(connection, Progress(*progress)))
     import_user_modules(imports)
     messages.send(connection, Ready())
+    may_use_gpu = not missing_driver()
     while True:
         try:
             function, tasks = messages.receive(connection)
@@ -77,7 +83,12 @@ def serve(connection: Any, imports: Sequence[str], folder: str) -> None:
             os._exit(0)
         for task in tasks:
             try:
-                messages.send(connection, function(task))
+                try:
+                    result = function(task)
+                finally:
+                    if may_use_gpu and has_lasting_error():
+                        messages.send(connection, Spoiled())
+                messages.send(connection, result)
             except ReprokitError as error:
                 messages.send(connection, Raised(error))
             except Exception:

@@ -19,7 +19,7 @@ from reprokit.errors import SetupError
 from reprokit.progress import report_progress
 from reprokit.runtimes import messages
 from reprokit.runtimes.forking import can_fork
-from reprokit.runtimes.in_worker import Checkpoint, Progress, Raised, Ready, scratch_folder, serve
+from reprokit.runtimes.in_worker import Checkpoint, Progress, Raised, Ready, Spoiled, scratch_folder, serve
 from reprokit.runtimes.watchdog import Watchdog, kill_tree
 
 _PENDING = object()
@@ -73,6 +73,7 @@ class _Worker:
         self.started, self.is_ready = 0.0, False
         """When it began its task, or reached its last checkpoint."""
         self.checkpoint: Checkpoint | None = None
+        self.is_spoiled = False
         self.pace = math.inf
         """The seconds that its last tasks took, each."""
         self._task_started = 0.0
@@ -113,7 +114,7 @@ class _Worker:
 
 
 class Workers:
-    """Up to `count` processes, started when needed and reused until one dies."""
+    """Up to `count` processes, started when needed and reused until one dies or its GPU has failed."""
 
     def __init__(
         self, count: int = 1, timeout: float | None = None, imports: Sequence[str] = (), may_fork: bool = True
@@ -166,7 +167,7 @@ class Workers:
                 if result is _PENDING:
                     continue
                 task = worker.finish()
-                if isinstance(result, Lost):
+                if isinstance(result, Lost) or worker.is_spoiled:
                     self._busy.remove(worker)
                     worker.stop()
                     remaining = chain(worker.tasks, remaining)
@@ -196,6 +197,8 @@ class Workers:
                     worker.started, worker.is_ready, is_late = time.monotonic(), True, False
                 elif isinstance(message, Checkpoint):
                     worker.started, worker.checkpoint, is_late = time.monotonic(), message, False
+                elif isinstance(message, Spoiled):
+                    worker.is_spoiled = True
                 elif isinstance(message, Progress):
                     report_progress(*message)
                 else:

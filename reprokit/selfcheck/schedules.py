@@ -78,6 +78,7 @@ SCHEDULES = {
     "layer norm": _on(_layer_norm, [301, 203]),
     "row reductions": _on(lambda x: (x.sum(1), x.max(1), x.argmin(1), (1 + x / 64).prod(1)), [37, 2503]),
     "column sums": _on(lambda x: x.sum(0), [1031, 203]),
+    "short column reductions": _on(lambda x: (x.sum(0), x.argmax(0)), [45, 203]),
     "whole sum": _on(lambda x: x.sum(), *_of("float64", [300_007])),
     "integer reductions": _on(lambda x: (x.sum(1), x.min(1), (x > 62).any(1)), *_of("int16", [37, 131])),
     "own reducer": _on(lambda x: loop_op("selfcheck.norm", override=True)(_own_reducer)(x), [37, 131]),

@@ -5,7 +5,8 @@ from functools import cache
 from importlib import metadata
 
 from reprokit.backends.cache import cached, kernel_key
-from reprokit.backends.cuda.kernels import CudaRenderer
+from reprokit.backends.cuda.renderer import HEADER
+from reprokit.backends.cuda.schedules import renderer_for
 from reprokit.diagnostics import Debug, debug, timed
 from reprokit.errors import SetupError, missing_extra
 from reprokit.plan.kernels import Kernel
@@ -13,18 +14,44 @@ from reprokit.plan.kernels import Kernel
 # The oldest that CUDA 13 supports. One PTX then serves every GPU, and is the very PTX that the emulator checks.
 ARCHITECTURE = "compute_75"
 COMPILER_OPTIONS = {"fma": False, "ftz": False, "prec_div": True, "prec_sqrt": True}
-_PACKAGES = ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
 _FORBIDDEN = re.compile(
     r"\b(?:(?:add|sub|mul|mad|fma|div|sqrt|rcp)(?:\.(?!rn\b)\w+)*\.f(?:16|32|64)\w*|\w[\w.]*\.(?:ftz|approx)\b[\w.]*)"
 )
 
 
+def _nvvm_release() -> str:
+    """libNVVM states its release only at the head of the PTX that it writes."""
+    from cuda.bindings import nvvm
+
+    empty, program = HEADER.encode(), nvvm.create_program()
+    try:
+        nvvm.add_module_to_program(program, empty, len(empty), "empty")
+        nvvm.compile_program(program, 0, [])
+        ptx = bytearray(nvvm.get_compiled_result_size(program))
+        nvvm.get_compiled_result(program, ptx)
+    finally:
+        nvvm.destroy_program(program)
+    return ptx.decode().partition(", V")[2].split()[0]
+
+
+def linker_version() -> tuple[int, int]:
+    from cuda.bindings import nvjitlink
+
+    return nvjitlink.version()
+
+
 @cache
 def toolchain() -> str:
+    """The versions of the libraries that are loaded, which may come from wheels, conda or a CUDA toolkit."""
     try:
-        return ", ".join(f"{package} {metadata.version(package)}" for package in _PACKAGES)
+        numba_cuda = metadata.version("numba-cuda")
     except metadata.PackageNotFoundError:
         raise missing_extra("The CUDA path", "cuda") from None
+    try:
+        linker = "{}.{}".format(*linker_version())
+        return f"numba-cuda {numba_cuda}, libNVVM {_nvvm_release()}, nvJitLink {linker}"
+    except Exception as error:
+        raise SetupError(f"NVIDIA's compiler does not load: {error}") from error
 
 
 def contract_violations(ptx: str) -> list[str]:
@@ -52,7 +79,7 @@ def compile_source(source: str) -> str:
 def ptx_for(kernel: Kernel) -> str:
     def build() -> bytes:
         with timed(f"compile {kernel.kind} kernel to PTX"):
-            source = CudaRenderer(kernel).render()
+            source = renderer_for(kernel).render()
             debug(Debug.SOURCE, lambda: source)
             return compile_source(source).encode()
 

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from reprokit.backends.cuda.compiler import assemble, toolchain
-from reprokit.backends.cuda.kernels import SYMBOL, Grid
+from reprokit.backends.cuda.compiler import assemble, linker_version, toolchain
+from reprokit.backends.cuda.device import Launch
 from reprokit.backends.cuda.presence import missing_gpu
+from reprokit.backends.cuda.renderer import SYMBOL
 from reprokit.errors import SetupError
 
-_LEAST_CAPABILITY, _LEAST_DRIVER = (7, 5), 13000
+_LEAST_CAPABILITY = (7, 5)
+_RESERVED_SHARE = 0.1
 
 
-class Allocation:
+class _Allocation:
     def __init__(self, address: int) -> None:
         self.address = address
 
@@ -40,10 +42,18 @@ class Gpu:
         self.capability, version = (major, minor), self._call("cuDriverGetVersion")
         name = self._call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode()
         self.description = f"{name}, sm_{major}{minor}, driver for CUDA {version // 1000}.{version % 1000 // 10}"
-        if self.capability < _LEAST_CAPABILITY or version < _LEAST_DRIVER:
-            raise SetupError(f"{self.description} is too old: sm_75 and a driver for CUDA 13 are needed.")
+        if self.capability < _LEAST_CAPABILITY or version // 1000 < 12:
+            raise SetupError(f"{self.description} is too old: sm_75 and a driver for CUDA 12 are needed.")
+        # A driver runs the machine code of any assembler of its own major version, or of an earlier one.
+        if version // 1000 < linker_version()[0]:
+            raise SetupError(
+                f"{self.description} cannot run code from {toolchain()}. "
+                f"Update the driver, or install reprokit with the `cuda12` extra in place of `cuda`."
+            )
         self._context = self._call("cuDevicePrimaryCtxRetain", device)
         self._functions: dict[str, Any] = {}
+        self.activate()
+        self._capturing_stream = self._call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
 
     def _call(self, name: str, *arguments: Any) -> Any:
         try:
@@ -53,14 +63,18 @@ class Gpu:
             raise SetupError(f"The CUDA driver cannot be asked for {name}: {error}") from error
         if status != self._driver.CUresult.CUDA_SUCCESS:
             raise SetupError(f"The CUDA driver answers {name} with {status.name}.")
-        return results[0] if results else None
+        return results[0] if len(results) == 1 else results
 
     def activate(self) -> None:
         self._call("cuCtxSetCurrent", self._context)
 
-    def allocate(self, size: int) -> Allocation:
+    def has_room(self, size: int) -> bool:
+        free, total = self._call("cuMemGetInfo")
+        return free - size >= _RESERVED_SHARE * total
+
+    def allocate(self, size: int) -> _Allocation:
         pointer = self._call("cuMemAlloc", max(size, 1))
-        allocation = Allocation(int(pointer))
+        allocation = _Allocation(int(pointer))
         weakref.finalize(allocation, self._driver.cuMemFree, pointer).atexit = False
         return allocation
 
@@ -71,18 +85,39 @@ class Gpu:
         """Waits for all earlier launches, which run on the default stream."""
         self._call("cuMemcpyDtoH", array.ctypes.data, address, array.nbytes)
 
-    def bind(self, ptx: str, grid: Grid, buffers: Sequence[tuple[int, int, bool]]) -> Callable[[], None]:
+    def _function(self, ptx: str) -> Any:
         if ptx not in self._functions:
             module = self._call("cuModuleLoadData", assemble(ptx, self.capability))
             self._functions[ptx] = self._call("cuModuleGetFunction", module, SYMBOL.encode())
-        function = self._functions[ptx]
-        # The driver takes an array of pointers to the arguments. One array holds the pointers and the arguments,
-        # so that they have the same lifetime.
-        words = np.array([address for address, _, _ in buffers] * 2, np.uint64)
-        words[: len(buffers)] = [words.ctypes.data + 8 * (len(buffers) + position) for position in range(len(buffers))]
-        return lambda: self._call(
-            "cuLaunchKernel", function, grid.blocks, 1, 1, grid.threads, 1, 1, 0, 0, words.ctypes.data, 0
-        )
+        return self._functions[ptx]
+
+    def _launch(self, function: Any, launch: Launch, stream: Any) -> None:
+        # The driver takes an array of pointers to the arguments, and copies the arguments during the call.
+        arguments = np.array([address for address, _, _ in launch.buffers], np.uint64)
+        pointers = arguments.ctypes.data + 8 * np.arange(len(arguments), dtype=np.uint64)
+        blocks, threads = launch.grid
+        self._call("cuLaunchKernel", function, blocks, 1, 1, threads, 1, 1, 0, stream, pointers.ctypes.data, 0)
+
+    def bind(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        """The launches become one graph, because starting a kernel from Python takes longer than most kernels do."""
+        functions = [self._function(launch.ptx) for launch in launches]
+        # The relaxed mode lets other threads, and finalizers in this one, use the driver during the capture.
+        mode = self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        self._call("cuStreamBeginCapture", self._capturing_stream, mode)
+        try:
+            for function, launch in zip(functions, launches, strict=True):
+                self._launch(function, launch, self._capturing_stream)
+        except BaseException:
+            self._driver.cuStreamEndCapture(self._capturing_stream)
+            raise
+        graph = self._call("cuStreamEndCapture", self._capturing_stream)
+        try:
+            executable = self._call("cuGraphInstantiate", graph, 0)
+        finally:
+            self._driver.cuGraphDestroy(graph)
+        run = partial(self._call, "cuGraphLaunch", executable, 0)
+        weakref.finalize(run, self._driver.cuGraphExecDestroy, executable).atexit = False
+        return run
 
 
 @cache

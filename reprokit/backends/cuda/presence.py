@@ -11,6 +11,9 @@ _ABSENCE_BY_STATUS = {
     100: "the NVIDIA driver sees no device.",  # CUDA_ERROR_NO_DEVICE
 }
 
+# Success, and then the ways of saying that this thread has not used a GPU: not initialized, absent, or no context.
+_HEALTHY_STATUSES = {0, 3, *_ABSENCE_BY_STATUS, 201}
+
 
 class NoGpuError(SetupError):
     """There is no GPU. A GPU, driver or compiler that is there but fails raises a plain `SetupError` instead."""
@@ -47,3 +50,8 @@ def is_cuda_initialized() -> bool:
         return bool(_load_driver().cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
     except OSError:
         return False
+
+
+def has_lasting_error() -> bool:
+    """Whether a kernel of any library has failed, as by a stray address. CUDA then fails until the process ends."""
+    return is_cuda_initialized() and _load_driver().cuCtxSynchronize() not in _HEALTHY_STATUSES

@@ -3,14 +3,19 @@
 # The machine: one launch's state.
 (
     STEP, ACCESS, BLOCKS, THREADS, BLOCK, EPOCH, FRAMES, FRAME_BYTES, SHARED, SHADOW, SHARED_BYTES, EXCHANGE, RESUME,
-    FAULT, FAULT_THREAD, FAULT_ADDRESS, REGIONS, SINK,
-) = range(18)  # fmt: skip
+    FAULT, FAULT_THREAD, FAULT_ADDRESS, REGIONS, LOG, LOG_ROOM, SINK,
+) = range(20)  # fmt: skip
 TABLE = SINK + 8
 """For each region of memory: its base, its size, and whether it may be written."""
 
 # A region's number is in the high bits of an address, so an overrun cannot reach its neighbour unnoticed.
 GLOBAL_SPACE, SHARED_SPACE, LOCAL_SPACE = range(3)
 GLOBAL_SHIFT, WINDOW_SHIFT = 40, 20
+
+SITE_SHIFT = 16
+"""Above these bits, the kind of an access holds the number of its instruction."""
+LOG_WORDS = 3
+"""If `LOG` is set, each access to global memory appends its thread, its instruction and its address there."""
 
 # A step returns 0 when its thread has ended. Otherwise the lowest bit says what it waits for.
 AT_BARRIER, AT_SHUFFLE = 0, 1

@@ -38,7 +38,8 @@ class Module:
 
 
 _ENTRY = re.compile(
-    r"(?P<before>.*?)\.visible \.entry \w+\((?P<parameters>[^)]*)\)\s*(?:\.maxntid [\d, ]+)?\s*\{(?P<body>.*)\}\s*",
+    r"(?P<before>.*?)\.visible \.entry \w+\((?P<parameters>[^)]*)\)\s*"
+    r"(?:\.(?:maxntid|minnctapersm) [\d, ]+\s*)*\{(?P<body>.*)\}\s*",
     re.S,
 )
 _HEADER = re.compile(r"^\s*\.(?:version|target|address_size 64).*$", re.M)

@@ -37,7 +37,7 @@ def _shared_fault(machine: int, thread: int, byte: int, is_store: int) -> int:
 
 def access(machine: int, thread: int, address: int, kind: int) -> int:
     """The host address for a device address. `kind` holds the size, the space and whether it is a store."""
-    size, space, is_store = kind >> 3, kind >> 1 & 3, kind & 1
+    size, space, is_store = (kind & (1 << layout.SITE_SHIFT) - 1) >> 3, kind >> 1 & 3, kind & 1
     shift = layout.GLOBAL_SHIFT if space == layout.GLOBAL_SPACE else layout.WINDOW_SHIFT
     region, offset = (address >> shift) - 1, address & (1 << shift) - 1
     entry = layout.TABLE + 4 * region
@@ -60,6 +60,13 @@ def access(machine: int, thread: int, address: int, kind: int) -> int:
             if fault:
                 return _fail(machine, fault, thread, address)
         return load(machine, layout.SHARED) + position
+    if load(machine, layout.LOG_ROOM):
+        log = load(machine, layout.LOG)
+        store(log, 0, thread)
+        store(log, 1, kind >> layout.SITE_SHIFT)
+        store(log, 2, position)
+        store(machine, layout.LOG, log + 8 * layout.LOG_WORDS)
+        store(machine, layout.LOG_ROOM, load(machine, layout.LOG_ROOM) - 1)
     return position
 
 
@@ -81,7 +88,7 @@ def _run_warp(machine: int, first: int) -> int:
 
 def launch(machine: int) -> int:
     threads = load(machine, layout.THREADS)
-    for block in range(load(machine, layout.BLOCKS)):
+    for block in range(load(machine, layout.BLOCK), load(machine, layout.BLOCKS)):
         store(machine, layout.BLOCK, block)
         for thread in range(threads):
             store(load(machine, layout.RESUME), thread, 0)

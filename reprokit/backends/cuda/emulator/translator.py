@@ -5,6 +5,7 @@ A thread's registers and local arrays live in its frame, so that they last acros
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -46,6 +47,7 @@ class Translator(Arithmetic):
         super().__init__()
         self._module, self._frames = module, Frames.of(module)
         self._places: dict[int, str] = {}
+        self._sites = itertools.count()
 
     def render(self, symbol: str) -> str:
         self.do("br label %resume")
@@ -173,6 +175,7 @@ class Translator(Arithmetic):
         declared = self._module.registers.get(base.rstrip("0123456789"), self._module.registers.get(base, 64))
         start = self.resize(self.binary("add", self._read(base, f"u{declared}"), int(displacement or 0)), "i64", False)
         access = (bits_in(kind) // 8 * len(values)) << 3 | _SPACES[space] << 1 | is_store
+        access |= next(self._sites) << layout.SITE_SHIFT
         function = self.convert("inttoptr", self._word(layout.ACCESS), "ptr")
         host = self.let(f"call i8* {function.text}({_MACHINE}, {_THREAD}, {start}, i64 {access})", f"i{bits_in(kind)}*")
         for position, value in enumerate(values):
