@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from reprokit.bundles.policy import Policy
 from reprokit.errors import InputError
 from reprokit.files import PathLike
+from reprokit.ir.tensors import is_tensor
 
 if TYPE_CHECKING:
     from reprokit.replaying.feed_files import Source
@@ -49,10 +52,17 @@ def as_policy(given: Policy | None) -> Policy:
     return given or Policy()
 
 
+def _by_position(arrays: Sequence[Any]) -> Source:
+    return {f"arr_{position}": array for position, array in enumerate(arrays)}
+
+
 def as_sources(given: Source | Sequence[Source] | None) -> list[Source]:
     if given is None:
         return []
     sources = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    if any(is_tensor(own) and (isinstance(given, tuple) or not isinstance(own, np.ndarray)) for own in sources):
+        sources = [tuple(sources)]
+    sources = [_by_position(own) if isinstance(own, tuple) and any(map(is_tensor, own)) else own for own in sources]
     for source in sources:
         if not isinstance(source, str | os.PathLike | Mapping):
             raise InputError(f"Arrays are given as a dictionary by name or as a file, not as {type(source).__name__}.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from reprokit.api.arguments import Names, as_names, as_policy, as_sources
 from reprokit.api.execution import gather_feeds
-from reprokit.api.loading import load_with_bundle
+from reprokit.api.loading import load_with_bundle, with_inputs
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.policy import Policy
 from reprokit.debug.comparing.comparing import compare_programs
@@ -69,15 +69,16 @@ def compare(
     runtimes = [BackendSpec.parse(name, threads, options) for name in _backend_names(backend, b is not None)]
     for runtime in runtimes:
         runtime.require_installed()
-    left, left_bundle = _load(a, weights)
-    right, right_bundle = (left, left_bundle) if b is None else _load(b, None)
+    model, feeds_of_a = with_inputs(a, inputs, dimensions, notes)
+    left, left_bundle = _load(model, weights)
+    right, right_bundle = (left, left_bundle) if b is None else _load(with_inputs(b, inputs, None, []).model, None)
     is_same_feed = right_bundle is not None and right.inputs == left.inputs
     origin = left_bundle or (right_bundle if is_same_feed else None)
     base = origin or Bundle(left, [])
     seed, policy = base.seed if seed is None else seed, as_policy(policy)
     if stray := [name for name in policy.outputs if name not in left.output_names]:
         raise InputError(f"A has no output {stray[0]!r} to set a tolerance for.{suggestion(stray[0], left.outputs)}")
-    given = gather_feeds(origin, left, as_sources(inputs), seed, dimensions or {}, notes)
+    given = gather_feeds(origin, left, as_sources(feeds_of_a), seed, dimensions or {}, notes)
     if not given:
         raise InputError("There is no feed to run the programs on. Give inputs.")
     bound = (zip(left.input_names, bind_inputs(left, feed), strict=True) for feed in given)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reprokit.api.loading import load_with_bundle
+from reprokit.api.arguments import as_sources
+from reprokit.api.loading import load_with_bundle, with_inputs
 from reprokit.api.outputs import file_output
 from reprokit.bundles.bundle import Bundle
 from reprokit.errors import InputError
@@ -50,9 +51,10 @@ def run_file(
     spec.require_installed()
     with file_output(output):
         program, origin = load_with_bundle(path, weights)
+        given = as_sources(with_inputs(path, inputs, dimensions, notes).inputs)
         bundle = origin or Bundle(program, [])
         seed = bundle.seed if seed is None else seed
-        feeds = gather_feeds(origin, program, [inputs] if inputs else [], seed, dimensions, notes)
+        feeds = gather_feeds(origin, program, given, seed, dimensions, notes)
     if not feeds:
         raise InputError(f"{inputs or path}: it holds no feed.")
     for note in notes + [f"There are {len(feeds)} feeds. The first is used."] * (len(feeds) > 1):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from reprokit.formats import tvm
 from reprokit.formats.document import FORMAT
 from reprokit.formats.json_format import from_json, parse_any_json
 from reprokit.formats.msgpack_format import read_msgpack
-from reprokit.ir.dialect import Dialect, all_dialects, dialect_of
+from reprokit.ir.dialect import Captured, Dialect, all_dialects, dialect_of
 from reprokit.ir.program import Program
 
 
@@ -30,14 +31,42 @@ def load(path: PathLike, weights: PathLike | None = None) -> Any:
 
     `weights` is a file of the program's parameters, for a source that keeps them apart, as Paddle does.
     """
-    name, _, part = str(as_path(path)).partition("::")
-    location, part = (Path(name), part) if part and not os.path.exists(path) else (Path(path), "")
+    location, part = _file_and_part(path)
     value = _load(location, part)
     if isinstance(value, Program):
         return _with_weights(value, weights or dialect_of(value).weights_beside(value, location))
     if weights:
         raise InputError(f"{path}: it holds no program, so it takes no weights.")
     return value
+
+
+def _file_and_part(path: PathLike) -> tuple[Path, str]:
+    name, _, part = str(as_path(path)).partition("::")
+    return (Path(name), part) if part and not os.path.exists(path) else (Path(path), "")
+
+
+def with_inputs(source: Any, inputs: Any, dimensions: Mapping[str, int] | None, notes: list[str]) -> Captured:
+    """A model and its inputs as `load_with_bundle` and `as_sources` take them.
+
+    A module is captured on its inputs. Without inputs or `dimensions`, a model that has samples gives those.
+    """
+    given = Captured(source, inputs)
+    if isinstance(source, Program | Bundle):
+        return given
+    if not isinstance(source, str | os.PathLike):
+        captured = next(filter(None, (dialect.capture(source, inputs) for dialect in all_dialects())), given)
+        return captured._replace(inputs=None) if dimensions and inputs is None else captured
+    location, part = _file_and_part(source)
+    if dimensions or not (inputs is None or (isinstance(inputs, list | tuple) and not inputs)) or is_bundle(location):
+        return given
+    dialect = next((dialect for dialect in all_dialects() if dialect.suffix == location.suffix.lower()), None)
+    try:
+        samples = dialect and dialect.sample_inputs(location, part)
+    except FormatError as error:
+        notes.append(f"The sample inputs cannot be read. {error}")
+        return given
+    notes += ["No inputs were given, so the file's sample inputs are used."] * bool(samples)
+    return Captured(source, samples or inputs)
 
 
 def load_with_bundle(source: Program | PathLike, weights: PathLike | None = None) -> tuple[Program, Bundle | None]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from reprokit.api.arguments import Names, as_names, as_policy, as_sources, require_utf8
 from reprokit.api.execution import gather_feeds
-from reprokit.api.loading import load_with_bundle
+from reprokit.api.loading import load_with_bundle, with_inputs
 from reprokit.api.outputs import bundle_output
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.policy import Policy
@@ -30,8 +30,8 @@ from reprokit.runtimes.workers import Workers
 
 
 def record(
-    program: Program | PathLike,
-    inputs: Source | Sequence[Source] | None = None,
+    program: Program | PathLike | Any,
+    inputs: Source | Sequence[Source] | Any = None,
     path: PathLike | None = None,
     *,
     expect: Source | Sequence[Source] | None = None,
@@ -55,7 +55,8 @@ def record(
     The bundle holds our own outputs, which replays must match bit for bit, and any in `expect`, which they must match
     within `policy`. With an outside runtime as `backend`, it also keeps what that runtime did.
 
-    `program` may also be an `onnx.ModelProto`. If it is a bundle, whatever is not given here is taken from that.
+    `program` may also be an `onnx.ModelProto`, an exported PyTorch program, or a module or function with tensors as its
+    `inputs`. If it is a bundle, whatever is not given here is taken from that.
     """
     for what, text in (("The title", title), ("The notes", notes), *(("A tag", tag) for tag in as_names(tags))):
         require_utf8(what, text or "")
@@ -64,12 +65,13 @@ def record(
     for runtime in runtimes:
         runtime.require_installed()
     with bundle_output(path, may_replace=program):
-        loaded, origin = load_with_bundle(program, weights)
+        model, inputs = with_inputs(program, inputs, dimensions, remarks)
+        loaded, origin = load_with_bundle(model, weights)
         base = origin or Bundle(loaded, [])
         seed = base.seed if seed is None else seed
-        given = gather_feeds(origin, loaded, as_sources(inputs), seed, dimensions or {}, remarks)
+        given = gather_feeds(origin, loaded, as_sources(inputs), seed, dimensions or {}, drawn := list[str]())
         expected = read_expected(loaded, as_sources(expect))
-        if expected and remarks:
+        if expected and drawn:
             raise InputError("Expected outputs are given, but not the inputs that they belong to.")
         draft = draft_from(base, loaded, make_feeds(loaded, given, expected), seed)
         draft.policy = as_policy(policy).over(base.policy)
@@ -80,7 +82,7 @@ def record(
         dropped = dropped_expectations(base, recording.bundle)
         if dropped and path is not None and isinstance(program, str | os.PathLike) and is_same_file(path, program):
             raise InputError(f"{path}: recording over it would lose {dropped[0]}. Name another file.")
-        recording.notes[:0] = remarks
+        recording.notes[:0] = remarks + drawn
         recording.notes += [f"The new bundle lacks {part}." for part in dropped]
         recording.notes += [f"An earlier expectation is kept. {reason}" for reason in recording.not_renewed]
         names = [runtime.with_recorded(base.runtime_options).recorded_name for runtime in runtimes]

@@ -24,6 +24,13 @@ class Obstacle(NamedTuple):
     """The reason holds for the whole program, so it is reported alone, without a list of ops."""
 
 
+class Captured(NamedTuple):
+    """A model and its inputs, in the forms that `record` takes."""
+
+    model: Any
+    inputs: Any
+
+
 class Dialect:
     """Subclass it, set the names, and override what the dialect can do. `register_dialect` makes it known."""
 
@@ -90,6 +97,14 @@ class Dialect:
 
     def from_model(self, model: Any) -> Program | None:
         """The program in an object of the source's own library, or None if `model` is not one."""
+        return None
+
+    def capture(self, model: Any, inputs: Any) -> Captured | None:
+        """For an object that becomes a program only with example inputs, or that brings its own. None for any other."""
+        return None
+
+    def sample_inputs(self, path: Path, part: str) -> dict[str, Any] | None:
+        """The inputs that one of its files holds beside the program. `part` is that of `read_part`, or empty."""
         return None
 
     def model_source(self, program: Program, array_source: Callable[[Any], str]) -> str | None:

@@ -1,6 +1,7 @@
 """Tensor data: frozen NumPy arrays, their stored bytes and their digests."""
 
 import math
+import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -26,9 +27,30 @@ def map_tensors(change: Callable[[Any], Any], value: Any) -> Any:
     return None if value is None else change(value)
 
 
+def _is_torch_tensor(value: Any) -> bool:
+    """Whoever has one has imported torch."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or _is_torch_tensor(value)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """`np.asarray`, also of a torch tensor that needs gradients, is on a GPU, or has a dtype that NumPy lacks."""
+    if type(value) is np.ndarray or not _is_torch_tensor(value):
+        return np.asarray(value)
+    torch, dtype = sys.modules["torch"], as_dtype(str(value.dtype).removeprefix("torch."))
+    if value.is_meta or value.is_nested or value.layout is not torch.strided:
+        raise ProgramError("A tensor must be dense, and hold data.")
+    if dtype.numpy.type.__module__ == "numpy":
+        return value.numpy(force=True)
+    return value.detach().view(getattr(torch, f"int{dtype.bits}")).numpy(force=True).view(dtype.numpy)
+
+
 def plain_array(value: Any) -> np.ndarray:
     """`value` in C order and native byte order, with bools as 0 or 1 and the spare bits of sub-byte values clear."""
-    array = np.asarray(value)
+    array = as_array(value)
     dtype = as_dtype(array.dtype)
     if dtype is string:
         return _string_array(array)

@@ -1,17 +1,19 @@
 """Loops, branches and calls of env functions."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from reprokit.errors import ProgramError, counted
+from reprokit.errors import ProgramError, UnsupportedError, counted
 from reprokit.ir.builder import compatible
 from reprokit.ir.functions import EnvFunc
-from reprokit.ir.graph import EMPTY, Op
+from reprokit.ir.graph import EMPTY, Op, Region, Value
 from reprokit.ir.nodes import Field
 from reprokit.ir.registry import register_op
-from reprokit.ir.types import AnyType, TensorType, tensor_type
+from reprokit.ir.types import AnyType, ShapeError, TensorType, tensor_type
 from reprokit.loops import Tensor, clip, compute
 from reprokit.ops.lowering import Lowered, current, require_tensors
 from reprokit.ops.rules import type_of
+from reprokit.ops.shapes import full
 from reprokit.ops.traits import BRANCH
 
 
@@ -23,6 +25,32 @@ def _require_regions(op: Op, count: int) -> None:
 def row_at(x: Tensor, number: Tensor) -> Tensor:
     """`x[number]`, where `number` is a loop's iteration count and so is known to be in range."""
     return compute(x.shape[1:], lambda *index: x[[clip(number[()], 0, x.shape[0] - 1), *index]])
+
+
+def empty_stacks(results: Sequence[Value]) -> list[Tensor]:
+    """The empty scan outputs of a loop with no iterations. Their dtypes and shapes come from the declared types."""
+    if not all(isinstance(result.type, TensorType) for result in results):
+        raise UnsupportedError("It runs no round, and its body does not declare the types that it would stack.")
+
+    def empty_stack(declared: Any) -> Tensor:
+        extents = [extent if isinstance(extent, int) else 0 for extent in declared.shape or ()]
+        return full((0, *extents), 0, declared.dtype)
+
+    return [empty_stack(result.type) for result in results]
+
+
+def scan_region(body: Region, state: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """The last state, and the stacked other results, of `body` on the state and each row of the inputs."""
+    lowering = current()
+    if not all(x.ndim for x in inputs) or len({x.shape[0] for x in inputs}) != 1:
+        raise ShapeError(f"Its scan inputs {list(inputs)} differ in length.")
+
+    def round_(number: Tensor, carried: list[Lowered]) -> tuple[None, Sequence[Lowered], Sequence[Tensor]]:
+        results = lowering.call_region(body, [*carried, *(row_at(x, number) for x in inputs)])
+        return None, results[: len(state)], results[len(state) :]
+
+    carried, stacked = lowering.loop(None, state, round_, inputs[0].shape[0])
+    return carried, empty_stacks(body.results[len(state) :]) if stacked is None else stacked
 
 
 def common_type(first: AnyType, second: AnyType) -> AnyType:

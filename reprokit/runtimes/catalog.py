@@ -16,12 +16,14 @@ from reprokit.runtimes.user_modules import import_user_module
 
 ENTRY_POINT_GROUP = "reprokit.runtimes"
 BUILT_IN = {
+    "inductor": ("reprokit.runtimes.adapters.pytorch:inductor", "torch"),
     "onnxruntime": ("reprokit.runtimes.adapters.onnx_runtime", "onnx"),
     "openvino": ("reprokit.runtimes.adapters.open_vino", "openvino"),
     "paddle": ("reprokit.runtimes.adapters.paddle_paddle", ""),
+    "torch": ("reprokit.runtimes.adapters.pytorch", "torch"),
     "tvm": ("reprokit.runtimes.adapters.apache_tvm", "tvm"),
 }
-"""For each name, the module of its adapter and the extra that installs the runtime."""
+"""For each name, its adapter as MODULE or MODULE:OBJECT, and the extra that installs the runtime."""
 _NEEDS_OLDER_PYTHON = {"paddle": ("paddlepaddle", "3.13")}
 """For a runtime that no extra can install, its package and the last Python that it has a build for."""
 _made: dict[int, tuple[Any, Runtime]] = {}
@@ -62,7 +64,8 @@ def is_backend_name(name: str) -> bool:
 
 def find_runtime(name: str) -> Found:
     if name in BUILT_IN:
-        return _found(import_module(BUILT_IN[name][0]), "")
+        module, _, attribute = BUILT_IN[name][0].partition(":")
+        return _found(import_module(module), attribute)
     if ":" in name:
         module, _, attribute = name.rpartition(":")
         return _found(import_user_module(module), attribute)

@@ -9,7 +9,7 @@ import numpy as np
 from reprokit.errors import ReprokitError, SetupError, UnsupportedError, counted
 from reprokit.ir.dialect import Dialect, dialect_of, find_dialect
 from reprokit.ir.program import Program
-from reprokit.ir.tensors import map_tensors, plain_array
+from reprokit.ir.tensors import as_array, map_tensors, plain_array
 from reprokit.ir.types import DTYPES, AnyType, MapType, OptionalType, SequenceType, TensorType, TupleType
 from reprokit.ir.values import as_python, with_maps_as_tensors
 from reprokit.plan.feeds import bind_inputs
@@ -112,7 +112,7 @@ def _as_tensors(value: Any) -> Any:
         return list(map(_as_tensors, value))
     if value is None:
         return None
-    array = np.array(value)
+    array = np.array(as_array(value))
     if array.dtype.names and array.dtype.names[0] in DTYPES:
         array = array.view(DTYPES[array.dtype.names[0]].numpy)
     return plain_array(array)

@@ -25,6 +25,12 @@ OBSTACLE = "@obstacle"
 """Why the op's meaning depends on memory in a way that the program does not show."""
 POSITIONAL = "positional"
 """The note that lists, in order, the arguments which were given by position."""
+MODULES, SIZES = "modules", "sizes"
+"""The notes for the stack of modules around an op, in torch's spelling, and for its scalar results' symbolic values."""
+LAYOUTS = "layouts"
+"""The note with the layout that each result had at export, unless all were contiguous."""
+COPIES = "copies"
+"""The note on an op that gives a view or a copy, if it gave a copy at export."""
 SCALARS = {"int": "int64", "float": "float64", "bool": "bool"}
 """The dtype of the 0-d tensor that stands for each of Python's numbers."""
 _ITEM, _SCALAR = "[]", ":scalar"
@@ -70,6 +76,14 @@ def _filled(name: str, literals: Any, operands: list[Any]) -> list[Any]:
         raise ProgramError(f"Its attribute {name!r} must be a list with a gap for each of its operands.")
     remaining = iter(operands)
     return [next(remaining) if item is None else item for item in literals]
+
+
+def items_of[T](kind: type[T], argument: Any) -> list[T]:
+    """Those of this class in an argument, also inside its lists and behind a `Symbolic`."""
+    if isinstance(argument, list):
+        return [item for part in argument for item in items_of(kind, part)]
+    own = argument.value if isinstance(argument, Symbolic) else argument
+    return [own] if isinstance(own, kind) else []
 
 
 def _is_operand(argument: Any) -> bool:

@@ -5,12 +5,12 @@ from typing import Any
 
 from reprokit.dialects.onnx.nodes import Subgraph
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
-from reprokit.errors import ExecutionError, UnsupportedError
+from reprokit.errors import ExecutionError
 from reprokit.ir.graph import Region, Value
-from reprokit.ir.types import ShapeError, TensorType, boolean, int64
+from reprokit.ir.types import boolean, int64
 from reprokit.loops import Tensor
 from reprokit.ops import shapes
-from reprokit.ops.control import row_at
+from reprokit.ops.control import empty_stacks, row_at, scan_region
 from reprokit.ops.lowering import Lowered, as_flag, current, integers, scalar, value_of
 from reprokit.ops.rules import Ints, normalize_axis, only
 from reprokit.ops.traits import BRANCH, Traits
@@ -26,18 +26,6 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> t
     return tuple(
         lowering.branch(condition, lambda: lowering.call_region(then, []), lambda: lowering.call_region(otherwise, []))
     )
-
-
-def _no_rounds(results: Sequence[Value]) -> list[Tensor]:
-    """The empty scan outputs of a loop with no iterations. Their dtypes and shapes come from the declared types."""
-    if not all(isinstance(result.type, TensorType) for result in results):
-        raise UnsupportedError("It runs no round, and its body does not declare the types that it would stack.")
-
-    def empty_stack(declared: Any) -> Tensor:
-        extents = [extent if isinstance(extent, int) else 0 for extent in declared.shape or ()]
-        return shapes.full((0, *extents), 0, declared.dtype)
-
-    return [empty_stack(result.type) for result in results]
 
 
 def _passes_condition_on(body: Region) -> bool:
@@ -69,20 +57,7 @@ def loop(
         return again if limit is None else again & (number + 1 < only(limit)), results[:count], results[count:]
 
     carried, stacked = lowering.loop(going if limit is None else going & (only(limit) > 0), initial, round_, length)
-    return (*carried, *(_no_rounds(stacks) if stacked is None else stacked))
-
-
-def _scan(body: Region, state: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    lowering = current()
-    if len({x.shape[0] for x in inputs}) != 1:
-        raise ShapeError(f"Its scan inputs {list(inputs)} differ in length.")
-
-    def round_(number: Tensor, carried: list[Lowered]) -> tuple[None, Sequence[Lowered], Sequence[Tensor]]:
-        results = lowering.call_region(body, [*carried, *(row_at(x, number) for x in inputs)])
-        return None, results[: len(state)], results[len(state) :]
-
-    carried, stacked = lowering.loop(None, state, round_, inputs[0].shape[0])
-    return carried, _no_rounds(body.results[len(state) :]) if stacked is None else stacked
+    return (*carried, *(empty_stacks(stacks) if stacked is None else stacked))
 
 
 def _flipped_if(is_reversed: int, x: Tensor) -> Tensor:
@@ -99,7 +74,7 @@ def _scan_batches(
         rows = [row_at(x, scalar(batch, int64)) for x in operands]
         scanned = zip(rows[-count:], directions or [0] * count, strict=True)
         inputs = [_flipped_if(reverse, shapes.slice_(x, axis=0, stop=length)) for x, reverse in scanned]
-        state, stacked = _scan(body, rows[:-count], inputs)
+        state, stacked = scan_region(body, rows[:-count], inputs)
         padded = [shapes.pad(y, before=(0,) * y.ndim, after=(longest - length, *(0,) * (y.ndim - 1))) for y in stacked]
         outputs.append(state + padded)
     return tuple(shapes.stack(parts) for parts in zip(*outputs, strict=True))
@@ -124,7 +99,7 @@ def scan(
 
     given = with_options(operands[-num_scan_inputs:], scan_input_axes, scan_input_directions)
     inputs = [_flipped_if(reverse, shapes.move_axis(x, axis, 0)) for x, axis, reverse in given]
-    state, stacked = _scan(_region(body), operands[:-num_scan_inputs], inputs)
+    state, stacked = scan_region(_region(body), operands[:-num_scan_inputs], inputs)
     outputs = with_options(stacked, scan_output_axes, scan_output_directions)
     return (*state, *(shapes.move_axis(_flipped_if(reverse, y), 0, axis) for y, axis, reverse in outputs))
 
