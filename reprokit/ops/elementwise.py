@@ -80,3 +80,9 @@ def random_uniform(shape: tuple[int, ...], dtype: DType, salt: int = 0) -> Tenso
     bits = loops.elementwise(lambda state, counter: _mix(state + counter * _STEP), stream, counters)
     digits = _DIGITS.get(dtype.name, 24)
     return loops.Cast(float64 if dtype is float64 else float32, bits >> 64 - digits) * 2.0**-digits
+
+
+def random_normal(shape: tuple[int, ...], salt: int = 0) -> Tensor:
+    """Standard normal values, by Box and Muller's method in float64."""
+    radius, angle = (random_uniform(shape, float64, salt) for _ in range(2))
+    return loops.sqrt(-2 * loops.log(1 - radius)) * loops.cos(2 * math.pi * angle)

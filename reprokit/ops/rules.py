@@ -3,6 +3,7 @@
 import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -24,6 +25,16 @@ Floats = tuple[float, ...]
 # Rules assume well-formed input, so these errors mean that operands or attributes do not fit together.
 MISUSE = (IndexError, KeyError, ValueError, TypeError, AttributeError, ZeroDivisionError, OverflowError)
 _KEYWORD_ONLY = inspect.Parameter.KEYWORD_ONLY
+
+
+@contextmanager
+def reporting_misuse(operands: Sequence[Lowered]) -> Iterator[None]:
+    try:
+        yield
+    except ReprokitError:
+        raise
+    except MISUSE as error:
+        raise ProgramError(f"It cannot take the operands {list(operands)} with these attributes ({error}).") from error
 
 
 class Rule(Mapping[str, Field]):
@@ -60,14 +71,8 @@ class Rule(Mapping[str, Field]):
         keywords = {parameter.name: bound[name] for name, parameter in self._keywords.items()}
         # As a Python number, a float32 attribute takes the type of whatever it meets.
         keywords = {name: float(value) if type(value) is np.float32 else value for name, value in keywords.items()}
-        try:
+        with reporting_misuse(operands):
             returned = self.function(*operands, **keywords)
-        except ReprokitError:
-            raise
-        except MISUSE as error:
-            raise ProgramError(
-                f"It cannot take the operands {list(operands)} with these attributes ({error})."
-            ) from error
         results = list(returned) if isinstance(returned, tuple) else [returned]
         return [round_like(result, operands[0]) for result in results] if self._rounds and operands else results
 

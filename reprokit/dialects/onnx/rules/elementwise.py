@@ -19,7 +19,7 @@ from reprokit.loops.arithmetic import integer_power
 from reprokit.loops.conversions import EXPONENT_ONLY
 from reprokit.loops.expressions import apply, arithmetic_type
 from reprokit.ops import activations
-from reprokit.ops.elementwise import SCALAR_TRAITS, random_uniform
+from reprokit.ops.elementwise import SCALAR_TRAITS, random_normal, random_uniform
 from reprokit.ops.lowering import current, value_of
 from reprokit.ops.ordering import count_leading, cumsum
 from reprokit.ops.reduction import softmax
@@ -236,10 +236,13 @@ def _random_type(code: int, like: Tensor | None) -> DType:
     return float32 if like is None else like.dtype
 
 
-def _uniform(shape: Ints, dtype: DType, seed: float | None) -> Tensor:
+def _stream(seed: float | None) -> int:
     # The lowest bit is set so that a seed of 0.0 gives another stream than no seed.
-    stream = 0 if seed is None else int.from_bytes(struct.pack("<d", seed), "little") | 1
-    return random_uniform(shape, dtype, stream)
+    return 0 if seed is None else int.from_bytes(struct.pack("<d", seed), "little") | 1
+
+
+def _uniform(shape: Ints, dtype: DType, seed: float | None) -> Tensor:
+    return random_uniform(shape, dtype, _stream(seed))
 
 
 @onnx_op("RandomUniform", "RandomUniformLike", rounds=False, traits=RANDOM)
@@ -266,9 +269,7 @@ def normal(
     scale: float = 1.0,
     seed: float | None = None,
 ) -> Tensor:
-    """By Box and Muller's method, in float64."""
-    radius, angle = (_uniform(shape if like is None else like.shape, float64, seed) for _ in range(2))
-    standard = loops.sqrt(-2 * loops.log(1 - radius)) * loops.cos(2 * math.pi * angle)
+    standard = random_normal(shape if like is None else like.shape, _stream(seed))
     return Cast(_random_type(dtype, like), mean + scale * standard)
 
 

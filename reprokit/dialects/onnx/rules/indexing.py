@@ -2,15 +2,13 @@
 
 from typing import Any, Literal
 
-from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op
 from reprokit.dialects.onnx.rules.strings import ranks_of_strings
 from reprokit.ir.graph import Op
 from reprokit.ir.types import ShapeError, int64, string
-from reprokit.loops import Cast, Select, Tensor, compute
-from reprokit.loops.reducers import order_key
-from reprokit.loops.reductions import coordinates
+from reprokit.loops import Select, Tensor, compute
 from reprokit.ops import indexing, ordering, shapes
+from reprokit.ops.distinct import distinct_items, rows_at
 from reprokit.ops.lowering import check, integers
 from reprokit.ops.rules import normalize_axis, replaced
 from reprokit.ops.traits import Traits, Undefined, Values
@@ -111,34 +109,15 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
     )
 
 
-def _at(x: Tensor, positions: Tensor) -> Tensor:
-    return compute((*positions.shape, *x.shape[1:]), lambda i, *rest: x[[positions[i], *rest]])
-
-
 @onnx_op("Unique", traits=Traits(undefined=lambda op, operands, _: NAN_ORDER if is_nan(operands[0]).any() else None))
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     items = shapes.reshape(x, (x.size,)) if axis is None else shapes.move_axis(x, axis, 0)
-    count, rest = items.shape[0], items.shape[1:]
-    width = items.size // max(count, 1)
-    numbers = ranks_of_strings(items) if x.dtype is string else items
-    keys = compute((count, width), lambda i, c: order_key(numbers[[i, *coordinates(c, rest)]]))
-    # Stable sorts from the last column to the first put the items in lexicographic order.
-    order = shapes.arange(count)
-    for column in reversed(range(width)):
-        order = _at(order, ordering.argsort(compute((count,), lambda i, c=column, o=order: keys[o[i], c])))
-    c = loops.reduce_axis(width)
-    is_new = compute((count,), lambda i: (i == 0) | loops.any(keys[order[i], c] != keys[order[i - 1], c], c))
-    starts = ordering.true_positions(is_new)
-    (groups,) = starts.shape
-    firsts = _at(order, starts)
-    counts = compute((groups,), lambda g: Select(g + 1 < groups, starts[g + 1], count) - starts[g])
-    group_numbers = ordering.cumsum(Cast(int64, is_new), axis=0) - 1
-    inverse = indexing.scatter_rows(group_numbers, order, group_numbers, 1, "none")
+    firsts, inverse, counts = distinct_items(ranks_of_strings(items) if x.dtype is string else items)
     if not sorted:
         appearance = ordering.argsort(firsts)
         firsts, counts, inverse = (
-            _at(firsts, appearance),
-            _at(counts, appearance),
-            _at(ordering.argsort(appearance), inverse),
+            rows_at(firsts, appearance),
+            rows_at(counts, appearance),
+            rows_at(ordering.argsort(appearance), inverse),
         )
-    return shapes.move_axis(_at(items, firsts), 0, axis or 0), firsts, inverse, counts
+    return shapes.move_axis(rows_at(items, firsts), 0, axis or 0), firsts, inverse, counts

@@ -10,8 +10,7 @@ from reprokit.dialects.onnx.rules.common import listed, onnx_op, opset
 from reprokit.ir.graph import Op
 from reprokit.ir.types import ShapeError
 from reprokit.loops import Cast, Select, Tensor, compute
-from reprokit.loops.reductions import coordinates
-from reprokit.ops import contraction, indexing, pooling, reduction, shapes
+from reprokit.ops import contraction, indexing, pooling, reduction, shapes, windows
 from reprokit.ops.lowering import current
 from reprokit.ops.pooling import Window
 from reprokit.ops.reduction import along_axis
@@ -131,11 +130,7 @@ def max_pool(
     order = slice(None, None, -1 if storage_order else 1)
 
     def position(n: Any, c: Any, *at: Any) -> Any:
-        offset = window.axes()
-        index = window.index(at, offset)
-        value = wide(x)[[n, c, *index]]
-        is_best = shapes.is_inside(index, window.space) & ((value == values[[n, c, *at]]) | loops.isnan(value))
-        found = window.index(at, coordinates(loops.argmax(is_best, offset), kernel_shape))
+        found = windows.position_of_maximum(x, values, window, (n, c), at)
         return (n * x.shape[1] + c) * math.prod(window.space) + shapes.linear_index(found[order], window.space[order])
 
     return values, compute(values.shape, position)

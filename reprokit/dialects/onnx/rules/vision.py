@@ -9,7 +9,7 @@ from reprokit.dialects.onnx.rules.neural import convolution_traits, window_of
 from reprokit.ir.types import ShapeError, boolean, int64
 from reprokit.loops import Buffer, Cast, For, If, Local, Select, Store, Tensor, compute
 from reprokit.loops.reductions import coordinates
-from reprokit.ops import contraction, indexing, ordering, reduction, resampling, shapes
+from reprokit.ops import contraction, indexing, ordering, reduction, resampling, shapes, windows
 from reprokit.ops.lowering import integers
 from reprokit.ops.pooling import Window
 from reprokit.ops.rules import Ints, only, wide
@@ -22,17 +22,7 @@ def col2im(
     space, block = tuple(integers(image_shape)), tuple(integers(block_shape))
     window = Window.of(space, block, strides, pads[: len(space)], pads[len(space) :], dilations)
     columns = shapes.reshape(x, (x.shape[0], x.shape[1] // math.prod(block), *block, *window.output))
-
-    def element(n: Any, c: Any, *at: Any) -> Any:
-        offset = window.axes()
-        gaps = [p + low - k * d for p, low, k, d in zip(at, window.before, offset, window.dilations, strict=True)]
-        source = [gap // stride for gap, stride in zip(gaps, window.strides, strict=True)]
-        present = shapes.is_inside(source, window.output)
-        for gap, stride in zip(gaps, window.strides, strict=True):
-            present &= gap % stride == 0
-        return loops.sum(Select(present, columns[[n, c, *offset, *source]], 0), offset)
-
-    return compute((*columns.shape[:2], *space), element)
+    return windows.overlap_add(columns, window)
 
 
 @onnx_op("DeformConv", traits=convolution_traits(1))

@@ -1,9 +1,8 @@
 """Convolution, pooling, normalisation and interpolation."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -12,8 +11,8 @@ from reprokit.dialects.paddle.rules.common import Integers, integer_list, paddle
 from reprokit.errors import ProgramError
 from reprokit.ir.graph import Op
 from reprokit.ir.types import ShapeError
-from reprokit.loops import Cast, Expr, Select, Tensor, Var, compute
-from reprokit.ops import contraction, pooling, reduction, resampling, shapes
+from reprokit.loops import Cast, Tensor
+from reprokit.ops import contraction, pooling, reduction, resampling, shapes, windows
 from reprokit.ops.lowering import current, value_of
 from reprokit.ops.pooling import Window
 from reprokit.ops.reduction import along_axis
@@ -95,31 +94,6 @@ def conv_transpose(
     return shapes.move_axis(y, 1, _channel_axis(data_format))
 
 
-def _adaptive_window(position: Any, extent: int, count: int) -> tuple[Any, Any]:
-    """The start and the size of one of `count` windows that together cover `extent`."""
-    start = position * extent // count
-    return start, ((position + 1) * extent + count - 1) // count - start
-
-
-def _adaptive_pool(x: Tensor, output: Ints, is_max: bool) -> Tensor:
-    space = x.shape[2:]
-    widest = [
-        max(_adaptive_window(position, extent, count)[1] for position in range(count))
-        for extent, count in zip(space, output, strict=True)
-    ]
-
-    def element(batch: Var, channel: Var, *position: Var) -> Expr:
-        starts, sizes = zip(*map(_adaptive_window, position, space, output), strict=True)
-        offsets = [loops.reduce_axis(size) for size in widest]
-        value = x[[batch, channel, *(start + offset for start, offset in zip(starts, offsets, strict=True))]]
-        is_inside = shapes.is_inside(offsets, sizes)
-        if is_max:
-            return loops.max(Select(is_inside, value, -math.inf), offsets)
-        return loops.sum(Select(is_inside, value, 0), offsets) / Cast(x.dtype, math.prod(sizes))
-
-    return compute((*x.shape[:2], *output), element)
-
-
 def _nan_in_max_pool(op: Op, operands: Values, results: Values) -> Undefined | None:
     return nan_selected(op, operands, results) if op.attributes.get("pooling_type") == "max" else None
 
@@ -143,7 +117,8 @@ def pool(
     x = _channels_first(wide(x), _channel_axis(data_format))
     space, kernel = x.shape[2:], integer_list(size, kernel_size)
     if adaptive or global_pooling:
-        y = _adaptive_pool(x, (1,) * len(space) if global_pooling else kernel, pooling_type == "max")
+        adaptive_pool = windows.adaptive_max_pool if pooling_type == "max" else windows.adaptive_average_pool
+        y = adaptive_pool(x, (1,) * len(space) if global_pooling else kernel)
     else:
         before, after = _padding(space, kernel, strides, paddings, padding_algorithm)
         # Unlike ONNX, Paddle keeps a last window that starts in the padding.
