@@ -94,9 +94,8 @@ def max_pool(x: Tensor, window: Window) -> Tensor:
     return pool(source, window, loops.max, loops.lowest(source.dtype))
 
 
-def average_pool(x: Tensor, window: Window, count_padding: bool) -> Tensor:
-    """What a window covers beyond the declared padding is never counted."""
-    totals = pool(x, window, loops.sum, 0)
+def window_counts(window: Window, count_padding: bool) -> Tensor:
+    """How many elements each window averages. What it covers beyond the declared padding is never counted."""
 
     def count(*position: Var) -> Expr:
         offset = window.axes()
@@ -105,6 +104,11 @@ def average_pool(x: Tensor, window: Window, count_padding: bool) -> Tensor:
             is_counted = is_inside(window.padded_index(position, offset), padded)
         else:
             is_counted = is_inside(window.index(position, offset), window.space)
-        return Cast(totals.dtype, loops.sum(Cast(int64, is_counted), offset))
+        return loops.sum(Cast(int64, is_counted), offset)
 
-    return totals / compute(window.output, count)
+    return compute(window.output, count)
+
+
+def average_pool(x: Tensor, window: Window, count_padding: bool) -> Tensor:
+    totals = pool(x, window, loops.sum, 0)
+    return totals / Cast(totals.dtype, window_counts(window, count_padding))

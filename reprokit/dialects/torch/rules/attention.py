@@ -1,0 +1,114 @@
+"""Scaled dot-product attention, and its gradient."""
+
+import math
+
+from reprokit import loops
+from reprokit.dialects.torch.rules.activations import softmax_or_zeros
+from reprokit.dialects.torch.rules.promotion import cast
+from reprokit.dialects.torch.rules.rearranging import repeat_interleave
+from reprokit.dialects.torch.rules.registration import aten
+from reprokit.dialects.torch.rules.sampling import dropped
+from reprokit.dialects.torch.rules.traits import random_if
+from reprokit.dialects.torch.rules.views import unflatten
+from reprokit.errors import UnsupportedError
+from reprokit.ir.types import DType, boolean
+from reprokit.loops import Cast, Select, Tensor, compute
+from reprokit.loops.approximations import approximate
+from reprokit.ops import reduction
+from reprokit.ops.contraction import matmul, swap_last_axes
+from reprokit.ops.rules import wide
+
+_HALF_EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
+
+
+def _for_each_head(x: Tensor, query: Tensor) -> Tensor:
+    """Keys or values, of which several heads of the query may share one."""
+    is_shared = x.ndim > 2 and query.ndim > 2 and 1 < x.shape[-3] < query.shape[-3]
+    return wide(repeat_interleave(x, query.shape[-3] // x.shape[-3], -3) if is_shared else x)
+
+
+def _scale_of(query: Tensor, scale: float | None) -> float:
+    return 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else scale
+
+
+def _scores(query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None) -> Tensor:
+    scores = matmul(wide(query), swap_last_axes(_for_each_head(key, query))) * _scale_of(query, scale)
+    if mask is not None:
+        is_flag = mask.dtype is boolean
+        scores += Select(mask, loops.constant(0, scores.dtype), -math.inf) if is_flag else Cast(scores.dtype, mask)
+    if is_causal:
+        scores = Select(compute(scores.shape[-2:], lambda row, column: column <= row), scores, -math.inf)
+    return scores
+
+
+def _as_factor(x: Tensor, dtype: DType) -> Tensor:
+    """Fused kernels round what enters their second product to the narrow type. The plain one does not."""
+    return approximate(x, abs(x) * _HALF_EPSILONS[dtype.name]) if dtype.name in _HALF_EPSILONS else x
+
+
+def _attended(scores: Tensor, value: Tensor, query: Tensor, dropout_p: float = 0) -> Tensor:
+    weights = dropped(softmax_or_zeros(scores, -1), dropout_p)
+    return cast(matmul(_as_factor(weights, query.dtype), _for_each_head(value, query)), query.dtype)
+
+
+@aten("scaled_dot_product_attention", random_if(lambda given: given.get("dropout_p", 0) != 0), ["enable_gqa"])
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    return _attended(_scores(query, key, attn_mask, is_causal, scale), value, query, dropout_p)
+
+
+def _require_no_dropout(chance: float) -> None:
+    if chance:
+        raise UnsupportedError("The fused kernel for the CPU has no dropout.")
+
+
+@aten("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    _require_no_dropout(dropout_p)
+    scores = _scores(query, key, attn_mask, is_causal, scale)
+    totals = reduction.log_sum_exp(scores, axes=(-1,), keepdims=False)
+    return _attended(scores, value, query), Select(loops.equal(totals, -math.inf), 0, totals)
+
+
+@aten("_scaled_dot_product_flash_attention_for_cpu_backward")
+def flash_attention_backward(
+    grad_out: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    out: Tensor,
+    logsumexp: Tensor,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    def summed_over_heads(grad: Tensor, like: Tensor) -> Tensor:
+        return cast(reduction.sum_(unflatten(grad, -3, (like.shape[-3], -1)), axes=(-3,)), like.dtype)
+
+    _require_no_dropout(dropout_p)
+    grad = wide(grad_out)
+    weights = loops.exp(_scores(query, key, attn_mask, is_causal, scale) - unflatten(logsumexp, -1, (-1, 1)))
+    by_weights = matmul(grad, swap_last_axes(_for_each_head(value, query)))
+    by_scores = weights * (by_weights - reduction.sum_(grad * out, axes=(-1,), keepdims=True))
+    by_scores = _as_factor(by_scores, query.dtype) * _scale_of(query, scale)
+    return (
+        cast(matmul(by_scores, _for_each_head(key, query)), query.dtype),
+        summed_over_heads(matmul(swap_last_axes(by_scores), wide(query)), key),
+        summed_over_heads(matmul(swap_last_axes(_as_factor(weights, query.dtype)), grad), value),
+    )

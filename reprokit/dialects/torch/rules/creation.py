@@ -1,0 +1,177 @@
+"""New tensors, copies and conversions."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from reprokit import loops
+from reprokit.dialects.torch.rules.promotion import (
+    Operand,
+    Scalar,
+    as_tensor,
+    cast,
+    converted,
+    default_float,
+    result_type,
+)
+from reprokit.dialects.torch.rules.registration import aten, rule_for_kinds
+from reprokit.dialects.torch.rules.traits import CAST, COPY, UNINITIALIZED
+from reprokit.ir.types import DType, ShapeError, float64, int64
+from reprokit.loops import Cast, Select, Tensor, compute
+from reprokit.ops import ordering, shapes
+from reprokit.ops.traits import Traits
+
+Size = Sequence[int]
+
+
+@aten("full")
+def full(size: Size, fill_value: Operand, dtype: DType | None = None) -> Tensor:
+    value = as_tensor(fill_value, dtype or result_type(fill_value))
+    return shapes.broadcast_to(shapes.reshape(value, ()), size)
+
+
+@aten("full_like")
+def full_like(x: Tensor, fill_value: Operand, dtype: DType | None = None) -> Tensor:
+    return full(x.shape, fill_value, dtype or x.dtype)
+
+
+@aten("new_full")
+def new_full(x: Tensor, size: Size, fill_value: Operand, dtype: DType | None = None) -> Tensor:
+    return full(size, fill_value, dtype or x.dtype)
+
+
+def _register_filled(name: str, value: int, more: str = "", traits: Traits | None = None) -> None:
+    def plain(size: Size, dtype: DType | None = None) -> Tensor:
+        return full(size, value, dtype or default_float())
+
+    def like(x: Tensor, dtype: DType | None = None) -> Tensor:
+        return full_like(x, value, dtype)
+
+    def new(x: Tensor, size: Size, dtype: DType | None = None) -> Tensor:
+        return new_full(x, size, value, dtype)
+
+    aten(more or name, traits, ignored=["stride", "physical_layout"])(plain)
+    aten(f"{name}_like", traits)(like)
+    aten(f"new_{name}" + "{,_strided}" * bool(more), traits, ignored=["stride"])(new)
+
+
+_register_filled("zeros", 0)
+_register_filled("ones", 1)
+_register_filled("empty", 0, "empty.memory_format empty_strided empty_permuted", UNINITIALIZED)
+
+
+@aten("scalar_tensor")
+def scalar_tensor(s: Operand, dtype: DType | None = None) -> Tensor:
+    return full((), s, dtype or default_float())
+
+
+@aten("fill{,_}.{Scalar,Tensor}")
+def fill(x: Tensor, value: Operand) -> Tensor:
+    return full_like(x, value)
+
+
+@aten("zero{,_}")
+def zero(x: Tensor) -> Tensor:
+    return full_like(x, 0)
+
+
+@aten("arange arange.{start,start_step}")
+def arange(end: Scalar, start: Scalar = 0, step: Scalar = 1, dtype: DType | None = None) -> Tensor:
+    dtype = dtype or result_type(start, end, step)
+    if dtype is int64:
+        start, end, step = int(start), int(end), int(step)
+    if step == 0 or (end - start) * step < 0:
+        raise ShapeError(f"Steps of {step} do not lead from {start} to {end}.")
+    count = -((start - end) // step) if dtype is int64 else math.ceil((end - start) / step)
+    exact = float64 if dtype.is_float else int64
+    return cast(converted(start, exact) + Cast(exact, shapes.arange(int(count))) * converted(step, exact), dtype)
+
+
+@rule_for_kinds(["prims.iota.default"], ignored=["requires_grad"])
+def iota(length: int, start: int, step: int, dtype: DType) -> Tensor:
+    return cast(start + shapes.arange(length) * step, dtype)
+
+
+def _evenly_spaced(start: Operand, end: Operand, steps: int, dtype: DType) -> Tensor:
+    """In float64, and from the nearer end, so that both ends are exact."""
+    first, last = (Cast(float64, as_tensor(bound, dtype))[()] for bound in (start, end))
+    step = (last - first) / max(steps - 1, 1)
+
+    def element(i: Any) -> Any:
+        return Select(
+            i < max(steps // 2, 1), first + step * Cast(float64, i), last - step * Cast(float64, steps - 1 - i)
+        )
+
+    return compute((steps,), element)
+
+
+@aten("linspace linspace.{Tensor_Tensor,Tensor_Scalar,Scalar_Tensor}")
+def linspace(start: Operand, end: Operand, steps: int, dtype: DType | None = None) -> Tensor:
+    dtype = dtype or default_float()
+    return cast(_evenly_spaced(start, end, steps, dtype), dtype)
+
+
+@aten("logspace logspace.{Tensor_Tensor,Tensor_Scalar,Scalar_Tensor}")
+def logspace(start: Operand, end: Operand, steps: int, base: float = 10.0, dtype: DType | None = None) -> Tensor:
+    dtype = dtype or default_float()
+    return cast(base ** _evenly_spaced(start, end, steps, dtype), dtype)
+
+
+@aten("eye eye.m")
+def eye(n: int, m: int | None = None, dtype: DType | None = None) -> Tensor:
+    return compute((n, n if m is None else m), lambda i, j: i == j, dtype or default_float())
+
+
+def _triangle_indices(is_upper: bool) -> Callable[..., Tensor]:
+    def rule(row: int, col: int, offset: int = 0, dtype: DType | None = int64) -> Tensor:
+        return cast(ordering.nonzero(shapes.triangle(full((row, col), 1), offset, is_upper)), dtype or int64)
+
+    return rule
+
+
+aten("triu_indices")(_triangle_indices(True))
+aten("tril_indices")(_triangle_indices(False))
+
+
+def _cosine_window(*coefficients: float) -> Callable[..., Tensor]:
+    def rule(window_length: int, periodic: bool = True, dtype: DType | None = None) -> Tensor:
+        if window_length == 1:
+            return full((1,), 1, dtype or default_float())
+        angles = Cast(float64, shapes.arange(window_length)) * (2 * math.pi / (window_length - (not periodic)))
+        total = sum(weight * loops.cos(angles * number) for number, weight in enumerate(coefficients))
+        return cast(total, dtype or default_float())
+
+    return rule
+
+
+aten("hann_window.{default,periodic}")(_cosine_window(0.5, -0.5))
+aten("hamming_window.{default,periodic}")(_cosine_window(0.54, -0.46))
+aten("blackman_window.{default,periodic}")(_cosine_window(0.42, -0.5, 0.08))
+
+
+@aten(
+    "clone contiguous alias{,_copy} detach{,_,_copy} lift_fresh{,_copy} positive real conj _conj conj_physical "
+    "resolve_conj resolve_neg"
+)
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+@aten("_to_copy to.{dtype,device,dtype_layout}", CAST, ignored=["copy"])
+def convert(x: Tensor, dtype: DType | None = None) -> Tensor:
+    return cast(x, dtype or x.dtype)
+
+
+@rule_for_kinds(["prims.convert_element_type.default"], CAST)
+def convert_element_type(a: Tensor, dtype: DType) -> Tensor:
+    return cast(a, dtype)
+
+
+@aten("type_as to.other", CAST, ignored=["copy"])
+def type_as(x: Tensor, other: Tensor) -> Tensor:
+    return cast(x, other.dtype)
+
+
+@aten("copy{,_}", COPY)
+def copy(x: Tensor, src: Operand) -> Tensor:
+    return shapes.broadcast_to(as_tensor(src, x.dtype), x.shape)

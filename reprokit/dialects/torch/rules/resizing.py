@@ -1,0 +1,163 @@
+"""Interpolation and sampling on a grid."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from reprokit import loops
+from reprokit.dialects.torch.rules import views
+from reprokit.dialects.torch.rules.creation import Size, eye, linspace
+from reprokit.dialects.torch.rules.promotion import cast
+from reprokit.dialects.torch.rules.rearranging import stack
+from reprokit.dialects.torch.rules.registration import aten
+from reprokit.errors import UnsupportedError
+from reprokit.ir.types import ShapeError, float64
+from reprokit.loops import Select, Tensor, compute
+from reprokit.loops.approximations import approximate
+from reprokit.ops import contraction, resampling, shapes
+from reprokit.ops.rules import normalize_axis, replaced, wide
+
+Resize = Callable[[Tensor, int, int, float | None, bool], Tensor]
+"""Takes a tensor, an axis, its new extent, the user's scale for it, and `align_corners`."""
+
+
+def _step(extent: int, count: int, scale: float | None, kind: type[np.floating]) -> np.floating:
+    """The distance in the input between two outputs. It is rounded as in the kernels, where that decides an index."""
+    return kind(1 / scale) if scale else kind(extent) / kind(count)
+
+
+def _nearest(x: Tensor, axis: int, count: int, scale: float | None, align_corners: bool) -> Tensor:
+    extent, steps = x.shape[axis], np.arange(count)
+    if count in (extent, 2 * extent) and x.ndim == 4:
+        # The kernel for images takes these two cases apart, and ignores the scale in them.
+        return resampling.pick(x, axis, steps * extent // count)
+    return resampling.pick(x, axis, np.floor(steps.astype(np.float32) * _step(extent, count, scale, np.float32)))
+
+
+def _nearest_exact(x: Tensor, axis: int, count: int, scale: float | None, align_corners: bool) -> Tensor:
+    centres = (np.arange(count) + 0.5) * float(_step(x.shape[axis], count, scale, np.float32))
+    return resampling.pick(x, axis, np.floor(centres.astype(np.float32)))
+
+
+def _smooth(cubic: float | None, antialias: bool = False) -> Resize:
+    def resize(x: Tensor, axis: int, count: int, scale: float | None, align_corners: bool) -> Tensor:
+        extent, kind = x.shape[axis], np.float64 if x.dtype is float64 else np.float32
+        if not x.dtype.is_float:
+            raise UnsupportedError(f"Interpolating {x.dtype}, which is done in fixed point, is not supported.")
+        if count == extent and (cubic is None or antialias):
+            return x
+        steps = np.arange(count, dtype=kind)
+        step = (
+            kind(extent - 1) / kind(max(count - 1, 1)) * (count > 1)
+            if align_corners
+            else _step(extent, count, scale, kind)
+        )
+        positions = steps * step if align_corners and not antialias else (steps + kind(0.5)) * step - kind(0.5)
+        stretch = max(float(step), 1) if antialias else 1
+        y = resampling.interpolate(x, axis, positions.astype(np.float64), cubic, stretch, antialias)
+        # A position is itself rounded, so another order of the same steps shifts the weights by that much.
+        near = resampling.interpolate(abs(x), axis, positions.astype(np.float64), None, 2 * stretch, True)
+        return approximate(y, near * (4 * extent * float(np.finfo(kind).eps)))
+
+    return resize
+
+
+def transposed_map(grad: Tensor, axis: int, extent: int, forward: Callable[[Tensor], Tensor]) -> Tensor:
+    """The gradient of a linear map along one axis, whose weights show when it is applied to the identity matrix.
+
+    `forward` maps the last axis of [1, rows, extent].
+    """
+    axis = normalize_axis(axis, grad.ndim)
+    weights = forward(views.unsqueeze(eye(extent, extent, grad.dtype), 0))
+
+    def element(*index: Any) -> Any:
+        k = loops.reduce_axis(grad.shape[axis])
+        weight = weights[0, index[axis], k]
+        return loops.sum(Select(weight == 0, 0, grad[replaced(index, axis, k)] * weight), k)
+
+    return compute(replaced(grad.shape, axis, extent), element)
+
+
+def _register(name: str, rank: int, resize: Resize) -> None:
+    def scales_of(scales: float | None, depth: float | None, height: float | None, width: float | None) -> list[Any]:
+        return [scales] if rank == 1 else [depth, height, width][-rank:]
+
+    def resized(x: Tensor, size: Size, scales: Sequence[float | None], align_corners: bool) -> Tensor:
+        if not x.ndim - 2 == len(size) == rank or not all((*x.shape[2:], *size)):
+            raise ShapeError(f"{x!r} cannot be resized to {list(size)} in {rank} axes.")
+        y = x
+        for axis in reversed(range(rank)):
+            y = resize(y, axis + 2, size[axis], scales[axis], align_corners)
+        return cast(y, x.dtype)
+
+    def by_list(
+        x: Tensor, output_size: Size | None, scale_factors: Sequence[float] | None, align_corners: bool = False
+    ) -> Tensor:
+        size = output_size or [
+            int(extent * scale) for extent, scale in zip(x.shape[2:], scale_factors or (), strict=True)
+        ]
+        return resized(x, size, scale_factors or [None] * rank, align_corners)
+
+    def forward(
+        x: Tensor,
+        output_size: Size,
+        align_corners: bool = False,
+        scales: float | None = None,
+        scales_d: float | None = None,
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+    ) -> Tensor:
+        return resized(x, output_size, scales_of(scales, scales_d, scales_h, scales_w), align_corners)
+
+    def backward(
+        grad_output: Tensor,
+        input_size: Size,
+        align_corners: bool = False,
+        scales: float | None = None,
+        scales_d: float | None = None,
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+    ) -> Tensor:
+        grad = wide(grad_output)
+        for axis, scale in enumerate(scales_of(scales, scales_d, scales_h, scales_w), start=2):
+            count = grad.shape[axis]
+            grad = transposed_map(
+                grad,
+                axis,
+                input_size[axis],
+                lambda x, count=count, scale=scale: resize(x, 2, count, scale, align_corners),
+            )
+        return cast(grad, grad_output.dtype)
+
+    aten(f"{name}.vec")(by_list)
+    aten(name)(forward)
+    aten(f"{name}_backward", ignored=["output_size"])(backward)
+
+
+for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), start=1):
+    _register(f"upsample_nearest{_rank}d", _rank, _nearest)
+    _register(f"_upsample_nearest_exact{_rank}d", _rank, _nearest_exact)
+    _register(f"upsample_{_linear}{_rank}d", _rank, _smooth(None))
+_register("upsample_bicubic2d", 2, _smooth(-0.75))
+_register("_upsample_bilinear2d_aa", 2, _smooth(None, antialias=True))
+_register("_upsample_bicubic2d_aa", 2, _smooth(-0.5, antialias=True))
+
+
+@aten("grid_sampler grid_sampler_{2,3}d")
+def grid_sample(
+    x: Tensor, grid: Tensor, interpolation_mode: Literal[0, 1, 2], padding_mode: Literal[0, 1, 2], align_corners: bool
+) -> Tensor:
+    mode, padding = ("linear", "nearest", "cubic")[interpolation_mode], ("zeros", "border", "reflection")[padding_mode]
+    return cast(resampling.grid_sample(wide(x), wide(grid), mode, padding, align_corners), x.dtype)
+
+
+@aten("affine_grid_generator")
+def affine_grid(theta: Tensor, size: Size, align_corners: bool) -> Tensor:
+    def steps(count: int) -> Tensor:
+        end = 0 if count == 1 else 1 if align_corners else (count - 1) / count
+        return linspace(-end, end, count, theta.dtype)
+
+    grids = views.meshgrid([steps(count) for count in size[2:]])
+    points = stack([*reversed(grids), shapes.full(size[2:], 1, theta.dtype)], -1)
+    return cast(contraction.einsum(wide(points), wide(theta), equation="...k,nck->n...c"), theta.dtype)
