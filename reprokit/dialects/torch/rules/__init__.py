@@ -1,5 +1,6 @@
 """One lowering rule for each ATen op that can run. Importing this registers them."""
 
+import reprokit.dialects.torch.structure  # noqa: F401
 from reprokit.dialects.torch.rules import (  # noqa: F401
     activations,
     arithmetic,
