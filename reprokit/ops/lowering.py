@@ -237,9 +237,14 @@ class Lowering:
             raise NeedsData from None
 
     def loop(
-        self, going: Tensor | None, carried: Sequence[Lowered], body: LoopBody, length: int | None = None
+        self,
+        going: Tensor | None,
+        carried: Sequence[Lowered],
+        body: LoopBody,
+        length: int | None = None,
+        limit: Tensor | None = None,
     ) -> tuple[list[Lowered], list[Tensor] | None]:
-        """Run `body` while it says to go on, or exactly `length` times if that is given.
+        """Run `body` exactly `length` times if that is given, or else while it says to go on, at most `limit` times.
 
         Returns the last carried values and the stacked ones, which are None if their shapes never became known.
         """
@@ -247,6 +252,8 @@ class Lowering:
             raise NeedsData
         outer = self.state
         starts = scalar(length > 0, boolean) if length is not None else as_flag(going)  # type: ignore[arg-type]
+        if length is None and limit is not None:
+            starts &= limit > 0
         initial = [starts & loops.equal(outer.status, _NO_FAILURE), scalar(0, int64), *carried, *outer]
         start = next(serials)
         arguments = [Placeholder(tensor.dtype, tensor.shape) for tensor in initial]
@@ -256,6 +263,8 @@ class Lowering:
         with self._unless_skipped():
             again, updated, stacked = body(number, list(arguments[own]))
             again = number + 1 < length if length is not None else as_flag(again)  # type: ignore[arg-type]
+        if length is None and limit is not None:
+            again &= number + 1 < limit
         if not _same_types(carried, updated) or (stacked and length is None) or not _all_numeric(stacked):
             raise NeedsData
         if self.state.status is not inner.status:

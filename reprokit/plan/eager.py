@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
@@ -13,7 +14,7 @@ from reprokit.ir.tensors import map_tensors
 from reprokit.ir.types import ShapeError
 from reprokit.loops import Constant, Placeholder, Tensor
 from reprokit.loops.evaluator import evaluate
-from reprokit.loops.tensors import Produced, ancestors
+from reprokit.loops.tensors import Produced, ancestors, serials
 from reprokit.ops.lowering import Checks, LoopBody, Lowered, Lowering, State, as_flag
 from reprokit.plan.backend import Backend
 from reprokit.plan.functions import Functions
@@ -55,6 +56,16 @@ def _wrap(data: RunValue) -> Lowered:
     if isinstance(data, list):
         return list(map(_wrap, data))
     return _Given(data) if isinstance(data, np.ndarray) else data
+
+
+def _is_long(value: Lowered) -> bool:
+    return isinstance(value, list) and len(value) > _LONGEST_PLANNED
+
+
+def _as_long_if_given(value: Lowered) -> Lowered:
+    """A sequence that grows is looked through in every round, so this is done without a loop in Python."""
+    is_new = type(value) is list and _is_long(value) and set(map(type, value)) == {_Given}
+    return LongSequence(value) if is_new else value
 
 
 def _as_array(data: RunValue) -> Any:
@@ -110,7 +121,8 @@ class EagerLowering(Lowering):
         self, lowered: Sequence[Lowered], is_in_loop: bool = False, is_partial: bool = False
     ) -> list[RunValue]:
         """Compute the tensors. This also runs the pending checks, and advances the random key."""
-        is_long = [is_in_loop and isinstance(value, list) and len(value) > _LONGEST_PLANNED for value in lowered]
+        lowered = [_as_long_if_given(value) for value in lowered] if is_in_loop else lowered
+        is_long = [is_in_loop and _is_long(value) for value in lowered]
         wanted = list(self.state)
         for value, long in zip(lowered, is_long, strict=True):
             if type(value) is not LongSequence:
@@ -161,17 +173,24 @@ class EagerLowering(Lowering):
         return _wrap(results)
 
     def loop(
-        self, going: Tensor | None, carried: Sequence[Lowered], body: LoopBody, length: int | None = None
+        self,
+        going: Tensor | None,
+        carried: Sequence[Lowered],
+        body: LoopBody,
+        length: int | None = None,
+        limit: Tensor | None = None,
     ) -> tuple[list[Lowered], list[Tensor] | None]:
         self._run.recorder.stop()
         iterations: list[list[Any]] = []
-        current, outer = list(carried), dict(self._computed)
-        while len(iterations) < length if length is not None else self.value_of(as_flag(going)):  # type: ignore[arg-type]
+        most = length if length is not None else math.inf if limit is None else int(self.value_of(limit))
+        current, start = list(carried), next(serials)
+        while len(iterations) < most and (length is not None or self.value_of(as_flag(going))):  # type: ignore[arg-type]
             going, updated, stacked = body(_Given(np.asarray(len(iterations), np.int64)), current)
             data = self._realize([going, *updated, *stacked], is_in_loop=True)
             iterations.append(list(map(_as_array, data[1 + len(updated) :])))
-            # Without this, every iteration's values would be kept until the loop ends.
-            self._computed, self.state = dict(outer), self._fresh_state()
+            # What was made before the loop is computed once. The values of a round must not outlive it.
+            self._computed = {tensor: array for tensor, array in self._computed.items() if tensor.serial < start}
+            self.state = self._fresh_state()
             going, *current = _wrap(data[: 1 + len(updated)])
         if any(len({row.shape for row in rows}) > 1 for rows in zip(*iterations, strict=True)):
             raise ShapeError("A value that is stacked over the rounds of a loop changes its shape.")

@@ -8,7 +8,7 @@ from reprokit.dialects.onnx.rules.common import onnx_op, opset
 from reprokit.errors import ExecutionError
 from reprokit.ir.graph import Region, Value
 from reprokit.ir.types import boolean, int64
-from reprokit.loops import Tensor
+from reprokit.loops import Tensor, compute
 from reprokit.ops import shapes
 from reprokit.ops.control import empty_stacks, row_at, scan_region
 from reprokit.ops.lowering import Lowered, as_flag, current, integers, scalar, value_of
@@ -42,7 +42,8 @@ def loop(
 ) -> tuple[Lowered, ...]:
     lowering, region, count = current(), _region(body), len(initial)
     stacks = region.results[1 + count :]
-    going = scalar(True, boolean) if condition is None else as_flag(condition)
+    true = scalar(True, boolean)
+    going = true if condition is None else as_flag(condition)
     length = None
     if stacks and limit is not None and (condition is None or _passes_condition_on(region)):
         length = max(integers(limit)[0], 0) if value_of(going) else 0
@@ -51,12 +52,12 @@ def loop(
         return shapes.reshape(tensor, (1,)) if getattr(argument.type, "shape", None) == (1,) else tensor
 
     def round_(number: Tensor, carried: list[Lowered]) -> tuple[Tensor, Sequence[Lowered], Sequence[Tensor]]:
-        leading = map(declared_like, region.arguments, (number, scalar(True, boolean)))
+        leading = map(declared_like, region.arguments, (number, true))
         again, *results = lowering.call_region(region, [*leading, *carried])
-        again = scalar(True, boolean) if condition is None else as_flag(again)
-        return again if limit is None else again & (number + 1 < only(limit)), results[:count], results[count:]
+        return true if condition is None else as_flag(again), results[:count], results[count:]
 
-    carried, stacked = lowering.loop(going if limit is None else going & (only(limit) > 0), initial, round_, length)
+    most = None if limit is None else compute((), lambda: only(limit))
+    carried, stacked = lowering.loop(going, initial, round_, length, most)
     return (*carried, *(empty_stacks(stacks) if stacked is None else stacked))
 
 
