@@ -37,7 +37,7 @@ _PAYLOADS = {
 ALWAYS_VALID = frozenset({*_CONSTANTS, "int", "float", "float32", "string", "empty", "tuple", "tensor", "program"})
 # Any JSON tool keeps integers up to here, so reformatting a file cannot change one.
 _SAFE_INTEGER = 2**53
-_LONG = 64
+LONG = 64
 """A list this long may well hold one object many times."""
 _NODE_TAG = re.compile(rf"\*?({KEY_PATTERN.pattern})\(((?:[~^]?\w+,)*[~^]?\w+)?\)", re.ASCII)
 
@@ -171,7 +171,7 @@ def collect(
             if entry[1] == CHILDREN:
                 pending.append((value, True))
                 children = (
-                    entry[2] if len(entry[2]) < _LONG else dict(zip(map(id, entry[2]), entry[2], strict=True)).values()
+                    entry[2] if len(entry[2]) < LONG else dict(zip(map(id, entry[2]), entry[2], strict=True)).values()
                 )
                 pending += [(child, False) for child in children if id(child) not in by_id]
                 continue

@@ -280,17 +280,17 @@ def encode(
     order = list(dict.fromkeys(roots))
     numbers = {record: number for number, record in enumerate(order)}
     tags: dict[str, int] = {}
-    tag_column, children = [], []
+    tag_column, children = [], list[int]()
     columns: list[list[Any]] = [[] for _ in PAYLOAD_NAMES]
     for record in order:
         tag, payload, content = records[record]
         tag_column.append(tags.setdefault(tag, len(tags)))
         if payload == CHILDREN:
-            for child in content:
+            for child in content if len(content) < entries.LONG else dict.fromkeys(content):
                 if child not in numbers:
                     numbers[child] = len(order)
                     order.append(child)
-                children.append(numbers[child])
+            children += map(numbers.__getitem__, content)
             content = len(content)
         columns[payload].append(content)
     _, integers, floats, strings, tensors, programs, sizes = columns

@@ -36,6 +36,7 @@ from reprokit.ops.lowering import DEFINITION
 
 LARGEST_INLINE_BYTES = 2**31 - 2**27
 """A protobuf message ends at 2 GiB."""
+_PLAIN_KINDS = ("float32", "int", "string")
 _KINDS = {"bool": "int", "float64": "float32", "bytes": "string"}
 
 
@@ -101,11 +102,19 @@ def _kind_of(item: Any) -> str:
     return "graph" if isinstance(item, nodes.Subgraph) else _KINDS.get(kind_of(item), kind_of(item))
 
 
+def _plain_items(kind: str, items: Sequence[Any]) -> Sequence[Any]:
+    """As protobuf takes them."""
+    if kind == "string":
+        return [item.encode() if isinstance(item, str) else item for item in items]
+    return list(map(int, items)) if kind == "int" else items
+
+
 def _attribute_field(name: str, value: Any) -> tuple[str, str, str]:
     """ONNX's name for the attribute's type, the field that holds it, and our kind for its items."""
     is_list = isinstance(value, tuple)
     items = value if is_list else (value,)
-    kinds = set(map(_kind_of, items))
+    # A forest's lists have millions of items, so one item of each class is looked at.
+    kinds = set(map(_kind_of, dict(zip(map(type, items), items, strict=True)).values()))
     if not items:
         kinds = {_KINDS.get(value.element_kind, value.element_kind) if isinstance(value, EmptyList) else "int"}
     for code, (field, kind) in (LIST_FIELDS if is_list else ATTRIBUTE_FIELDS).items():
@@ -311,8 +320,13 @@ class _Writer:
             message.type = getattr(onnx.AttributeProto, code)
             message.ClearField(field)
             is_list, item_notes = isinstance(value, tuple), dict(enumerate(notes.get("items", ())))
-            for position, item in enumerate(value if is_list else (value,)):
-                self._item(message, field, kind, item, item_notes.get(position, EMPTY), regions)
+            if kind not in _PLAIN_KINDS:
+                for position, item in enumerate(value if is_list else (value,)):
+                    self._item(message, field, kind, item, item_notes.get(position, EMPTY), regions)
+            elif is_list:
+                getattr(message, field).extend(_plain_items(kind, value))
+            else:
+                setattr(message, field, *_plain_items(kind, (value,)))
             # Writers that use proto3 leave a zero out.
             if field in notes.get("absent", ()) and not is_list and not getattr(message, field):
                 message.ClearField(field)
@@ -321,13 +335,6 @@ class _Writer:
 
     def _item(self, message: Any, field: str, kind: str, item: Any, notes: Notes, regions: Sequence[Region]) -> None:
         is_list = not message.DESCRIPTOR.fields_by_name[field].has_presence
-        if kind in ("float32", "int", "string"):
-            plain = item.encode() if isinstance(item, str) else int(item) if kind == "int" else item
-            if is_list:
-                getattr(message, field).append(plain)
-            else:
-                setattr(message, field, plain)
-            return
         target = getattr(message, field).add() if is_list else getattr(message, field)
         target.SetInParent()
         if kind == "tensor":

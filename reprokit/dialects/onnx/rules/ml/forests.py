@@ -1,6 +1,6 @@
 """The two ways in which ONNX spells an ensemble of trees, read into one form and checked."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +75,28 @@ def _outcomes(attributes: Mapping[str, Any], modes: np.ndarray) -> np.ndarray:
     return outcomes
 
 
+def _finder(trees: np.ndarray, ids: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """From ids of trees and of nodes in them, to the positions of those nodes."""
+    distinct_trees, distinct_ids = np.unique(trees), np.unique(ids)
+
+    def keys_of(own_trees: np.ndarray, own_ids: np.ndarray) -> np.ndarray:
+        return distinct_trees.searchsorted(own_trees) * len(distinct_ids) + distinct_ids.searchsorted(own_ids)
+
+    keys, places = np.unique(keys_of(trees, ids), return_index=True)
+    if len(keys) < len(ids):
+        raise ProgramError("Two of its nodes have the same ids.")
+
+    def find(own_trees: np.ndarray, own_ids: np.ndarray) -> np.ndarray:
+        if len(own_ids) and not len(keys):
+            raise ProgramError(f"Its tree {own_trees[0]} has no node {own_ids[0]}.")
+        found = places.take(keys.searchsorted(keys_of(own_trees, own_ids)), mode="clip")
+        for place in np.flatnonzero((trees[found] != own_trees) | (ids[found] != own_ids)):
+            raise ProgramError(f"Its tree {own_trees[place]} has no node {own_ids[place]}.")
+        return found
+
+    return find
+
+
 def forest_by_ids(attributes: Mapping[str, Any], prefix: str) -> Forest:
     """TreeEnsembleClassifier and TreeEnsembleRegressor name a node by its tree's id and its own."""
     thresholds, weights = floats(attributes, "nodes_values"), floats(attributes, f"{prefix}_weights")
@@ -87,16 +109,7 @@ def forest_by_ids(attributes: Mapping[str, Any], prefix: str) -> Forest:
         len(thresholds),
         *(f"nodes_{name}" for name in ("treeids", "nodeids", "featureids", "falsenodeids", "truenodeids", "modes")),
     )
-    places = {key: place for place, key in enumerate(zip(trees.tolist(), ids.tolist(), strict=True))}
-    if len(places) < len(ids):
-        raise ProgramError("Two of its nodes have the same ids.")
-
-    def find(own_trees: np.ndarray, own_ids: np.ndarray) -> np.ndarray:
-        try:
-            return np.array([places[key] for key in zip(own_trees.tolist(), own_ids.tolist(), strict=True)], np.int64)
-        except KeyError as error:
-            raise ProgramError("Its tree {} has no node {}.".format(*error.args[0])) from None
-
+    find = _finder(trees, ids)
     is_leaf = modes < 0
     children = np.stack([find(trees, np.where(is_leaf, ids, side)) for side in (if_false, if_true)], axis=1)
     *leaves, targets = _columns(attributes, len(weights), f"{prefix}_treeids", f"{prefix}_nodeids", f"{prefix}_ids")
