@@ -1,7 +1,7 @@
 """The command line. Each command parses its arguments, calls the API, and prints what `reports` makes of the result.
 
-Typer declares every command at start-up. So a command imports the API in its body if that brings in packages which
-`replay` does not need, such as the compiler, ONNX or Jinja.
+A command imports the API in its body if that brings in packages which `--help`, completion and its module's other
+commands do not need, such as the compiler, ONNX or Jinja.
 """
 
 import gc

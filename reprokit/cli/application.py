@@ -1,19 +1,35 @@
 """The table of commands."""
 
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from reprokit.cli import archive, comparing, debugging, exporting, inspection, recording, replaying
 from reprokit.version import VERSION
 
-# Plain help keeps brackets, as in [OUTPUT=]X, which Rich would take for markup.
-application = typer.Typer(
-    rich_markup_mode=None, pretty_exceptions_enable=False, context_settings={"max_content_width": 120}
-)
-for commands in (recording, replaying, inspection, comparing, debugging, exporting):
-    application.add_typer(commands.application)
-application.add_typer(archive.application, name="archive")
+COMMANDS = {
+    "recording": ("record", "run"),
+    "replaying": ("replay",),
+    "inspection": ("convert", "diff", "show", "doctor"),
+    "comparing": ("compare",),
+    "debugging": ("locate", "reduce", "fuzz"),
+    "exporting": ("export",),
+    "archive": ("archive",),
+}
+"""For each module of this package, the commands that it declares."""
+
+
+def application_for(arguments: Sequence[str]) -> typer.Typer:
+    """Only the command that comes first is declared, if one does, since declaring all takes a tenth of a replay."""
+    # Plain help keeps brackets, as in [OUTPUT=]X, which Rich would take for markup.
+    application = typer.Typer(
+        rich_markup_mode=None, pretty_exceptions_enable=False, context_settings={"max_content_width": 120}
+    )
+    application.callback(invoke_without_command=True)(reprokit)
+    for module in [module for module, names in COMMANDS.items() if arguments and arguments[0] in names] or COMMANDS:
+        application.add_typer(import_module(f"{__package__}.{module}").application)
+    return application
 
 
 def _print_version(is_wanted: bool) -> None:
@@ -22,7 +38,6 @@ def _print_version(is_wanted: bool) -> None:
         raise typer.Exit()
 
 
-@application.callback(invoke_without_command=True)
 def reprokit(
     context: typer.Context,
     version: Annotated[

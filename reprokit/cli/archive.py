@@ -12,7 +12,9 @@ from reprokit.cli import options
 from reprokit.cli.terminal import say, say_json
 from reprokit.reports.archives import counted_entries, entry_groups
 
-application = typer.Typer()
+application = typer.Typer(
+    name="archive",
+)
 _Folder = Annotated[Path, options.path_argument("ARCHIVE")]
 
 

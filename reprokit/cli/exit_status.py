@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from reprokit.cli.application import application
+from reprokit.cli.application import application_for
 from reprokit.cli.terminal import say_error
 from reprokit.errors import ExecutionError, ReprokitError
 from reprokit.reports.text import message_lines
@@ -34,7 +34,7 @@ def run_command_line() -> int:
 def _run_command() -> int:
     """Returns the exit status. 1 means that the program differs or fails, so nothing else may end with it."""
     try:
-        return application(prog_name="reprokit", standalone_mode=False) or 0
+        return application_for(sys.argv[1:])(prog_name="reprokit", standalone_mode=False) or 0
     except SystemExit as ending:
         # Typer exits with 1 on a closed pipe, and a user's code may do so too. Our commands raise `typer.Exit`.
         if isinstance(ending.code, str):

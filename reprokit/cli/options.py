@@ -6,12 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
+from reprokit.backends import OWN_BACKENDS
 from reprokit.bundles.policy import PRECISIONS, Policy, Tolerance
 from reprokit.errors import InputError
-from reprokit.runtimes.catalog import backend_names
+from reprokit.runtimes.catalog import BUILT_IN, backend_names
 
 _BACKEND_HELP = (
-    f"{', '.join(backend_names())}, with any options as NAME,KEY=VALUE; or your own runtime as MODULE:FUNCTION."
+    f"{', '.join([*OWN_BACKENDS, *BUILT_IN])} or another that `doctor` lists, with any options as NAME,KEY=VALUE; "
+    "or your own runtime as MODULE:FUNCTION."
 )
 
 

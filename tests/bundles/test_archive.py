@@ -148,7 +148,7 @@ def test_being_killed_at_any_step_or_running_out_of_room_loses_nothing(tmp_path,
     rk.Archive(tmp_path / "start" / "kept", create=True).add(first, "a")
     monkeypatch.chdir(tmp_path / "start")
     before, interrupted = contents(), []
-    import_module("reprokit.cli.application")
+    import_module("reprokit.cli.application").application_for([])
     for limit in range(60):
         monkeypatch.chdir(shutil.copytree(tmp_path / "start", tmp_path / str(limit)))
         process = multiprocessing.get_context("fork").Process(

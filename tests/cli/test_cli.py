@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import typer
 
 import reprokit as rk
+from reprokit.cli.application import COMMANDS, application_for
 from tests.support import FIXTURES, arrays_in, normal
 
 MODEL, INPUTS = FIXTURES / "onnx" / "resnet" / "model.onnx", FIXTURES / "onnx" / "resnet" / "inputs.npz"
@@ -152,3 +154,11 @@ def test_markdown_gives_up_on_a_program_that_never_ends(command):
     rk.write_bundle(bundle, "endless.repro.zip")
     body = command("show", "endless.repro.zip", "--markdown", "--timeout", "1").stdout
     assert "wrong: differs: values of" in body and "but it did not finish in 1 s." in body
+
+
+def test_each_command_is_listed_under_the_module_that_declares_it():
+    def declared(*arguments):
+        return tuple(typer.main.get_command(application_for(arguments)).commands)
+
+    assert {module: declared(names[0]) for module, names in COMMANDS.items()} == COMMANDS
+    assert sorted(declared("--help")) == sorted(name for names in COMMANDS.values() for name in names)
