@@ -13,13 +13,12 @@ from reprokit.api.loading import load_with_bundle, with_inputs
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.policy import Policy
 from reprokit.debug.comparing.comparing import compare_programs
+from reprokit.debug.comparing.interfaces import checked_feed
 from reprokit.debug.comparing.result import ModelComparison
-from reprokit.debug.comparing.verdicts import Contender
 from reprokit.debug.oracle import Oracle
 from reprokit.errors import InputError, suggestion
 from reprokit.files import PathLike
 from reprokit.ir.program import Program
-from reprokit.plan.feeds import bind_inputs
 from reprokit.replaying.feed_files import Source
 from reprokit.runtimes.spec import DEFAULT_TIMEOUT, BackendSpec
 from reprokit.runtimes.user_modules import import_user_modules
@@ -81,15 +80,13 @@ def compare(
     given = gather_feeds(origin, left, as_sources(feeds_of_a), seed, dimensions or {}, notes)
     if not given:
         raise InputError("There is no feed to run the programs on. Give inputs.")
-    bound = (zip(left.input_names, bind_inputs(left, feed), strict=True) for feed in given)
-    feeds = [{name: x for name, x in own if feed.get(name) is not None} for own, feed in zip(bound, given, strict=True)]
+    feeds = [checked_feed(left, feed) for feed in given]
+    names = [_name(a, "A"), _name(a, "A") if b is None else _name(b, "B")]
     with Workers(1, timeout, modules) as workers:
-        sides = [
-            Contender(
-                program, replace(Oracle.for_bundle(bundle or Bundle(program, []), runtime, workers, policy), seed=seed)
-            )
+        oracles = [
+            replace(Oracle.for_bundle(bundle or Bundle(program, []), runtime, workers, policy), seed=seed)
             for program, bundle, runtime in zip((left, right), (left_bundle, right_bundle), runtimes, strict=True)
         ]
-        found = compare_programs(*sides, feeds, [_name(a, "A"), _name(a, "A") if b is None else _name(b, "B")])
+        found = compare_programs((left, right), oracles, names, feeds)
     found.notes[:0] = notes
     return found

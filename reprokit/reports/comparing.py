@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -20,7 +20,7 @@ _LARGEST_FLOAT = 1.7976931348623157e308
 def decibels(ratio: float | None) -> str:
     if ratio is None:
         return "not measured"
-    return f"{ratio:.1f} dB" if math.isfinite(ratio) else "none" if ratio > 0 else "total"
+    return f"{ratio:.1f} dB" if math.isfinite(ratio) else "no error" if ratio > 0 else "no signal"
 
 
 def _output_lines(comparison: ModelComparison) -> Iterator[str]:
@@ -38,29 +38,31 @@ def _output_lines(comparison: ModelComparison) -> Iterator[str]:
         yield f"  and {counted(len(lines) - _MOST_OUTPUTS, 'output')} more"
 
 
+def _source_row(source: Source) -> Iterator[str]:
+    others = f", with {counted(len(source.ops) - 1, 'op')} around it" * (len(source.ops) > 1)
+    cause = f": {source.cause}" * bool(source.cause)
+    ratios = f"{decibels(source.effect_snr_db):>14}  {decibels(source.snr_db):>10}"
+    yield f"  {ratios}  {source.name} ({source.op}{others}){cause}"
+    if source.detail:
+        yield f"  {'':{len(ratios)}}    {source.detail}"
+
+
 def _source_lines(sources: Sequence[Source]) -> Iterator[str]:
+    """An op that overflows or underflows is shown even if others matter more on these inputs."""
+    later = sources[_MOST_SOURCES:]
+    shown = [*sources[:_MOST_SOURCES], *[own for own in later if own.cause.endswith("flow")][:_MOST_SOURCES]]
     yield ""
-    yield f"{counted(len(sources), 'source')} of error in B. Each SNR is with that source's error alone:"
-    yield f"  {'at the outputs':>14}  {'at the op':>9}  op"
-    for source in sources[:_MOST_SOURCES]:
-        others = f", with {counted(len(source.ops) - 1, 'op')} around it" * (len(source.ops) > 1)
-        cause = f": {source.cause}" * bool(source.cause)
-        ratios = f"{decibels(source.effect_snr_db):>14}  {decibels(source.snr_db):>9}"
-        yield f"  {ratios}  {source.name} ({source.op}{others}){cause}"
-        if source.detail:
-            yield f"  {'':25}    {source.detail}"
-    if rest := sources[_MOST_SOURCES:]:
-        kinds = Counter(source.op for source in rest).most_common()
-        yield f"  and {len(rest)} more: {listed([f'{count} {kind}' for kind, count in kinds], _MOST_NAMED)}"
-        out_of_range = defaultdict(list)
-        for source in sources:
-            if source.cause.endswith("flow"):
-                out_of_range[source.cause].append(source.name)
-        yield from (f"{cause} in: {listed(names)}" for cause, names in out_of_range.items())
+    yield f"{counted(len(sources), 'source')} of error in B, with the SNR that each alone would leave:"
+    yield f"  {'at the outputs':>14}  {'at the op':>10}  op"
+    for source in shown:
+        yield from _source_row(source)
+    if rest := Counter(own.op for own in later if not any(own is other for other in shown)):
+        kinds = [f"{count} {kind}" for kind, count in rest.most_common()]
+        yield f"  and {rest.total()} more: {listed(kinds, _MOST_NAMED)}"
 
 
 def _advice_lines(advice: Advice) -> Iterator[str]:
-    before = f"from {advice.snr_db_before:.1f} dB" if math.isfinite(advice.snr_db_before) else "from a total loss"
+    before = f"from {advice.snr_db_before:.1f} dB" if math.isfinite(advice.snr_db_before) else "from no signal"
     after = f"to {advice.snr_db_after:.1f} dB" if math.isfinite(advice.snr_db_after) else "to no error"
     yield ""
     yield f"Keeping {counted(len(advice.keep), 'op')} in A's precision takes the outputs {before} {after}."

@@ -15,7 +15,7 @@ from reprokit.ir.dialect import dialect_of
 from reprokit.ir.graph import Op, Value
 from reprokit.progress import report_progress
 
-_COUNTS = (1, 2, 3, 5, 8)
+_COUNTS = (1, 2, 4, 8)
 _LEAST_GAIN_DB, _ENOUGH_OF_BEST_GAIN = 0.5, 0.8
 
 

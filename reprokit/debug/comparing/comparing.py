@@ -7,37 +7,29 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reprokit.debug.comparing.added_errors import Pair
-from reprokit.debug.comparing.engines import Engine, OutsideEngine, OwnEngine
+from reprokit.debug.comparing.contenders import Contender
 from reprokit.debug.comparing.graphs import Graph
 from reprokit.debug.comparing.interfaces import Interface
 from reprokit.debug.comparing.matching import match_tensors, same_tensors
 from reprokit.debug.comparing.result import ModelComparison, Side
 from reprokit.debug.comparing.sources import SourceSearch
-from reprokit.debug.comparing.verdicts import Contender, OutputVerdict, judge_outputs
+from reprokit.debug.comparing.verdicts import OutputVerdict, judge_outputs
 from reprokit.debug.oracle import Oracle
 from reprokit.errors import ReprokitError, SetupError, counted
+from reprokit.ir.program import Program
 from reprokit.judging.differences import Difference
 from reprokit.judging.op_checks import policy_for_ops
 
 Feeds = Sequence[Mapping[str, Any]]
 
 
-def _engine(own: OwnEngine, oracle: Oracle) -> Engine:
-    if oracle.runtime.is_outside:
-        return OutsideEngine(own.graph, oracle)
-    return own if oracle.runtime.name == "cpu" else OwnEngine(own.graph, oracle, oracle.runtime.name)
-
-
 def _search(
     left: Contender, right: Contender, interface: Interface, feeds: Feeds, verdict: OutputVerdict
 ) -> SourceSearch:
-    is_one_program = left.program is right.program
-    graph = Graph(left.program, {name for feed in feeds for name in feed})
-    fed = {name for name, source in interface.input_names.items() if any(source in feed for feed in feeds)}
-    own = OwnEngine(graph, left.oracle), OwnEngine(graph if is_one_program else Graph(right.program, fed), right.oracle)
-    matching = same_tensors(graph) if is_one_program else match_tensors(*own, interface, feeds[verdict.order[0]])
-    engines = _engine(own[0], left.oracle), _engine(own[1], right.oracle)
-    search = SourceSearch(Pair(*engines, matching, left.oracle, policy_for_ops(left.oracle.policy)), own)
+    own, first = (left.own, right.own), feeds[verdict.order[0]]
+    matching = same_tensors(left.graph) if left.graph is right.graph else match_tensors(*own, interface, first)
+    pair = Pair(left.engine, right.engine, matching, left.oracle, policy_for_ops(left.oracle.policy))
+    search = SourceSearch(pair, own)
     for number in verdict.order if not verdict.differences else dict.fromkeys([verdict.feed, *verdict.order]):
         differs = bool(verdict.differences) and number == verdict.feed
         search.add_feed(number, (feeds[number], interface.right_feed(feeds[number])), differs)
@@ -63,9 +55,16 @@ def _conclude(found: ModelComparison, verdict: OutputVerdict) -> tuple[int, str]
     return 0, "The outputs of B agree with those of A within A's rounding."
 
 
-def compare_programs(left: Contender, right: Contender, feeds: Feeds, names: Sequence[str]) -> ModelComparison:
-    sides = (Side(name, own.oracle.runtime.label) for name, own in zip(names, (left, right), strict=True))
-    found, interface = ModelComparison(next(sides), next(sides), len(feeds)), Interface(left.program, right.program)
+def compare_programs(
+    programs: Sequence[Program], oracles: Sequence[Oracle], names: Sequence[str], feeds: Feeds
+) -> ModelComparison:
+    """The first three have A's and then B's. The feeds are A's."""
+    interface, graph = Interface(*programs), Graph(programs[0], {name for feed in feeds for name in feed})
+    fed = {name for feed in feeds for name in interface.right_feed(feed)}
+    left = Contender(graph, oracles[0])
+    right = Contender(graph if programs[1] is programs[0] else Graph(programs[1], fed), oracles[1])
+    sides = [Side(name, oracle.runtime.label) for name, oracle in zip(names, oracles, strict=True)]
+    found = ModelComparison(sides[0], sides[1], len(feeds))
     verdict = judge_outputs(left, right, interface, feeds)
     found.differences = verdict.differences + [
         Difference(x, "shape", "B has no such output") for x in interface.missing_outputs

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,10 +11,11 @@ from reprokit.backends import own_backend
 from reprokit.backends.cpu.backend import CpuBackend
 from reprokit.debug.comparing.graphs import Graph
 from reprokit.debug.oracle import Oracle
-from reprokit.errors import UnsupportedError
+from reprokit.errors import ExecutionError, UnsupportedError
 from reprokit.ir.graph import Op, Value
 from reprokit.judging.allowances import size_in_bytes
 from reprokit.judging.engines import QuickestBackend
+from reprokit.ops.traits import draws_random_numbers
 from reprokit.plan.executable import Executable
 from reprokit.plan.functions import Functions
 from reprokit.rewriting import surgery
@@ -26,6 +27,8 @@ _KEPT_BYTES = 64 << 20
 _TINY_BYTES = 4096
 _MOST_GROWTH = 8
 """A weight of 4 bits grows this much as it is unpacked. A constant that grows more is made again for each use."""
+_SHAPE_BYTES = 64
+_Compiled = Callable[[list[Any], int | None], Iterable[Any]]
 _FIRST_BATCH, _LARGEST_BATCH = 4, 128
 
 
@@ -82,6 +85,10 @@ def _type_key(value: Any) -> Hashable:
     return tuple(map(_type_key, value)) if isinstance(value, list) else None
 
 
+def _is_like_shape(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.nbytes <= _SHAPE_BYTES
+
+
 class OwnEngine:
     """One of our backends, one op at a time. Weights are operands like any other, so equal layers share a plan."""
 
@@ -90,8 +97,13 @@ class OwnEngine:
         self.graph, self._oracle, threads = graph, oracle, oracle.runtime.threads
         is_cpu = backend == "cpu"
         self._backend = QuickestBackend(CpuBackend(threads, reuses_outputs=False)) if is_cpu else own_backend(backend)
+        random = filter(draws_random_numbers, graph.ops)
+        self._seeds = {graph.position(op): oracle.seed ^ number for number, op in enumerate(random)}
+        """Each random op has its own, which the same op in another program gets too."""
         self._constants: dict[Value, Any] = dict(graph.stored)
-        self._compiled: dict[Hashable, tuple[Executable, list[int]] | None] = {}
+        self._compiled: dict[Hashable, _Compiled | None] = {}
+        self._shapes: dict[Hashable, list[Any]] = {}
+        """The results of arithmetic on shapes, which is the same in every run."""
 
     def batch_size(self, largest: int, previous: int) -> int:
         return 1
@@ -116,7 +128,8 @@ class OwnEngine:
         return self._run(op, operands, self.graph.results(op))
 
     def evaluate(self, ops: Sequence[Op], known: Values, wanted: Sequence[Value]) -> dict[Value, Any]:
-        values = {value: known[value] for value in self.graph.origins(ops)}
+        given = [value for value in wanted if value not in self.graph.makers and value not in self.graph.constants]
+        values = {value: known[value] for value in (*self.graph.origins(ops), *given)}
         for op, ending in zip(ops, last_uses(self.graph, ops, wanted), strict=True):
             values |= self.step(op, values)
             for value in ending:
@@ -124,31 +137,47 @@ class OwnEngine:
         return {value: self.constant(value) if value in self.graph.constants else values[value] for value in wanted}
 
     def _run(self, op: Op, operands: dict[Value, Any], wanted: list[Value]) -> dict[Value, Any]:
-        order, arrays = list(operands), list(operands.values())
-        key = (
+        order, position = list(operands), self.graph.position(op)
+        key: tuple[Hashable, ...] = (
             self.graph.computation(op),
             tuple(map(order.index, surgery.used_by(op))),
             tuple(result in wanted for result in op.results),
-            *map(_type_key, arrays),
+            *map(_type_key, operands.values()),
         )
+        if position in self._seeds or not all(map(_is_like_shape, operands.values())):
+            return self._compute(op, operands, wanted, key)
+        if (known := (key, *(x.tobytes() for x in operands.values()))) in self._shapes:
+            return dict(zip(wanted, self._shapes[known], strict=True))
+        results = self._compute(op, operands, wanted, key)
+        if all(map(_is_like_shape, results.values())):
+            self._shapes[known] = list(results.values())
+        return results
+
+    def _compute(self, op: Op, operands: Values, wanted: list[Value], key: Hashable) -> dict[Value, Any]:
         if key not in self._compiled:
             self._compiled[key] = self._compile(op, operands, wanted)
         if (compiled := self._compiled[key]) is None:
             return OutsideEngine(self.graph, self._oracle).evaluate([op], operands, wanted)
-        run, places = compiled
-        outputs = run(dict(zip(run.program.input_names, (arrays[place] for place in places), strict=True)))
-        return dict(zip(wanted, outputs.values(), strict=True))
+        arrays, seed = list(operands.values()), self._seeds.get(self.graph.position(op))
+        try:
+            return dict(zip(wanted, compiled(arrays, seed), strict=True))
+        except ExecutionError:
+            # The message would name the op for which the shared plan was made.
+            (self._compile(op, operands, wanted) or compiled)(arrays, seed)
+            raise
 
-    def _compile(self, op: Op, operands: Values, wanted: list[Value]) -> tuple[Executable, list[int]] | None:
+    def _compile(self, op: Op, operands: Values, wanted: list[Value]) -> _Compiled | None:
         program = surgery.assemble(self.graph.program, [op], wanted, operands).program
         free = surgery.free_values(program.body._replace(arguments=(), ops=(op,), results=tuple(wanted)))
+        places = [list(operands).index(value) for value in free]
         try:
             run = Executable(program, self._backend, self._oracle.seed, Functions(self._oracle.functions))
         except UnsupportedError:
             if not self._oracle.runtime.is_outside:
                 raise
             return None
-        return run, list(map(list(operands).index, free))
+        names = program.input_names
+        return lambda arrays, seed: run({x: arrays[n] for x, n in zip(names, places, strict=True)}, seed).values()
 
 
 def input_values(graph: Graph, feed: Mapping[str, Any]) -> dict[Value, Any]:

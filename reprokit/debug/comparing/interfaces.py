@@ -12,7 +12,7 @@ from reprokit.errors import InputError
 from reprokit.ir.graph import Value
 from reprokit.ir.program import Program
 from reprokit.ir.types import TensorType
-from reprokit.plan.feeds import unread_inputs
+from reprokit.plan.feeds import bind_inputs, unread_inputs
 
 
 def _paired(left: Sequence[str], right: Sequence[str]) -> dict[str, str]:
@@ -24,6 +24,12 @@ def _paired(left: Sequence[str], right: Sequence[str]) -> dict[str, str]:
 
 def _required_inputs(program: Program) -> list[str]:
     return [name for name in program.input_names if name not in program.defaults]
+
+
+def checked_feed(program: Program, feed: Mapping[str, Any]) -> dict[str, Any]:
+    """As plain arrays that fit the program."""
+    bound = zip(program.input_names, bind_inputs(program, feed), strict=True)
+    return {name: value for name, value in bound if feed.get(name) is not None}
 
 
 class Interface:
@@ -60,4 +66,7 @@ class Interface:
                     converted[name] = in_dtype_of(value, np.zeros((), kind.dtype.numpy))
                     if number_class(value) == "integer" and not np.array_equal(converted[name], value):
                         raise InputError(f"The input {source!r} has values that B's type for it, {kind}, cannot hold.")
-        return converted
+        try:
+            return checked_feed(self._right, converted)
+        except InputError as error:
+            raise InputError(f"B does not take A's inputs. {error}") from None

@@ -16,10 +16,11 @@ from reprokit.debug.comparing.figures import Figures, worst
 from reprokit.debug.comparing.links import Link, links_of, principal_op
 from reprokit.debug.comparing.result import Advice, Source, TensorPair
 from reprokit.ir.graph import Value
+from reprokit.judging.allowances import size_in_bytes
 from reprokit.rewriting import exposing
 
-MOST_EFFECTS = 100
-"""Each takes a run of the rest of A."""
+_WORK_FOR_EFFECTS, _WORK_OF_ANY_OP, _FEWEST_EFFECTS = 32 << 30, 64 << 10, 32
+"""Each effect takes a run of the rest of A. Work is counted in bytes, not timed, so every machine measures the same."""
 _WINDOWS = ((2, 0), (2, 1), (4, 0), (4, 2), (8, 0), (8, 4))
 """Sizes and offsets. The shortest come first, so that a bad fusion is named by few ops."""
 
@@ -102,7 +103,9 @@ class SourceSearch:
         left, right = self.own_engines
         hybrids = Hybrids(self.pair, left, [part.link for part in measured.added.values()], feed, measured)
         fitting = [group for group in groups if all(map(hybrids.fits, group.links))]
-        chosen = sorted(fitting, key=lambda group: group.figures.snr_db)[:MOST_EFFECTS]
+        work = sum(map(size_in_bytes, measured.forms.values())) + _WORK_OF_ANY_OP * (len(left.graph.ops) + 1)
+        work += sum(map(size_in_bytes, left.graph.stored.values())) // 4
+        chosen = sorted(fitting, key=lambda own: own.figures.snr_db)[: max(_WORK_FOR_EFFECTS // work, _FEWEST_EFFECTS)]
         for number, effect in hybrids.each_snr_db([group.links for group in chosen]):
             chosen[number].effect = effect
         if advises:

@@ -3,33 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
+from reprokit.debug.comparing.contenders import Contender
 from reprokit.debug.comparing.figures import figures_of, worst
 from reprokit.debug.comparing.interfaces import Interface
 from reprokit.debug.comparing.views import in_dtype_of
-from reprokit.debug.oracle import Oracle
 from reprokit.errors import InputError
-from reprokit.ir.program import Program
 from reprokit.judging.differences import Difference
 from reprokit.judging.judge import BLIND, PRECISION_NAMES, Judge, is_all_nan, notes_on
-from reprokit.plan.functions import Functions
-from reprokit.runtimes.outcome import Outcome
-
-
-class Contender(NamedTuple):
-    """A program, and what runs it."""
-
-    program: Program
-    oracle: Oracle
-
-    def runner(self) -> Callable[[Mapping[str, Any]], Outcome]:
-        oracle = self.oracle
-        if oracle.runtime.is_outside:
-            return lambda feed: oracle.run_on(self.program, feed)
-        return oracle.runtime.runner(self.program, oracle.seed, Functions(oracle.functions))
 
 
 @dataclass
@@ -52,12 +36,11 @@ def judge_outputs(
     left: Contender, right: Contender, interface: Interface, feeds: Sequence[Mapping[str, Any]]
 ) -> OutputVerdict:
     verdict, runs = OutputVerdict([]), {}
-    run_left, run_right = left.runner(), right.runner()
     for number, feed in enumerate(feeds):
         on_feed = f" on feed {number + 1}" * (len(feeds) > 1)
-        if (expected := run_left(feed)).status != "ok":
+        if (expected := left.run(feed)).status != "ok":
             raise InputError(f"A fails{on_feed}, so there is nothing to compare B with: {expected.message}")
-        if (outcome := run_right(interface.right_feed(feed))).status != "ok":
+        if (outcome := right.run(interface.right_feed(feed))).status != "ok":
             verdict.failure = verdict.failure or f"B fails{on_feed} ({outcome.status}): {outcome.headline}"
             continue
         want = {name: expected.outputs[name] for name in interface.output_names.values()}
