@@ -94,6 +94,14 @@ class TorchDialect(Dialect):
 
         return obstacle(op)
 
+    def generate(
+        self, seed: int, portable: bool = False, filters: Any = None, scale: float = 1.0
+    ) -> tuple[Program, dict[str, Any]]:
+        from reprokit.dialects.filters import NO_FILTERS
+        from reprokit.dialects.torch.generator import generate
+
+        return generate(seed, portable, filters or NO_FILTERS, scale)
+
     def trivial_program(self, like: Program) -> Program:
         from reprokit.dialects.torch.arguments import make_op
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from reprokit.dialects.generating.graph import Item
 from reprokit.dialects.onnx.generator import moves
-from reprokit.dialects.onnx.generator.graph import Graph, Item, Rejected
+from reprokit.dialects.onnx.generator.graph import Graph
 from reprokit.dialects.onnx.nodes import Subgraph
 from reprokit.ir.types import boolean, float32, int64
 
@@ -15,19 +16,11 @@ _PLAIN_MOVES: list[Callable[[Graph, Item], None]] = [
     *[moves.cast, moves.window, moves.index, moves.order, moves.select],
 ]
 CONTROL_OPS = ["If", "Loop", "Identity"]
-_DEEPEST, _MOST_INNER_MOVES, _TRIES_FOR_A_MOVE = 2, 3, 10
+_DEEPEST, _MOST_INNER_MOVES = 2, 3
 
 
 def grow(graph: Graph, count: int) -> None:
-    choices = [*_PLAIN_MOVES, _branch, _loop] if graph.depth < _DEEPEST else _PLAIN_MOVES
-    for _ in range(count * _TRIES_FOR_A_MOVE):
-        try:
-            graph.draw.choice(choices)(graph, graph.pick())
-        except Rejected:
-            continue
-        count -= 1
-        if not count:
-            return
+    graph.grow([*_PLAIN_MOVES, _branch, _loop] if graph.depth < _DEEPEST else _PLAIN_MOVES, count)
 
 
 def _like(graph: Graph, x: Item) -> Item:

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.dialects.onnx.generator.draws import NARROWEST, SMALL_EXTENTS
-from reprokit.dialects.onnx.generator.graph import Graph, Item, require
+from reprokit.dialects.generating.draws import NARROWEST, SMALL_EXTENTS
+from reprokit.dialects.generating.graph import Item, require
+from reprokit.dialects.onnx.generator.graph import Graph
 from reprokit.ir.types import boolean, int64
-from reprokit.loops.expressions import kind_letter
 from reprokit.ops.rules import replaced
 
 _MOST_PRODUCTS = 3_000_000
-# For floats, integers and bools. An op that is listed twice is drawn twice as often.
 _UNARY = {
     "f": "Exp Log Sqrt Tanh Sigmoid Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Floor Ceil Round "
     "Reciprocal Neg Abs Sign Relu Relu LeakyRelu Elu Selu Softplus Softsign HardSigmoid HardSwish Gelu Mish "
@@ -36,23 +35,17 @@ PLAIN_OPS = {
 }
 
 
-def _name_for(graph: Graph, table: dict[str, str], x: Item, prefix: str = "") -> str:
-    names = [name for name in table[kind_letter(x.dtype)].split() if graph.draw.filters.ops.admits(prefix + name)]
-    require(names)
-    return graph.draw.choice(names)
-
-
 def _can_be_summed(x: Item) -> bool:
     """Our backends sum and multiply narrow integers too, but the standard does not."""
     return x.dtype.is_float or x.dtype.bits >= 32
 
 
 def unary(graph: Graph, x: Item) -> None:
-    graph.op(_name_for(graph, _UNARY, x), x)
+    graph.op(graph.name_from(_UNARY, x), x)
 
 
 def binary(graph: Graph, x: Item) -> None:
-    draw, name, attributes = graph.draw, _name_for(graph, _BINARY, x), dict[str, Any]()
+    draw, name, attributes = graph.draw, graph.name_from(_BINARY, x), dict[str, Any]()
     if name == "Mod":
         attributes["fmod"] = int(x.dtype.is_float or draw.flip())
     elif name == "BitShift":
@@ -94,7 +87,7 @@ def reduce(graph: Graph, x: Item) -> None:
     operands: list[Any] = [x]
     if not draw.flip(0.2) and x.shape:
         operands.append(np.unique([graph.axis_of(x) % len(x.shape) for _ in range(draw.randint(1, 2))]))
-    name = _name_for(graph, _REDUCTIONS, x, "Reduce")
+    name = graph.name_from(_REDUCTIONS, x, "Reduce")
     require(not draw.is_portable or name in ("Max", "Min") or _can_be_summed(x))
     graph.op(f"Reduce{name}", *operands, keepdims=draw.flag(0.7))
 

@@ -18,20 +18,27 @@ _EDGE_EXTENTS = (31, 32, 33, 63, 64, 65, 255, 256, 257, 513, 1023, 1024, 1025, 2
 _RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 4, 4)
 _COMMON = ["float32"] * 8 + ["float64", "int32", "int64"]
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_RARE = ["float16", "bfloat16", "float64", "bool", *_INTEGERS]
-_RARE_AND_PORTABLE = ["bool", "uint8", "int8", "float16"]
 NARROWEST = [dtype for dtype in DTYPES.values() if is_computable(dtype) and is_narrow(dtype) and dtype.bits <= 8]
 """Only a cast takes or gives these."""
-DTYPE_NAMES = sorted({*_COMMON, *_RARE, *(dtype.name for dtype in NARROWEST)})
 _TINY_AND_HUGE = {"float64": (5e-324, 1.7e308), "float16": (6e-8, 65504)}
 
 
 class Draws(random.Random):
+    """A dialect with other dtypes subclasses it."""
+
+    rare: Sequence[str] = ("float16", "bfloat16", "float64", "bool", *_INTEGERS)
+    rare_and_portable: Sequence[str] = ("bool", "uint8", "int8", "float16")
+    cast_only: Sequence[DType] = NARROWEST
+
     def __init__(self, seed: int, is_portable: bool, filters: Filters, scale: float) -> None:
         super().__init__(seed)
         self.numbers, self.is_portable = np.random.default_rng(seed), is_portable
         self.filters, self._scale = filters, scale
         self._special_share = self.choice([0, 0, 0, 0.2] if is_portable else [0, 0, 0.01, 0.2])
+
+    @classmethod
+    def dtype_names(cls) -> list[str]:
+        return sorted({*_COMMON, *cls.rare, *(dtype.name for dtype in cls.cast_only)})
 
     def flip(self, chance: float = 0.5) -> bool:
         return self.random() < chance
@@ -41,11 +48,11 @@ class Draws(random.Random):
         return int(self.flip(chance))
 
     def dtype(self) -> DType:
-        rare, chance = (_RARE_AND_PORTABLE, 0.1) if self.is_portable else (_RARE, 0.3)
+        rare, chance = (self.rare_and_portable, 0.1) if self.is_portable else (self.rare, 0.3)
         names = rare if self.flip(chance) else _COMMON
         if self.filters.dtypes:
             admits = self.filters.dtypes.admits
-            every = list(filter(admits, dict.fromkeys([*_COMMON, *_RARE])))
+            every = list(filter(admits, dict.fromkeys([*_COMMON, *self.rare])))
             if not every:
                 raise InputError("The dtype filters leave only types that no op but a cast takes. Add a wider one.")
             # A dtype that is asked for by name is drawn even if few runtimes have kernels for it.
