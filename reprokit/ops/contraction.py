@@ -11,13 +11,18 @@ from reprokit.errors import ProgramError
 from reprokit.ir.types import ShapeError
 from reprokit.loops import Expr, Select, Tensor, Var, compute
 from reprokit.loops.expressions import Extent
+from reprokit.loops.reductions import product_of
 from reprokit.loops.tensors import broadcast_index, broadcast_shapes, may_equal, same_extent
 from reprokit.ops.lowering import value_of
 from reprokit.ops.pooling import Window
 from reprokit.ops.reduction import sum_
 from reprokit.ops.rules import Ints, core_op
-from reprokit.ops.shapes import broadcast_to, flip, is_inside, pad, reshape, transpose
+from reprokit.ops.shapes import broadcast_to, flip, is_inside, move_axis, pad, reshape, transpose
+from reprokit.ops.transposed import Geometry, by_phases
 from reprokit.ops.undefined import ARITHMETIC
+
+_MOST_CHECKED_TAPS = 9
+_LEAST_WORK_FOR_PHASES = 1 << 16
 
 
 @core_op(traits=ARITHMETIC)
@@ -72,12 +77,14 @@ def _convolve(
     window = Window.of(x.shape[2:], weights.shape[2:], *geometry)
     padded = pad(x, before=(0, 0, *window.before), after=(0, 0, *window.after))
     filters, channels = weights.shape[0] // groups, weights.shape[1]
+    # With one small filter for each group, a bounds check costs less than a padded copy of the input.
+    taps = product_of(window.kernel)
+    is_checked_in_place = same_extent(filters, 1) and isinstance(taps, int) and taps <= _MOST_CHECKED_TAPS
 
     def element(batch: Var, group: Var, filter_: Var, *position: Var) -> Expr:
         kernel, channel = window.axes(), loops.reduce_axis(channels)
         plane = (batch, group * channels + channel)
-        if same_extent(filters, 1):
-            # With one filter for each group, a bounds check costs less than a padded copy of the input.
+        if is_checked_in_place:
             index = window.index(position, kernel)
             value = Select(is_inside(index, window.space), x[[*plane, *index]], 0)
         else:
@@ -135,6 +142,14 @@ def conv_transpose(
     # The zeros are no part of the op's definition, so an infinite weight must not turn them into NaN.
     is_finite = not weights.dtype.is_float or (weights.is_constant and np.isfinite(value_of(weights)).all())
     turned = reshape(swapped, (groups * filters, channels // groups, *kernel))
+    is_large = turned.size * math.prod(output) * x.shape[0] >= _LEAST_WORK_FOR_PHASES and channels >= 4 * groups
+    if is_large and is_finite and weights.dtype.is_float and max(strides) > 1 and x.shape[1] == channels:
+        offsets = [extra - low for extra, low in zip(reach, before, strict=True)]
+        steps = reshape(move_axis(move_axis(grouped, 1, -1), 1, -1), (groups, -1, filters))
+        signs = np.flip(np.signbit(value_of(weights)), tuple(range(2, weights.ndim))).reshape(grouped.shape)
+        signs = np.moveaxis(signs, (1, 2), (-2, -1)).reshape(steps.shape)
+        if (result := by_phases(x, steps, signs, Geometry(kernel, strides, dilations, offsets), output)) is not None:
+            return result
     return _convolve(dense, turned, ((), (), (), dilations), groups, None if is_finite else lambda at: source_of(at)[0])
 
 

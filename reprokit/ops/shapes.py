@@ -268,9 +268,12 @@ def pad(x: Tensor, value: Tensor | None = None, *, before: Ints, after: Ints, mo
 
 def _source(i: Expr, extent: Extent, mode: PadMode) -> Expr:
     """The index within `extent` whose element an index outside it repeats."""
-    if mode == "reflect":
-        return extent - 1 - abs(i % loops.maximum(2 * extent - 2, 1) - (extent - 1))
-    return i % extent if mode == "wrap" else loops.clip(i, 0, extent - 1)
+    if mode != "edge":
+        period = extent if mode == "wrap" else loops.maximum(2 * extent - 2, 1)
+        outside = i % period if mode == "wrap" else extent - 1 - abs(i % period - (extent - 1))
+        # The test changes no result. It lets a backend see that the inner part is a plain copy.
+        i = Select((i >= 0) & (i < extent), i, outside)
+    return loops.clip(i, 0, extent - 1)
 
 
 def crop(x: Tensor, before: Ints, after: Ints) -> Tensor:

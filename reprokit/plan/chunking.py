@@ -6,19 +6,21 @@ Each rewrite here keeps the order of `docs/numerics.md`.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from reprokit.ir.types import boolean
-from reprokit.loops import Expr, Select, Var, constant
+from reprokit.ir.types import boolean, int32, int64
+from reprokit.loops import Cast, Expr, Select, Var, constant
 from reprokit.loops.expressions import make
 from reprokit.loops.reductions import (
     CHUNK,
+    LANES,
     Reducer,
     built_in_reducer,
+    highest,
     make_reducer,
     multiply_add,
     reducer_of,
     reduction,
 )
-from reprokit.loops.simplify import integer, rewrite, substitute
+from reprokit.loops.simplify import integer, rewrite, substitute, within
 
 FEW_CHUNKS = 8
 Lift = Callable[[Var, Expr], Callable[[Var], Expr]]
@@ -47,6 +49,17 @@ def _with_presence(reducer: Reducer) -> Reducer:
     return make_reducer(combine, (False, *reducer.identity), (boolean, *(value.dtype for value in reducer.identity)))
 
 
+def _short_reduction(reducer: Any, axis: Var, bodies: Sequence[Expr]) -> Sequence[Expr]:
+    """Finding the greatest key, and then its least position, takes fewer instructions than carrying both along."""
+    if reducer != "argmax" or axis.size < LANES:
+        return reduction(reducer, axis, bodies)
+    (key, position), other = bodies, Var("k", axis.size)
+    (top,) = reduction("max", other, [substitute(key, {axis: other})])
+    narrow = Cast(int32, position) if within(position, int32.limits[1]) else position
+    (first,) = reduction("min", axis, [Select(key == top, narrow, highest(narrow.dtype))])
+    return top, Cast(int64, first)
+
+
 def _unmasked(reducer: Any, axis: Var, bodies: Sequence[Expr]) -> Sequence[Expr]:
     """Each chunk becomes a separate reduction of its exact length, so that no element needs a bounds test."""
     outer = Var("chunk", -(-axis.size // CHUNK))
@@ -54,14 +67,14 @@ def _unmasked(reducer: Any, axis: Var, bodies: Sequence[Expr]) -> Sequence[Expr]
     for chunk in range(outer.size):
         inner = Var("k", min(CHUNK, axis.size - chunk * CHUNK))
         done: dict[Expr, Expr] = {axis: rewrite(inner + chunk * CHUNK, {})}
-        own = reduction(reducer, inner, [rewrite(body, done) for body in bodies])
+        own = _short_reduction(reducer, inner, [rewrite(body, done) for body in bodies])
         chosen = [Select(outer < chunk, a, b) for a, b in zip(chosen, own, strict=True)] if chunk else own
     return reduction(reducer, outer, chosen)
 
 
 def _chunked(reducer: Any, axis: Var, bodies: Sequence[Expr], lift: Lift) -> Sequence[Expr]:
     if axis.size <= CHUNK:
-        return reduction(reducer, axis, bodies)
+        return _short_reduction(reducer, axis, bodies)
     if lift is _in_place and axis.size <= FEW_CHUNKS * CHUNK:
         return _unmasked(reducer, axis, bodies)
     neutral = neutral_of(make("reduce", bodies[0].dtype, (axis, *bodies), reducer))
@@ -73,7 +86,7 @@ def _chunked(reducer: Any, axis: Var, bodies: Sequence[Expr], lift: Lift) -> Seq
     ]
     outer = Var("chunk", chunk.size)
     return _chunked(
-        reducer, outer, [lift(chunk, partial)(outer) for partial in reduction(reducer, inner, padded)], lift
+        reducer, outer, [lift(chunk, partial)(outer) for partial in _short_reduction(reducer, inner, padded)], lift
     )
 
 
@@ -109,7 +122,7 @@ def chunk_reductions(expression: Expr, lift: Callable[[Expr], Lift | None] = lam
 
 
 def unroll(expression: Expr, should_unroll: Callable[[Expr], bool]) -> Expr:
-    """Write out chosen reductions and contractions of at most 32 elements as plain arithmetic."""
+    """Write out chosen reductions and contractions of at most 32 elements, or of one block, as plain arithmetic."""
     items: dict[Expr, Sequence[Expr]] = {}
 
     def elements(node: Expr) -> list[list[Expr]]:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
-from reprokit.ir.types import int64
+from reprokit.ir.types import int32, int64
 from reprokit.loops import Constant, Expr, Tensor, Var, constant
 from reprokit.loops.evaluator import evaluate
 from reprokit.loops.expressions import BINDERS, make, postorder
@@ -21,6 +21,7 @@ from reprokit.loops.tensors import Computed, Step, ancestors, loaded_tensors
 from reprokit.ops.shapes import linear_index
 from reprokit.plan.chunking import FEW_CHUNKS, Lift, chunk_reductions
 from reprokit.plan.kernels import Options
+from reprokit.plan.schedule import moves_within_pairs
 
 _MOST_FUSED = 64
 """The most tensors in one kernel. Compile time grows more than linearly with a kernel's size."""
@@ -58,6 +59,10 @@ class Group:
         self.rows: int | None = None
         """How many leading axes its reductions depend on."""
         self.contracted: set[Expr] = set()
+        self.is_integer_factor = False
+        """Whether a contraction of int32 reads the root, on a backend that multiplies pairs of int16 faster."""
+        self.paired_axis: Expr | None = None
+        """The axis along which that contraction's pairs lie."""
         self.decoded_sizes: set[int] = set()
         """Those of the constants that its contraction decodes from narrow integers."""
         self.enclosing: dict[Expr, frozenset[Var]] = {}
@@ -147,7 +152,10 @@ class Fusion:
         while queue:
             step = heapq.heappop(queue)[-1]
             own = uses.pop(step, [])
-            if isinstance(step, Tensor) and (step.size == 0 or (step not in roots and self._fold(step))):
+            factors = self._integer_factors(step, own)
+            if isinstance(step, Tensor) and (
+                step.size == 0 or (step not in roots and not factors and self._fold(step))
+            ):
                 if step.size == 1:
                     for group, load in own:
                         group.inlined[load] = constant(self.arrays[step].reshape(())[()], step.dtype)
@@ -162,11 +170,20 @@ class Fusion:
                     group.inlined[load] = place(group, expression)
             else:
                 group, form = Group(step), self._form(step)
-                group.start = place(group, form.at(group.index))
+                group.start, group.is_integer_factor = place(group, form.at(group.index)), bool(factors)
+                for load, depth in factors[:1] if not step.is_constant else ():
+                    pairs = zip(group.index, load.args, strict=True)
+                    group.paired_axis = next((axis for axis, i in pairs if moves_within_pairs(i, depth)), None)
                 if any(node.op == "reduce" for node in form.binders):
                     group.rows = len(group.axes)
                 ordered.append(group)
         return ordered[::-1]
+
+    def _integer_factors(self, step: Step, uses: list[tuple[Group, Expr]]) -> list[tuple[Expr, Var]]:
+        """The loads of it that contractions multiply, each with the contraction's variable."""
+        if not isinstance(step, Computed) or step.dtype is not int32 or self._options.panel_width is None:
+            return []
+        return [(load, depth) for group, load in uses for depth in load.free if depth in group.contracted]
 
     def _fold(self, tensor: Tensor) -> bool:
         if isinstance(tensor, Constant):
@@ -271,9 +288,7 @@ class Fusion:
         kinds = {node.op for node in form.binders}
         if "contract" in kinds:
             fits = len(form.binders) == len(loads) == 1 and _can_be_epilogue(group, loads[0], tensor)
-        elif self._claim_rows(group, loads, tensor) or (
-            not kinds and sum(map(group.evaluations, loads)) <= max(tensor.size, 64) and len(loads) <= 8
-        ):
+        elif self._claim_rows(group, loads, tensor) or (not kinds and _is_computed_once(group, loads, tensor)):
             fits = True
         elif staged := self._stage(group, loads, tensor):
             group.fused += 1
@@ -323,6 +338,12 @@ class Fusion:
         axis = Var("s", length)
         stage = make("stage", tensor.dtype, (axis, self._form(tensor).at([*first[:shared], *unravel(axis, shape)])))
         return [make("element", tensor.dtype, (stage, position)) for position in positions]
+
+
+def _is_computed_once(group: Group, loads: Sequence[Expr], tensor: Tensor) -> bool:
+    """Or nearly so, as under padding. A factor takes more, since only its own arithmetic shows that it fits int16."""
+    slack = 1 if len(loads) > 1 or group.enclosing else 4 if group.is_integer_factor else 1.3
+    return len(loads) <= 8 and sum(map(group.evaluations, loads)) <= max(slack * tensor.size, 64)
 
 
 def _can_be_epilogue(group: Group, load: Expr, tensor: Tensor) -> bool:

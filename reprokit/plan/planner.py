@@ -10,8 +10,9 @@ import numpy as np
 
 from reprokit import loops
 from reprokit.diagnostics import Debug, debug, timed
+from reprokit.ir.types import int16
 from reprokit.limits import require_memory
-from reprokit.loops import Buffer, Expr, Placeholder, Tensor, Var
+from reprokit.loops import Buffer, Cast, Expr, Placeholder, Tensor, Var
 from reprokit.loops.control import Body, Branch, Loop, MadeBefore
 from reprokit.loops.evaluator import evaluate
 from reprokit.loops.expressions import BINDERS, postorder, zero_bits
@@ -23,7 +24,10 @@ from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat,
 from reprokit.plan.memory import assign_offsets, write_outputs_early
 from reprokit.plan.schedule import (
     Placement,
+    Tiling,
     find_tiling,
+    fits_16_bits,
+    is_stored_across,
     map_kernel,
     preferred_order,
     tiled_kernel,
@@ -63,6 +67,14 @@ def _buffer_for(tensor: Tensor) -> Buffer:
     return Buffer(tensor.dtype, [tensor.size])
 
 
+def _storage_order(group: Group, value: Expr, tiling: Tiling | None) -> list[Var]:
+    if tiling is not None:
+        return [*tiling.batch, *tiling.rows, *tiling.columns]
+    if group.rows not in (None, len(group.axes)):
+        return group.axes
+    return sorted(preferred_order(group.axes, value), key=lambda axis: axis is group.paired_axis)
+
+
 class _Planner:
     def __init__(self, options: Options) -> None:
         self.plan, self._options, self._fusion = Plan(), options, Fusion(options)
@@ -72,8 +84,8 @@ class _Planner:
         self._actions: list[Action] = []
         self._folded = 0
 
-    def allocate(self, tensor: Tensor, order: Sequence[int] | None = None) -> Placement:
-        self._placements[tensor] = Placement.dense(_buffer_for(tensor), tensor.shape, order)
+    def allocate(self, tensor: Tensor) -> Placement:
+        self._placements[tensor] = Placement.dense(_buffer_for(tensor), tensor.shape)
         return self._placements[tensor]
 
     def scope(
@@ -144,15 +156,25 @@ class _Planner:
 
     def _store(self, group: Group, value: Expr, destination: Destination | None) -> None:
         tiling = find_tiling(group.axes, value, self._options)
+        is_packing = self._options.panel_width is not None
+        if (
+            destination is not None
+            and is_packing
+            and group.root.size > SMALL
+            and is_stored_across(group.axes, value, tiling)
+        ):
+            # Storing it in the order that suits the kernel, and then transposing it, is quicker.
+            self._store(group, value, None)
+            value, tiling = self._placements[group.root].load(group.index), None
         if destination is not None:
             axes, placement = group.axes, Placement.dense(destination.buffer, group.root.shape)
         else:
-            if tiling is not None:
-                axes = [*tiling.batch, *tiling.rows, *tiling.columns]
-            else:
-                axes = preferred_order(group.axes, value) if group.rows in (None, len(group.axes)) else group.axes
-            places = {axis: place for place, axis in enumerate(group.index)}
-            placement = self.allocate(group.root, [places[axis] for axis in axes])
+            axes, places = _storage_order(group, value, tiling), {axis: n for n, axis in enumerate(group.index)}
+            is_narrowed = group.is_integer_factor and fits_16_bits(value)
+            value = Cast(int16, value) if is_narrowed else value
+            buffer = Buffer(value.dtype, [group.root.size])
+            placement = Placement.dense(buffer, group.root.shape, [places[axis] for axis in axes])
+            self._placements[group.root] = placement._replace(widened=group.root.dtype)
         position = affine(
             [(placement.position(group.index), 1), (destination.offset if destination else integer(0), 1)]
         )

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from reprokit.loops import Buffer, Expr, Select, Store, Var, clip, constant
+from reprokit.ir.types import DType, int16, int32
+from reprokit.loops import Buffer, Cast, Expr, Select, Store, Var, clip, constant
 from reprokit.loops.expressions import BINDERS, make, postorder, zero_bits
 from reprokit.loops.reductions import LANES
 from reprokit.loops.simplify import (
@@ -15,6 +16,7 @@ from reprokit.loops.simplify import (
     constant_divisor,
     floor_divide,
     integer,
+    remainder,
     rewrite,
     terms_of,
     unravel,
@@ -27,6 +29,9 @@ from reprokit.plan.kernels import Kernel, Options
 _LEAST_VECTOR = 8
 _LEAST_TILED_WORK = 2048
 _LEAST_COMPRESSION = 3
+_MOST_UNROLLED_PRODUCTS = 64
+MOST_TRANSPOSED = 4
+"""The most loads that a kernel transposes in registers."""
 _MOST_STACKED = 1 << 16
 
 
@@ -35,6 +40,8 @@ class Placement(NamedTuple):
 
     buffer: Buffer
     strides: Sequence[int]
+    widened: DType | None = None
+    """The tensor's dtype, if the buffer has a narrower one."""
 
     @classmethod
     def dense(cls, buffer: Buffer, shape: Sequence[int], order: Sequence[int] | None = None) -> Placement:
@@ -47,7 +54,8 @@ class Placement(NamedTuple):
         return affine(zip(index, self.strides, strict=True))
 
     def load(self, index: Sequence[Expr]) -> Expr:
-        return self.buffer[self.position(index)] if self.buffer.size else zero_bits(self.buffer.dtype)
+        stored = self.buffer[self.position(index)] if self.buffer.size else zero_bits(self.buffer.dtype)
+        return Cast(self.widened or stored.dtype, stored)
 
 
 def stride_in(position: Expr, axis: Expr) -> int | None:
@@ -71,6 +79,13 @@ def _size(axes: Sequence[Var]) -> int:
     return math.prod(axis.size for axis in axes)
 
 
+def _is_sliding(operand: Expr, depth: Any) -> bool:
+    """Whether it is a short window over a buffer, as in a depthwise convolution. Packing would copy each window."""
+    reads = math.prod(variable.size for variable in operand.free)
+    stored = sum(buffer.size for buffer in loaded_tensors([operand]))
+    return depth.size <= _MOST_UNROLLED_PRODUCTS and 2 * stored <= reads
+
+
 def find_tiling(axes: Sequence[Var], value: Expr, options: Options) -> Tiling | None:
     binders = [node for node in postorder([value]) if node.op in BINDERS]
     if len(binders) != 1 or binders[0].op != "contract":
@@ -79,7 +94,7 @@ def find_tiling(axes: Sequence[Var], value: Expr, options: Options) -> Tiling | 
     rows, columns = (
         [axis for axis in axes if axis in a.free and axis not in b.free] for a, b in ((left, right), (right, left))
     )
-    if _size(columns) == 1 and "select" in (left.op, right.op):
+    if _size(columns) == 1 and ("select" in (left.op, right.op) or _is_sliding(left, depth)):
         return None
     if _size(columns) < _LEAST_VECTOR and _size(rows) > _size(columns):
         rows, columns = columns, rows
@@ -97,7 +112,32 @@ def preferred_order(axes: Sequence[Var], value: Expr) -> list[Var]:
             strides = {axis: abs(stride_in(node.args[0], axis) or 0) for axis in axes}
             if all(strides.values()):
                 best = node.value.size, sorted(axes, key=lambda axis: -strides[axis])
+            elif 1 in strides.values() and all(axis in node.free for axis in axes):
+                best = node.value.size, sorted(axes, key=lambda axis: strides[axis] == 1)
     return best[1] if best[1] and best[1][-1].size >= _LEAST_VECTOR else list(axes)
+
+
+def is_stored_across(axes: Sequence[Var], value: Expr, tiling: Tiling | None) -> bool:
+    """Whether a kernel that stores in the order of `axes` would have to scatter or gather most of its elements."""
+    if tiling is not None:
+        return min(_size(tiling.rows), _size(tiling.columns)) >= _LEAST_VECTOR and axes[-1] not in set(tiling.columns)
+    nodes = list(postorder([value]))
+    if (lane := preferred_order(axes, value)[-1]) is axes[-1] or any(node.op in BINDERS for node in nodes):
+        return False
+    across = [x for x in nodes if x.op == "load" and axes[-1] in x.free and stride_in(x.args[0], lane) == 1]
+    is_regular = all(stride_in(x.args[0], axes[-1]) and within(x.args[0], x.value.size) for x in across)
+    return not is_regular or len(across) > MOST_TRANSPOSED
+
+
+def fits_16_bits(value: Expr) -> bool:
+    return value.dtype is int32 and int16.limits[0] <= bounds(value)[0] and bounds(value)[1] <= int16.limits[1]
+
+
+def moves_within_pairs(position: Expr, depth: Var) -> bool:
+    """Whether `position` grows by one from each even step of `depth` to the next step."""
+    pair = Var("pair", -(-depth.size // 2))
+    even, odd = (rewrite(position, {depth: affine([(pair, 2)], parity)}) for parity in (0, 1))
+    return affine([(odd, 1), (even, -1)]) is integer(1)
 
 
 def _split_axes(axes: list[Var], parts: list[Expr]) -> tuple[list[Var], list[Expr]]:
@@ -140,17 +180,19 @@ def _runs_along_memory(node: Expr) -> bool:
     return all(stride_in(access.args[-1], axis) == 1 for access in accesses)
 
 
-def _with_rows_clamped(value: Expr, lane: Var) -> Expr:
-    """Where a row is either all inside its buffer or all outside, clamp its start once, so that loads need no mask."""
+def with_rows_clamped(value: Expr, lane: Var) -> Expr:
+    """Where a row is either all inside its buffer or all outside, clamp its number once, so that loads need no mask."""
 
     def clamp(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
-        if node.op != "load" or stride_in(args[0], lane) != 1 or within(args[0], node.value.size):
+        if node.op != "load" or not stride_in(args[0], lane) or within(args[0], node.value.size):
             return None
-        row = affine([(args[0], 1), (lane, -1)])
-        terms, offset = terms_of(row)
-        if any(number % lane.size for number in (*terms.values(), offset, node.value.size)):
+        length = math.gcd(node.value.size, *(step for term, step in terms_of(args[0])[0].items() if term is not lane))
+        row = floor_divide(args[0], length)
+        if lane in row.free:
             return None
-        return node.value[rewrite(clip(row, 0, node.value.size - lane.size) + lane, {})]
+        return node.value[
+            rewrite(clip(row, 0, node.value.size // length - 1) * length + remainder(args[0], length), {})
+        ]
 
     return rewrite(value, {}, clamp)
 
@@ -182,7 +224,8 @@ def map_kernel(axes: Sequence[Var], buffer: Buffer, position: Expr, value: Expr)
 
     def is_short(node: Expr) -> bool:
         size = node.args[0].size  # type: ignore[attr-defined]
-        if size > LANES or size * sum(1 for _ in postorder(node.args[1:])) > 1024:
+        most = _MOST_UNROLLED_PRODUCTS if node.op == "contract" else LANES
+        if size > most or size * sum(1 for _ in postorder(node.args[1:])) > 32 * most:
             return False
         is_per_row = not kept or kept[-1] not in node.free
         return node.op == "contract" or size < _LEAST_VECTOR or not (is_per_row or _runs_along_memory(node))
@@ -190,7 +233,7 @@ def map_kernel(axes: Sequence[Var], buffer: Buffer, position: Expr, value: Expr)
     if any(node.op in BINDERS for node in postorder([value])):
         parts[1] = unroll(parts[1], is_short)
     kept, (position, value) = _merge_axes(*_split_axes(kept, parts))
-    value = _with_rows_clamped(value, kept[-1]) if kept else value
+    value = with_rows_clamped(value, kept[-1]) if kept else value
     outer = [node for node in postorder([value]) if node.op in ("reduce", "stage") and node.free <= set(kept)]
     depths = [max((place + 1 for place, axis in enumerate(kept) if axis in node.free), default=0) for node in outer]
     rows = max((depth for depth in depths if depth < len(kept)), default=None)
@@ -199,11 +242,11 @@ def map_kernel(axes: Sequence[Var], buffer: Buffer, position: Expr, value: Expr)
     return Kernel(tuple(kept), Store(buffer, position, value), rows=rows)
 
 
-def _is_separable(operand: Expr, depth: Expr) -> bool:
-    """Whether the operand is a load whose address is a part that depends on `depth` plus a part that does not."""
+def _is_separable(operand: Expr, depth: Expr, other: Expr) -> bool:
+    """Whether the operand is a load whose address is a sum of parts that do not depend on both `depth` and `other`."""
     if operand.op != "load" or not within(operand.args[0], operand.value.size):
         return False
-    return all(term.free == {depth} or depth not in term.free for term in terms_of(operand.args[0])[0])
+    return not any(term.free >= {depth, other} for term in terms_of(operand.args[0])[0])
 
 
 def _is_compressed(operand: Expr, elements: int, is_constant: Callable[[Expr], bool]) -> bool:
@@ -270,6 +313,31 @@ def _as_stack(operand: Expr, batch: Var, is_constant: Callable[[Expr], bool]) ->
     return batch, batch, operand
 
 
+def _in_pairs(
+    contraction: Sequence[Expr], axes: Sequence[Var], width: int, add: Callable[[Kernel], None]
+) -> tuple[Var, Expr, Expr]:
+    """The factors as loads of int16 in which two steps lie side by side, for one instruction to multiply and add."""
+    (batch, row, column), (depth, left, right) = axes, contraction
+    assert isinstance(depth, Var)
+    even = Var("k", depth.size + depth.size % 2)
+
+    def narrowed(factor: Expr, step: Expr, is_inside: Any = True) -> Expr:
+        stored = factor.args[0] if factor.op == "cast" and factor.args[0].dtype is int16 else Cast(int16, factor)
+        return rewrite(Select(is_inside & (step < depth.size), rewrite(stored, {depth: step}), 0), {})
+
+    left = narrowed(left, even)
+    if not (_is_separable(left, even, row) and moves_within_pairs(left.args[0], even)):
+        order = (batch, row, even)
+        left = _repacked(left, order, add).load(_live(order, order))
+    panel, pair, lane = Var("panel", -(-column.size // width)), Var("pair", even.size // 2), Var("lane", 2 * width)
+    (place, parity), order = unravel(lane, (width, 2)), (batch, panel, pair, lane)
+    inside = affine([(panel, width), (place, 1)])
+    packed = narrowed(rewrite(right, {column: inside}), affine([(pair, 2), (parity, 1)]), inside < column.size)
+    (number, place), (step, parity) = unravel(column, (panel.size, width)), unravel(even, (pair.size, 2))
+    right = _repacked(packed, order, add).load(_live((batch, number, step, affine([(place, 2), (parity, 1)])), order))
+    return even, Cast(int32, left), Cast(int32, right)
+
+
 def tiled_kernel(
     tiling: Tiling,
     buffer: Buffer,
@@ -289,13 +357,17 @@ def tiled_kernel(
     if column in left.free:
         left, right = right, left
 
-    if options.panel_width is not None:
-        if not _is_separable(left, depth):
+    if options.panel_width is not None and fits_16_bits(left) and fits_16_bits(right):
+        depth, left, right = _in_pairs((depth, left, right), axes, options.panel_width(int32, column.size), add)
+    elif options.panel_width is not None:
+        if not _is_separable(left, depth, row):
             order = (batch, row, depth)
             left = _repacked(left, order, add).load(_live(order, order))
         width = options.panel_width(left.dtype, column.size)
         stack, choice, right = _as_stack(right, batch, is_constant)
-        is_ready = _is_separable(right, depth) and stride_in(right.args[0], column) == 1 and column.size % width == 0
+        is_ready = (
+            _is_separable(right, depth, column) and stride_in(right.args[0], column) == 1 and column.size % width == 0
+        )
         step = stride_in(right.args[0], depth) if is_ready else None
         if _is_compressed(right, stack.size * depth.size * column.size, is_constant):
             right = _with_loads_in_panels(right, (stack, depth, column), width, add)

@@ -75,10 +75,10 @@ class LaneRenderer(Renderer):
             for ahead in range(0, width, line):
                 self.prefetch(self.offset(pointer, self.binary("add", first, _PREFETCHED_LINES * line + ahead)), 3)
         if 0 < abs(step) <= _WIDEST_SHUFFLED_STRIDE and within(index, size):
-            reach = (width - 1) * step
-            span = self.read(self.offset(pointer, self.binary("add", first, min(reach, 0))), abs(reach) + 1)
             return (
-                span if step == 1 else self.shuffle(span, span, [lane * step - min(reach, 0) for lane in range(width)])
+                self.read(self.offset(pointer, first), width)
+                if step == 1
+                else self._strided(pointer, first, step, width)
             )
         if step == 1 and fits_32_bits(index) and size < 1 << 31:
             inside = self.binary("icmp ult", self.operand(index, width, "i32"), size)
@@ -90,6 +90,16 @@ class LaneRenderer(Renderer):
             )
             return self.call(f"llvm.masked.load.{suffix(element, width)}.p0", element, width, *arguments)
         return super().load(pointer, index, size)
+
+    def _strided(self, pointer: Operand, first: Operand, step: int, width: int) -> Operand:
+        """Two loads of whole vectors that overlap, since one of the exact span would be cut into many."""
+        lowest, span = min((width - 1) * step, 0), (width - 1) * abs(step) + 1
+        half = 1 << span.bit_length() - 1
+        low, high = (
+            self.read(self.offset(pointer, self.binary("add", first, lowest + n)), half) for n in (0, span - half)
+        )
+        places = [lane * step - lowest for lane in range(width)]
+        return self.shuffle(low, high, [place if place < half else place + 2 * half - span for place in places])
 
     def float_intrinsic(self, op: str, operands: Sequence[Operand]) -> Operand:
         if op != "scale":

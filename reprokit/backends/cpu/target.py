@@ -45,7 +45,8 @@ class Target(NamedTuple):
 
     def tile_rows(self, vectors: int) -> int:
         """Beside its accumulators, a tile holds one row of the right operand and one broadcast."""
-        return min((self.registers - vectors - 2) // vectors, 12)
+        # With more rows than half the registers, LLVM broadcasts them all first, and spills.
+        return min((self.registers - vectors - 2) // vectors, self.registers // 2, 12)
 
     def describe(self) -> str:
         return f"{self.name}, {self.vector_bytes * 8}-bit vectors"

@@ -62,6 +62,10 @@ class TileRenderer(VectorRenderer):
         self._batch, self._row, self._column = kernel.axes
         depth, self._left, self._right = kernel.contraction.args
         assert isinstance(depth, Var)
+        self._is_paired = self._left.op == "cast"
+        """Whether the factors are int16, of which two steps are taken at once."""
+        if self._is_paired:
+            self._left, self._right = self._left.args[0], self._right.args[0]
         self._depth, self._lanes = depth, target.lanes(kernel.contraction.dtype)
         terms, offset = terms_of(self._left.args[0])
         self._row_part = affine([(term, c) for term, c in terms.items() if depth not in term.free], offset)
@@ -156,14 +160,15 @@ class TileRenderer(VectorRenderer):
             with self.binding({self._row: self.binary("add", self.binary("add", first_row, row), distance)}):
                 lefts.append(self.offset(self.pointers[self._left.value], self.operand(self.expanded(self._row_part))))
         sums = [[Variable(self, self.zero(self._contraction, lanes)) for _ in range(0, width, lanes)] for _ in lefts]
-        right_step = width if self._is_decoded else stride_in(self._right.args[0], self._depth) or 0
-        with self.loop(0, count) as k:
+        steps, is_packed = 1 + self._is_paired, self._is_decoded or self._is_paired
+        right_step = width if is_packed else stride_in(self._right.args[0], self._depth) or 0
+        with self.loop(0, count, steps) as k:
             if offsets is None:
                 along = self.binary("mul", self.binary("add", start, k), stride_in(self._depth_part, self._depth) or 0)
             else:
                 along = self.read(self.offset(offsets, k))
             line = self.offset(right, self.binary("mul", k, right_step))
-            vectors = [self.read(self.offset(line, column), lanes) for column in range(0, width, lanes)]
+            vectors = [self.read(self.offset(line, steps * column), steps * lanes) for column in range(0, width, lanes)]
             if (
                 right_step == width
                 and not self._is_decoded
@@ -172,9 +177,10 @@ class TileRenderer(VectorRenderer):
             ):
                 self._prefetch(right, row, k, count)
             for left, totals in zip(lefts, sums, strict=True):
-                factor = self.splat(self.read(self.offset(left, along)), lanes)
+                address = self.offset(left, along)
+                factor = self._pair_in_each_lane(address) if self._is_paired else self.splat(self.read(address), lanes)
                 for vector, total in zip(vectors, totals, strict=True):
-                    total.set(self.multiply_add(factor, vector, total.get()))
+                    total.set((self._add_pairs if self._is_paired else self.multiply_add)(factor, vector, total.get()))
         corner = self.offset(self.pointers[self._scratch], self.binary("mul", row, width))
         places = [
             (self.offset(corner, r * width + v * lanes), total)
@@ -187,6 +193,16 @@ class TileRenderer(VectorRenderer):
                     total.set(self.add(self.read(place, lanes), total.get()))
         for place, total in places:
             self.write(place, total.get())
+
+    def _pair_in_each_lane(self, address: Operand) -> Operand:
+        pair = self.let(f"load i32, {self.convert('bitcast', address, 'i32*')}, align 2", "i32")
+        return self.let(f"bitcast {self.splat(pair, self._lanes)} to <{2 * self._lanes} x i16>", "i16", 2 * self._lanes)
+
+    def _add_pairs(self, left: Operand, right: Operand, total: Operand) -> Operand:
+        """LLVM makes this one `pmaddwd`, or the like of it on other CPUs. Unlike `pmaddubsw`, that never saturates."""
+        products = self.binary("mul", self.resize(left, "i32"), self.resize(right, "i32"))
+        even, odd = (self.shuffle(products, products, range(parity, products.width, 2)) for parity in (0, 1))
+        return self.add(self.add(even, odd), total)
 
     def _prefetch(self, right: Operand, row: Operand, k: Operand, count: Operand) -> None:
         """Prefetch the next block of the packed operand. Each tile of the chunk prefetches a different part of it."""

@@ -13,9 +13,8 @@ from reprokit.loops import Buffer, Expr, Var
 from reprokit.loops.expressions import BINDERS, postorder
 from reprokit.loops.simplify import affine, rewrite, within
 from reprokit.plan.kernels import Kernel, byte_size
-from reprokit.plan.schedule import stride_in
+from reprokit.plan.schedule import MOST_TRANSPOSED, stride_in
 
-_MOST_TRANSPOSED = 4
 _TASK_SIDE = 64
 """A task is a square, so that both the lines it reads and those it writes stay in the cache."""
 _LEAST_FETCHED_BYTES = 1 << 20
@@ -39,7 +38,7 @@ class Transposition(NamedTuple):
             if n.op == "load" and abs(stride_in(n.args[0], last) or 0) > 4 and within(n.args[0], n.value.size)
         ]
         for across in kernel.axes[:-1] if not any(node.op in BINDERS for node in nodes) else ():
-            loads = [load for load in strided if stride_in(load.args[0], across) == 1][:_MOST_TRANSPOSED]
+            loads = [load for load in strided if stride_in(load.args[0], across) == 1][:MOST_TRANSPOSED]
             side = min(target.vector_bytes // 4, 1 << min(across.size, last.size).bit_length() - 1)
             if loads and side >= 4:
                 return cls(across, loads, side)
@@ -125,7 +124,7 @@ class TransposeRenderer(VectorRenderer):
         return self.read(self.offset(pointer, progression[0]), self.value(index).width)
 
     def _transpose_tile(self, load: Expr, target: Operand) -> None:
-        side, half = self._transposition.side, self._transposition.side // 2
+        side = self._transposition.side
         start = self.offset(self.pointers[load.value], self.operand(self.expanded(load.args[0])))
         stride = stride_in(load.args[0], self._last) or 0
         lines = [self.read(self.offset(start, number * stride), side) for number in range(side)]
@@ -135,11 +134,20 @@ class TransposeRenderer(VectorRenderer):
             ahead = _TASK_SIDE if self.is_streamed else _TASK_SIDE * stride
             for number in range(side):
                 self.prefetch(self.offset(start, number * stride + ahead), 2)
-        # Interleaving the first half of the lines with the second, once for each bit of the side, transposes them.
-        orders = [[offset + place // 2 + place % 2 * side for place in range(side)] for offset in (0, half)]
-        for _ in range(side.bit_length() - 1):
-            lines = [
-                self.shuffle(a, b, order) for a, b in zip(lines[:half], lines[half:], strict=True) for order in orders
-            ]
-        for number, line in enumerate(lines):
-            self.write(self.offset(target, number * self._pitch), line)
+        # Shuffles within four lanes are the cheap ones. So blocks of 4 x 4 are transposed first, and then moved whole.
+        blocks = [self._interleaved(lines[start : start + 4], 1) for start in range(0, side, 4)]
+        for column in range(4):
+            for number, line in enumerate(self._interleaved([block[column] for block in blocks], 4)):
+                self.write(self.offset(target, (4 * number + column) * self._pitch), line)
+
+    def _interleaved(self, lines: list[Operand], unit: int) -> list[Operand]:
+        """Transpose each square of as many units of lanes as there are lines.
+
+        Interleaving the first half of the lines with the second, once for each bit of their number, does that.
+        """
+        width, span, half = lines[0].width, len(lines) * unit, len(lines) // 2
+        low = [n - n % span + n % span // (2 * unit) * unit + n % unit + n // unit % 2 * width for n in range(width)]
+        for _ in range(len(lines).bit_length() - 1):
+            pairs = zip(lines[:half], lines[half:], strict=True)
+            lines = [self.shuffle(a, b, [n + shift for n in low]) for a, b in pairs for shift in (0, span // 2)]
+        return lines

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
 
 from reprokit.backends.cpu.lanes import LINE_ELEMENTS, LaneRenderer
+from reprokit.backends.cpu.pieces import Piece, pieces_of
 from reprokit.backends.llvm_writer import Operand, Variable, memory_type, number
 from reprokit.ir.types import float32, float64
 from reprokit.loops import Expr, Var
@@ -19,6 +20,7 @@ from reprokit.plan.kernels import Kernel
 _ELEMENTS_PER_TASK = 4096
 _LEAST_INTERLEAVED_WORK = 100_000
 _LEAST_GUARDS = 3
+_LEAST_SPLIT_WORK = 50_000
 
 
 def task_extents(kernel: Kernel) -> list[int]:
@@ -27,6 +29,11 @@ def task_extents(kernel: Kernel) -> list[int]:
     if kernel.is_sequential or kernel.rows is not None or not extents:
         return extents[: kernel.rows]
     return [*extents[:-1], -(-extents[-1] // _ELEMENTS_PER_TASK)]
+
+
+def _fitted(width: int, axis: Var) -> int:
+    """A short axis takes two vectors that overlap, since LLVM cuts an access of an odd width into several."""
+    return width if width <= axis.size else 1 << axis.size.bit_length() - 1
 
 
 class VectorRenderer(LaneRenderer):
@@ -55,7 +62,9 @@ class VectorRenderer(LaneRenderer):
         block = coordinates.pop() if kernel.rows is None and kernel.axes else None
         inner, parts = kernel.axes[len(coordinates) :], list(map(self.expanded, kernel.store.parts(Expr)))
         with self.binding(dict(zip(kernel.axes, coordinates, strict=False))):
-            if guards := self._guards():
+            if block is not None and len(pieces := self._pieces()) > 1:
+                self._store_pieces(pieces, block)
+            elif guards := self._guards():
                 all_hold = reduce(partial(self.binary, "and"), map(self.value, guards))
                 for holds in (True, False):
                     with self.when(all_hold, holds), self.binding({}):
@@ -66,6 +75,24 @@ class VectorRenderer(LaneRenderer):
             else:
                 self._store_over(inner, block, *parts)
         return None
+
+    def _pieces(self) -> list[Piece]:
+        if self.is_streamed or self.kernel.work < _LEAST_SPLIT_WORK:
+            return []
+        return pieces_of(self.kernel.axes[-1], list(self.kernel.store.parts(Expr)))
+
+    def _store_pieces(self, pieces: Sequence[Piece], block: Operand) -> None:
+        target, has_blocks = self.kernel.store.buffer, self.kernel.axes[-1].size > _ELEMENTS_PER_TASK
+        for offset, axis, parts in pieces:
+            position, value = map(self.expanded, parts)
+            self.hoist([position, value])
+            width = _fitted(self._chains(axis, [value]) * self.target.lanes(float32), axis)
+            start, end = number(0), number(axis.size)
+            if has_blocks:
+                start = self.scaled(block, _ELEMENTS_PER_TASK, -offset)
+                start, end = self.larger(start, 0), self.smaller(self.binary("add", start, _ELEMENTS_PER_TASK), end)
+            with self.loop(start, end, width) as first, self.lanes(axis, self.smaller(first, axis.size - width), width):
+                self.store(self.pointers[target], position, target.size, value)
 
     def _peel_last(self, axis: Var, parts: Sequence[Expr], render: Callable[..., None]) -> None:
         """Loop peeling: only the last chunk of a long reduction needs a mask, so the others get code without one."""
@@ -120,15 +147,20 @@ class VectorRenderer(LaneRenderer):
     def _chains(self, axis: Var, values: Sequence[Expr]) -> int:
         """How many vectors to interleave.
 
-        A polynomial is one dependency chain, so several hide each other's latency.
+        A polynomial or a filter's window is one dependency chain, so several hide each other's latency.
         """
         nodes = [node for node in postorder(values, self.known) if axis in node.free]
         steps = sum(node.op == "fma" for node in nodes)
-        if not 4 <= steps <= 32 or self.kernel.work < _LEAST_INTERLEAVED_WORK:
+        is_window = 2 * sum(node.op == "load" for node in nodes) > steps
+        if not 4 <= steps <= (64 if is_window else 32) or self.kernel.work < _LEAST_INTERLEAVED_WORK:
             return 1
         if any(node.op in BINDERS or node.dtype is float64 for node in nodes):
             return 1
         most, lanes = 4 if steps <= 12 and self.target.registers > 16 else 2, self.target.lanes(float32)
+        if is_window:
+            # The vectors share each weight, and a longer chain hides behind fewer of its neighbours.
+            counts = range(1, max(min(6 if steps > 12 else 3, axis.size // lanes), 1) + 1)
+            return min(counts, key=lambda n: -(-axis.size // (n * lanes)) * (n + steps / 16))
         # The last vector overlaps the one before, and that must not repeat too much work.
         fitting = (n for n in (most, 2) if n * lanes <= axis.size and -axis.size % (n * lanes) <= axis.size // 8)
         return next(fitting, 1)
@@ -146,7 +178,7 @@ class VectorRenderer(LaneRenderer):
 
         Given the `position` that is stored to, the blocks of a streamed output are shifted to start at cache lines.
         """
-        width = min(width, axis.size)
+        width = _fitted(width, axis)
         shift = None if position is None else self.shift_to_line(axis, position, width)
         start, end = number(0), number(axis.size)
         if block is not None and axis.size > block_size:
@@ -176,8 +208,12 @@ class VectorRenderer(LaneRenderer):
         return row
 
     def reduce(self, node: Expr) -> list[Operand]:
-        if self.width_of(node):
-            return super().reduce(node)
+        if width := self.width_of(node):
+            return (
+                super().reduce(node)
+                if node.dtype.is_float or not isinstance(node.value, str)
+                else self._in_any_order(node, width)
+            )
         axis, *bodies = node.args
         assert isinstance(axis, Var)
         self.hoist(bodies)
@@ -189,6 +225,20 @@ class VectorRenderer(LaneRenderer):
         if vectorized < axis.size:
             totals.accumulate(number(vectorized), axis.size - vectorized)
         return totals.results()
+
+    def _in_any_order(self, node: Expr, width: int) -> list[Operand]:
+        """A built-in reducer of integers gives one result in every order, so one accumulator does."""
+        axis, *bodies = node.args
+        assert isinstance(axis, Var)
+        self.hoist(bodies)
+        totals = [Variable(self, value) for value in self.neutral(node, width)]
+        with self.loop(0, axis.size) as k, self.binding({axis: k}):
+            values = [self.operand(body, width) for body in bodies]
+            for total, value in zip(
+                totals, self.combine(reducer_of(node), [x.get() for x in totals], values), strict=True
+            ):
+                total.set(value)
+        return [total.get() for total in totals]
 
 
 class LaneTotals:
