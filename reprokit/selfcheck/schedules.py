@@ -69,6 +69,7 @@ def _own_reducer(x: loops.Tensor) -> loops.Tensor:
 SCHEDULES = {
     "broadcast": _on(lambda x, y: np.exp(x) * y + 1, [130, 1031], [1031]),
     "slices and padding": _on(lambda x: (x[::-1, ::3], x[:, 1::7], np.pad(x, ((1, 2), (3, 4)))), [33, 301]),
+    "every second element": _on(lambda x: x[:, ::2], [33, 301]),
     "gather": _on(lambda x, i: (x[i], np.take(x, i, axis=1)), [70, 130], *_of("int64", [90])),
     "transpose": _on(lambda x: x.T, [523, 517]),
     "large transpose": _on(lambda x: x.T, *_of("float64", [1451, 1459])),
@@ -77,6 +78,8 @@ SCHEDULES = {
     "softmax of few rows": _on(lambda x: softmax(x), [9, 9001]),
     "layer norm": _on(_layer_norm, [301, 203]),
     "row reductions": _on(lambda x: (x.sum(1), x.max(1), x.argmin(1), (1 + x / 64).prod(1)), [37, 2503]),
+    "argmax of short rows": _on(lambda x: x.argmax(1), [37, 23]),
+    "column maxima": _on(lambda x: (x.max(0), x.argmax(0)), [131, 203]),
     "column sums": _on(lambda x: x.sum(0), [1031, 203]),
     "short column reductions": _on(lambda x: (x.sum(0), x.argmax(0)), [45, 203]),
     "whole sum": _on(lambda x: x.sum(), *_of("float64", [300_007])),
@@ -88,6 +91,9 @@ SCHEDULES = {
     "matmul of float64": _on(lambda x, y: x @ y, *_of("float64", [3, 19, 301], [301, 37])),
     "matmul of float16": _on(lambda x, y: x @ y, *_of("float16", [19, 301], [301, 37])),
     "matmul of int32": _on(lambda x, y: x @ y, *_of("int32", [19, 301], [301, 37])),
+    "matmul of bytes": _on(
+        lambda x, y: (x.astype("int32") - 3) @ y.astype("int32"), *_of("int8", [19, 301], [301, 37])
+    ),
     "matmul with many blocks": _on(lambda x, y: x @ y, [523, 5], [5, 517]),
     "matmul with large tiles": _on(lambda x, y: x @ y, [1031, 3], [3, 2053]),
     "matmul over a long axis": _on(lambda x: x.T @ x, [9001, 16]),

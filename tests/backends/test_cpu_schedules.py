@@ -78,6 +78,27 @@ def test_rows_of_many_chunks(function, shape):
     assert_like_reference(function, x, TARGETS[shape[0] // 9 % len(TARGETS)])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.pad(x, ((1, 2), (3, 2)), "reflect"),
+        lambda x: np.pad(x[:, ::-2], ((2, 0), (1, 9))),
+        lambda x: np.concatenate([x.ravel()[:4097], x[0, :1], np.exp(x.ravel())]),
+    ],
+)
+def test_loops_that_are_cut_at_edges(function, renderers):
+    assert_like_reference(function, with_special_values(67, 301), TARGETS[-1])
+    assert any(len(renderer._pieces()) > 1 for renderer in renderers)
+
+
+@pytest.mark.parametrize("target", [*TARGETS, *[Target("x86-64", "")] * HAS_AVX2])
+@pytest.mark.parametrize("depth", [300, 259])
+def test_products_of_int16_never_saturate(depth, target, renderers):
+    x = np.random.default_rng(0).choice(np.int16([-32768, 32767, -1, 255]), (21, depth))
+    assert_like_reference(lambda x: x.astype("int32") @ x[2:].T.astype("int32"), x, target)
+    assert any(getattr(renderer, "_is_paired", False) for renderer in renderers)
+
+
 def test_softmax_does_not_show_which_zero_or_nan_is_its_maximum(backend):
     x = np.array([[0, -0.0, -1], [-0.0, 0, -1], [np.nan, 1, 2], [1, 2, -np.nan], [-np.inf] * 3], np.float32)
     program = rk.trace(x)(
