@@ -24,7 +24,7 @@ from reprokit.version import NUMERICS, VERSION
 
 _CHECKSUM_BYTES = 32
 _PRUNE_EVERY = 1000
-KERNEL_LAYERS = ("ir/", "loops/", "plan/", "backends/")
+KERNEL_LAYERS = ("ir/", "loops/", "plan/", "backends/", "numba_internals.py")
 """The code that turns a kernel's text into machine code. A change elsewhere leaves compiled kernels valid."""
 _stored = 0
 

@@ -17,7 +17,7 @@ from reprokit.loops.expansion import expand
 from reprokit.loops.expressions import machine_type, postorder
 from reprokit.loops.reductions import CONTRACTION_BLOCK, LANES, Reducer, reducer_of
 from reprokit.loops.simplify import bounds, within
-from reprokit.loops.statements import Statement
+from reprokit.loops.statements import Forever, Label, Labeled, Leave, Locals, Statement
 from reprokit.plan.chunking import neutral_of
 
 # For floats, signed integers, and unsigned integers or bool.
@@ -60,6 +60,7 @@ class Renderer(Writer):
         self.known: dict[Expr, Any] = {}
         self.bound: frozenset[Var] = frozenset()
         self._expanded: dict[Expr, Expr] = {}
+        self._ends: dict[Label, str] = {}
 
     def expanded(self, expression: Expr) -> Expr:
         return expand(expression, self._expanded, self.native)
@@ -103,6 +104,8 @@ class Renderer(Writer):
             return _constant(node)
         if op in ("reduce", "contract", "stage"):
             return getattr(self, op)(node)
+        if op == "inside":
+            return self.known[args[0]]
         if op == "item":
             return self.known[args[0]][node.value]
         if op in ("load", "element"):
@@ -283,7 +286,32 @@ class Renderer(Writer):
         if isinstance(statement, Block):
             for inner in statement.statements:
                 self.statement(inner)
-            return
+        elif isinstance(statement, Locals):
+            # The planner has left only small buffers here, and the body starts by zeroing them.
+            outer = self.pointers
+            self.pointers = outer | {b: self.allocate(memory_type(b.dtype), b.size) for b in statement.buffers}
+            self.statement(statement.body)
+            self.pointers = outer
+        elif isinstance(statement, Labeled):
+            end = self._ends[statement.label] = self.name()
+            self.statement(statement.body)
+            self._jump(end, end)
+        elif isinstance(statement, Leave):
+            self._jump(self._ends[statement.label], self.name())
+        elif isinstance(statement, Forever):
+            start = self.name()
+            self._jump(start, start)
+            self.statement(statement.body)
+            self._jump(start, self.name())
+        else:
+            self._statement_with_expressions(statement)
+
+    def _jump(self, target: str, following: str) -> None:
+        """End the basic block, and begin the one called `following`."""
+        self.do(f"br label %{target}")
+        self.label(following)
+
+    def _statement_with_expressions(self, statement: Statement) -> None:
         parts = [self.expanded(expression) for expression in statement.parts(Expr)]
         with self.binding({}):
             if isinstance(statement, Store):

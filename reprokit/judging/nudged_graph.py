@@ -17,7 +17,7 @@ from reprokit.loops import Buffer, Cast, Constant, Expr, Placeholder, Tensor, Va
 from reprokit.loops.approximations import Approximate, Padded
 from reprokit.loops.control import Body, Branch, Loop, MadeBefore
 from reprokit.loops.expressions import BINDERS, make, postorder
-from reprokit.loops.statements import For, Procedure, Statement, map_statement
+from reprokit.loops.statements import For, Forever, Procedure, Statement, map_statement
 from reprokit.loops.tensors import Computed, Produced, Step, ancestors, broadcast_index, loaded_tensors, serials
 
 _LARGEST_STRIDE = 1 << 12
@@ -173,6 +173,10 @@ class NudgedGraph:
         )
 
     def _statement(self, statement: Statement, variables: Sequence[Var], nudger: Nudger) -> Statement:
+        if isinstance(statement, Forever):
+            # As in `_loop`, it may never end once its values are nudged.
+            self._facts.has_open_loops, body = True, statement.body
+            statement = For(self.inputs[-1][()], lambda _: body)
         inner = [*variables, statement.variable] if isinstance(statement, For) else variables
 
         def change(part: Any) -> Any:
@@ -184,8 +188,13 @@ class NudgedGraph:
         nodes = list(postorder([root]))
         variables = [*outer, *dict.fromkeys(node.args[0] for node in reversed(nodes) if node.op in BINDERS)]
 
+        reads_buffers = any(node.op == "load" and isinstance(node.value, Buffer) for node in nodes)
+
         def position_of(node: Expr) -> Expr:
-            return _position([variable for variable in variables if variable in node.free])  # type: ignore[misc]
+            # What a statement reads from a buffer changes from round to round, also where its index does not.
+            is_stateful = reads_buffers and any(isinstance(x, Buffer) for x in loaded_tensors([node]))
+            varying = node.free.union(outer) if is_stateful else node.free
+            return _position([variable for variable in variables if variable in varying])  # type: ignore[misc]
 
         done: dict[Expr, Expr] = {}
         for node in nodes:

@@ -44,7 +44,7 @@ from reprokit.loops.exponential import (
 from reprokit.loops.expressions import Cast, Expr, Select, Var, bitcast, constant
 from reprokit.loops.reducers import all, any, argmax, argmin, max, min, product, sum
 from reprokit.loops.reductions import contract, highest, lowest, reduce_axis, reducer
-from reprokit.loops.statements import Block, For, If, Local, Store, execute, for_each
+from reprokit.loops.statements import Block, For, If, Labeled, Leave, Local, Store, While, execute, for_each
 from reprokit.loops.tensors import Buffer, Constant, Placeholder, Tensor, compute, elementwise
 from reprokit.loops.trigonometry import arccos, arcsin, arctan, arctan2, cos, sin, tan
 
@@ -56,6 +56,8 @@ __all__ = [
     "Expr",
     "For",
     "If",
+    "Labeled",
+    "Leave",
     "Local",
     "LoopOp",
     "Placeholder",
@@ -63,6 +65,7 @@ __all__ = [
     "Store",
     "Tensor",
     "Var",
+    "While",
     "absolute",
     "all",
     "any",

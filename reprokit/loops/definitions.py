@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 from reprokit.errors import ProgramError
 from reprokit.ir.nodes import Node, brief, field
-from reprokit.ir.types import ShapeError, boolean, int64
-from reprokit.loops import reducers
-from reprokit.loops.expressions import BINDERS, Expr, Select, Var, constant, make, postorder
-from reprokit.loops.simplify import rewrite, substitute
-from reprokit.loops.statements import Block, For, If, Local, Procedure, Statement, Store, watching_statements
+from reprokit.ir.types import ShapeError, int64
+from reprokit.loops.checks import Failures, guarded, out_of_range
+from reprokit.loops.evaluator import folded
+from reprokit.loops.expressions import BINDERS, Expr, Var, constant, make, postorder
+from reprokit.loops.ranges import Ranges
+from reprokit.loops.simplify import rewrite
+from reprokit.loops.statements import (
+    Block,
+    Fail,
+    For,
+    Forever,
+    If,
+    Label,
+    Labeled,
+    Leave,
+    Locals,
+    Procedure,
+    Scope,
+    Statement,
+    Store,
+    map_statement,
+    sequence,
+    watching_statements,
+)
 from reprokit.loops.tensors import Buffer, Computed, Constant, Placeholder, Produced, Step, Tensor, ancestors
 
-_FALSE = constant(False, boolean)
 _UNKNOWN_TENSOR = "It reads a tensor that is neither an operand nor computed from one."
 Check = Callable[[Tensor, str], None]
 """Takes a bool tensor that is true where something is wrong, and a message with `{position}` in it."""
+ValueOf = Callable[[Tensor, bool], Any]
+"""Gives the value of a scalar operand. It may give None instead, unless the flag says that the value is required."""
 
 
 class LoopOp(Node, key="loops.LoopOp"):
@@ -27,12 +45,14 @@ class LoopOp(Node, key="loops.LoopOp"):
     parameters: tuple[Placeholder, ...] = field(binding=True)
     results: tuple[Tensor, ...]
 
-    def instantiate(self, operands: Sequence[Tensor], check: Check) -> list[Tensor]:
+    def instantiate(
+        self, operands: Sequence[Tensor], check: Check, value_of: ValueOf = lambda *_: None
+    ) -> list[Tensor]:
         """The results for operands with concrete shapes. Each access that may be out of range is checked."""
         misfit = f"It is defined for {list(self.parameters)}, not for {list(operands)}."
         if [(x.dtype, x.ndim) for x in operands] != [(x.dtype, x.ndim) for x in self.parameters]:
             raise ProgramError(misfit)
-        instance = _Instance(dict(zip(self.parameters, operands, strict=True)), check)
+        instance = _Instance(dict(zip(self.parameters, operands, strict=True)), check, value_of)
         declared_extents = [extent for parameter in self.parameters for extent in parameter.shape]
         extents = [extent for operand in operands for extent in operand.shape]
         for declared, extent in zip(declared_extents, extents, strict=True):
@@ -66,16 +86,29 @@ class _Instance:
     Variables are made anew, so a file cannot declare a false range for one.
     """
 
-    def __init__(self, steps: dict[Any, Any], check: Check) -> None:
-        self.steps, self._check = steps, check
+    def __init__(self, steps: dict[Any, Any], check: Check, value_of: ValueOf) -> None:
+        self.steps, self._check, self._value_of = steps, check, value_of
         self.dimensions: dict[Expr, Expr] = {}
-        self._is_checked = False
+        """The constants that stand for dimensions, and for loads of the scalar operands whose values are known."""
+        self._scalar_operands = {parameter for parameter in steps if not parameter.ndim}
+        self._labels: dict[Label, Label] = {}
+        self._ranges = Ranges()
+
+    def _fold_operands(self, extents: Sequence[Expr], required: bool) -> None:
+        for node in postorder(extents, self.dimensions):
+            if node.op == "load" and node.value in self._scalar_operands and (required or node.dtype.is_integer):
+                value = self._value_of(self.steps[node.value], required)
+                if value is not None:
+                    self.dimensions[node] = constant(value, node.dtype)
 
     def extent(self, extent: Any) -> int:
-        value = extent if isinstance(extent, int) else self._expression(extent, {})
+        self._fold_operands([] if isinstance(extent, int) else [extent], required=True)
+        value = extent if isinstance(extent, int) else folded(self._expression(extent, {}))
         if isinstance(value, Expr):
             if value.op != "const":
-                raise ProgramError(f"The extent {extent!r} must follow from the operands' shapes alone.")
+                raise ProgramError(
+                    f"The extent {extent!r} must follow from the operands' shapes and from scalar operands alone."
+                )
             value = value.value
         if value < 0:
             raise ShapeError(f"The extent {extent!r} comes to {value} for these shapes.")
@@ -96,7 +129,7 @@ class _Instance:
         return rewrite(expression, done, self._load_from_copy)
 
     def _load_from_copy(self, node: Expr, args: tuple[Expr, ...]) -> Expr | None:
-        return self._tensor(node.value)[args] if node.op == "load" else None
+        return self._tensor(node.value)[args] if node.op == "load" else self._ranges.fold(node, args)
 
     def _tensor(self, tensor: Tensor) -> Any:
         if tensor not in self.steps:
@@ -115,7 +148,7 @@ class _Instance:
         elif isinstance(step, Computed):
             axes = [Var(axis.name, self.extent(axis.extent)) for axis in step.axes]
             body = self._expression(step.body, dict(zip(step.axes, axes, strict=True)))
-            if (failure := out_of_range([body])) is not _FALSE:
+            if (failure := out_of_range([body], self._ranges)) is not None:
                 self._check(Computed(axes, failure), "an index is out of range in computing the element at {position}.")
             self.steps[step] = Computed(axes, body)
         elif isinstance(step, Procedure):
@@ -124,40 +157,39 @@ class _Instance:
             raise ProgramError(_UNKNOWN_TENSOR)
 
     def _add_procedure(self, procedure: Procedure) -> None:
+        # A loop whose extent is known can be shared among threads.
+        self._fold_operands([loop.extent for loop in procedure.body.walk() if isinstance(loop, For)], required=False)
         buffers = [self._buffer(buffer) for buffer in procedure.buffers]
-        # One failure flag for each iteration of the outermost loop keeps the iterations independent, and locates a
-        # failure.
-        rounds = self._expression(procedure.body.extent, {}) if isinstance(procedure.body, For) else None
-        failed = Buffer(boolean, [max(rounds.value, 0)] if rounds is not None and rounds.op == "const" else [])
-        self._is_checked = False
-        body = self._statement(procedure.body, {}, failed, ())
+        failures = Failures(self._statement(procedure.body, {}))
         initial = [None if tensor is None else self._tensor(tensor) for tensor in procedure.initial]
         for buffer, tensor in zip(buffers, initial, strict=True):
             if tensor is not None and (tensor.dtype, tensor.shape) != (buffer.dtype, buffer.shape):
                 raise ProgramError(f"A buffer {buffer!r} cannot start as {tensor!r}.")
-        if self._is_checked:
-            buffers.append(failed)
-            initial.append(None)
-        result = self.steps[procedure] = Procedure(buffers, body, initial)
+        initial += [None] * len(failures.flags)
+        result = Procedure([*buffers, *failures.flags], failures.body, initial, is_checked=True)
+        self.steps[procedure] = result
         for buffer in procedure.buffers:
             del self.steps[buffer]
-        if self._is_checked:
-            where = "in round {position} of its outermost loop" if failed.ndim else "in its loops"
-            self._check(Produced(result, len(procedure.buffers)), f"an index is out of range {where}.")
+        for wrong, message in failures.checks(result.results()[len(buffers) :]):
+            self._check(wrong, message)
 
-    def _statement(
-        self, statement: Statement, variables: dict[Expr, Expr], failed: Buffer, counters: tuple[Var, ...]
-    ) -> Statement:
-        """`counters` are the variables of the loops around the copy, from the outermost."""
-
+    def _statement(self, statement: Statement, variables: dict[Expr, Expr]) -> Statement:
         def inner(body: Statement) -> Statement:
-            return self._statement(body, variables, failed, counters)
+            return self._statement(body, variables)
 
         if isinstance(statement, Block):
-            return Block(*map(inner, statement.statements))
-        if isinstance(statement, Local):
-            local = self._buffer(statement.buffer)
-            return Local.restore({"buffer": local, "body": inner(statement.body)})
+            return sequence(map(inner, statement.statements))
+        if isinstance(statement, Scope):
+            buffers = list(map(self._buffer, statement.buffers))
+            return Locals(buffers, inner(statement.body))
+        if isinstance(statement, Labeled):
+            label = self._labels[statement.label] = Label()
+            body = inner(statement.body)
+            return Labeled(lambda _: body, label) if label in body.exits else body
+        if isinstance(statement, Leave):
+            return Leave(self._labels[statement.label])
+        if isinstance(statement, Forever | Fail):
+            return map_statement(statement, lambda message: message, inner)
         used = [self._expression(expression, variables) for expression in statement.parts(Expr)]
         result: Statement
         if isinstance(statement, Store):
@@ -165,41 +197,14 @@ class _Instance:
             result = Store(target, used[:-1], used[-1])
             used.append(target[used[:-1]])
         elif isinstance(statement, If):
+            if used[0].op == "const":
+                return inner(statement.then if used[0].value else statement.otherwise)
             result = If(used[0], inner(statement.then), inner(statement.otherwise))
         else:
             assert isinstance(statement, For)
-            loop = statement
-            extent = max(used[0].value, 0) if used[0].op == "const" else used[0]
+            loop, extent = statement, folded(used[0])
             result = For(
-                extent, lambda i: self._statement(loop.body, variables | {loop.variable: i}, failed, (*counters, i))
+                max(extent.value, 0) if extent.op == "const" else extent,
+                lambda i: self._statement(loop.body, variables | {loop.variable: self._ranges.declare(i, extent)}),
             )
-        if (failure := out_of_range(used)) is _FALSE:
-            return result
-        # The failing statement is skipped, so that no value read out of bounds can affect what follows.
-        self._is_checked = True
-        return If(failure, Store(failed, counters[: failed.ndim], True), result)
-
-
-def _any_of(conditions: Sequence[Expr]) -> Expr:
-    possible = [condition for condition in dict.fromkeys(conditions) if condition is not _FALSE]
-    return reduce(operator.or_, possible) if possible else _FALSE
-
-
-def out_of_range(expressions: Sequence[Expr]) -> Expr:
-    """A condition that holds where evaluating the expressions would read outside a tensor."""
-    failures: dict[Expr, Expr] = {}
-    simplified: dict[Expr, Expr] = {}
-    for node in postorder(expressions):
-        below = [failures[argument] for argument in node.args]
-        if node.op == "load":
-            below += [(i < 0) | (i >= extent) for i, extent in zip(node.args, node.value.shape, strict=True)]
-        if node.op == "select":
-            below = [below[0], Select(node.args[0], below[1], below[2])]
-        failure = rewrite(_any_of(below), simplified)
-        if node.op in BINDERS and failure is not _FALSE:
-            axis = node.args[0]
-            assert isinstance(axis, Var)
-            fresh = Var(axis.name, axis.extent)
-            failure = reducers.any(substitute(failure, {axis: fresh}), fresh)
-        failures[node] = failure
-    return _any_of([failures[expression] for expression in expressions])
+        return guarded(result, out_of_range(used, self._ranges))

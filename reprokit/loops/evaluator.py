@@ -20,10 +20,11 @@ from reprokit.limits import require_memory
 from reprokit.loops.control import Body, Branch, Loop
 from reprokit.loops.exact_fma import fma
 from reprokit.loops.expansion import expand
-from reprokit.loops.expressions import BINDERS, Expr, Var, machine_type, postorder, unsigned_type
+from reprokit.loops.expressions import BINDERS, Expr, Var, constant, machine_type, postorder, unsigned_type
+from reprokit.loops.interpreter import Interpreter
 from reprokit.loops.reductions import CHUNK, CONTRACTION_BLOCK, LANES, Reducer, reducer_of
-from reprokit.loops.statements import Block, For, If, Local, Procedure, Statement, Store
-from reprokit.loops.tensors import Computed, Constant, Produced, Step, Tensor, ancestors
+from reprokit.loops.statements import Procedure
+from reprokit.loops.tensors import Computed, Constant, Produced, Step, Tensor, ancestors, loaded_tensors
 
 # How many elements are evaluated at once, so that the temporaries of a long expression stay in the cache. It is a
 # multiple of the chunk size, so that the order of a reduction does not depend on it.
@@ -51,6 +52,13 @@ def evaluate(
     """
     with np.errstate(all="ignore"):
         return _Graph(known if keep else dict(known), keep, expanded).run(outputs)
+
+
+def folded(expression: Expr) -> Expr:
+    """As a constant, if it depends on no variable and on no tensor."""
+    if expression.op == "const" or expression.free or loaded_tensors([expression]):
+        return expression
+    return constant(evaluate([Computed((), expression)], {})[0][()], expression.dtype)
 
 
 class _Graph:
@@ -91,7 +99,7 @@ class _Graph:
     def _procedure(self, procedure: Procedure) -> list[np.ndarray]:
         for buffer, initial in zip(procedure.buffers, procedure.initial, strict=True):
             self.values[buffer] = _zeros(buffer.dtype, buffer.shape) if initial is None else self.values[initial].copy()
-        self._execute(procedure.body, {})
+        Interpreter(self.values, self.expand, self._scalar, _zeros).run(procedure.body)
         return [self.values.pop(buffer) for buffer in procedure.buffers]
 
     def _loop(self, loop: Loop) -> list[np.ndarray]:
@@ -118,28 +126,9 @@ class _Graph:
             result[*piece, ...] = _Scope(self, dict(zip(tensor.axes, grid, strict=True)), tensor.ndim).value(body)
         return result.view(tensor.dtype.numpy)
 
-    def _execute(self, statement: Statement, variables: Values) -> None:
-        def value(expression: Expr) -> np.ndarray:
-            return _Scope(self, dict(variables), 0).value(self.expand(expression))
-
-        if isinstance(statement, Store):
-            target = self.values[statement.buffer]
-            index = tuple(int(value(position)) for position in statement.indices)
-            if all(0 <= position < extent for position, extent in zip(index, target.shape, strict=True)):
-                stored: Any = target.view(machine_type(statement.buffer.dtype).numpy)
-                stored[*index, ...] = value(statement.value)
-        elif isinstance(statement, For):
-            for count in range(int(value(statement.extent))):
-                self._execute(statement.body, variables | {statement.variable: np.asarray(count, np.int64)})
-        elif isinstance(statement, If):
-            self._execute(statement.then if value(statement.condition) else statement.otherwise, variables)
-        elif isinstance(statement, Local):
-            self.values[statement.buffer] = _zeros(statement.buffer.dtype, statement.buffer.shape)
-            self._execute(statement.body, variables)
-        else:
-            assert isinstance(statement, Block)
-            for inner in statement.statements:
-                self._execute(inner, variables)
+    def _scalar(self, node: Expr, known: Values) -> Any:
+        result = _Scope(self, {part: np.asarray(value) for part, value in known.items()}, 0).value(node)
+        return [item[()] for item in result] if node.op == "reduce" else result[()]
 
 
 def _zeros(dtype: DType, shape: Sequence[int]) -> np.ndarray:

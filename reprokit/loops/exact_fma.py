@@ -1,7 +1,7 @@
 """A fused multiply-add with one rounding, which NumPy lacks."""
 
 import math
-from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +23,13 @@ def _halves(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _by_fractions(a: float, b: float, c: float) -> float:
-    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    (a_over, a_under), (b_over, b_under), (c_over, c_under) = (x.as_integer_ratio() for x in (a, b, c))
+    numerator = a_over * b_over * c_under + c_over * a_under * b_under
     try:
-        return math.copysign(float(exact), 1 if exact >= 0 else -1)
+        # Python rounds the quotient of two integers correctly.
+        return numerator / (a_under * b_under * c_under)
     except OverflowError:
-        return math.inf if exact > 0 else -math.inf
+        return math.inf if numerator > 0 else -math.inf
 
 
 def _fma_64(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
@@ -59,6 +61,9 @@ def _fma_32(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     return total.astype(np.float32)
 
 
-def fma(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+def fma(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Any:
+    if type(a) is type(b) is type(c) is np.float64 and a and b and math.isfinite(a * b + c):
+        # For one element, fractions are many times faster than the emulation.
+        return np.float64(_by_fractions(a, b, c))
     result = (_fma_32 if a.dtype == np.float32 else _fma_64)(*np.atleast_1d(a, b, c))
     return result if a.ndim or b.ndim or c.ndim else result.reshape(())

@@ -5,7 +5,7 @@ from typing import Any
 
 from reprokit.loops.expressions import BINDERS, Expr, Var, constant_value, postorder
 from reprokit.loops.reductions import Reducer
-from reprokit.loops.statements import Block, For, If, Local, Statement, Store
+from reprokit.loops.statements import Block, For, Forever, If, Labeled, Leave, Scope, Statement, Store
 
 _INFIX = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%",
@@ -89,8 +89,13 @@ class Printer:
         elif isinstance(statement, If):
             condition = self.text(statement.condition)
             self.lines.append(f"{indent}if {condition}:")
-        elif isinstance(statement, Local):
-            self.lines.append(f"{indent}local {self.name(statement.buffer, 'b')}: {statement.buffer!r}")
+        elif isinstance(statement, Scope):
+            buffers = ", ".join(f"{self.name(buffer, 'b')}: {buffer!r}" for buffer in statement.buffers)
+            self.lines.append(f"{indent}local {buffers}")
+        elif isinstance(statement, Labeled | Leave):
+            self.lines.append(f"{indent}{type(statement).__name__.lower()} {self.name(statement.label, 'l')}")
+        elif isinstance(statement, Forever):
+            self.lines.append(f"{indent}forever:")
         for position, inner in enumerate(statement.parts(Statement)):
             if position and isinstance(statement, If):
                 self.lines.append(f"{indent}else:")

@@ -49,6 +49,8 @@ def _unwrapped_bounds(node: Expr) -> tuple[int, int] | None:
         return node.value, node.value
     if isinstance(node, Var):
         return (0, max(node.extent - 1, 0)) if isinstance(node.extent, int) else None
+    if op == "inside":
+        return 0, node.value - 1
     if op in BINDERS or not node.args or node.args[-1].dtype.is_float:
         return None
     if op == "affine":
@@ -74,6 +76,20 @@ def _unwrapped_bounds(node: Expr) -> tuple[int, int] | None:
 def within(expression: Expr, extent: int) -> bool:
     low, high = bounds(expression)
     return low >= 0 and high < extent
+
+
+def inside(index: Expr, extent: int) -> Expr:
+    """`index`, which the caller knows to be from 0 up to `extent` wherever it is evaluated. No file may hold this."""
+    return index if within(index, extent) or not extent else make("inside", int64, (index,), extent)
+
+
+def counter(extent: int | Expr) -> Var:
+    """The variable of a loop. Where the extent comes from data, the variable still has the bounds that follow."""
+    if isinstance(extent, int):
+        return Var("i", extent)
+    variable = Var("i")
+    variable.__dict__["_bounds"] = 0, max(bounds(extent)[1] - 1, 0)
+    return variable
 
 
 def integer(value: int) -> Expr:

@@ -6,19 +6,32 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 from reprokit.errors import ProgramError
 from reprokit.ir.nodes import Node, brief, field
 from reprokit.ir.types import DType, boolean, int64
-from reprokit.loops.expressions import Cast, Expr, Extent, Var, arithmetic_type, as_expression, as_extent, as_index
+from reprokit.loops.expressions import (
+    Cast,
+    Expr,
+    Extent,
+    Var,
+    arithmetic_type,
+    as_expression,
+    as_extent,
+    as_index,
+    make,
+    postorder,
+)
+from reprokit.loops.simplify import counter
 from reprokit.loops.tensors import Buffer, Producer, Shape, Tensor, loaded_tensors
 
 _built: ContextVar[dict[Statement, str] | None] = ContextVar("built statements", default=None)
 
 
 class Statement(Node):
-    """Base of For, Store, Block, If and Local."""
+    """One step of explicit loops."""
 
     def _set(self, **fields: Any) -> None:
         Node.__init__(self, **fields)
@@ -48,6 +61,21 @@ class Statement(Node):
 
     def expressions(self) -> list[Expr]:
         return [expression for statement in self.walk() for expression in statement.parts(Expr)]
+
+    @cached_property
+    def exits(self) -> frozenset[Label]:
+        """The labels outside this statement that it may leave."""
+        inner = frozenset[Label]().union(*[statement.exits for statement in self.parts(Statement)])
+        if isinstance(self, Labeled):
+            return inner - {self.label}
+        return frozenset([self.label]) if isinstance(self, Leave) else inner
+
+    @cached_property
+    def touched(self) -> frozenset[Buffer]:
+        """The buffers from outside this statement that it loads or stores."""
+        own = [tensor for tensor in loaded_tensors(self.parts(Expr)) if isinstance(tensor, Buffer)]
+        found = frozenset([*own, *self.parts(Buffer)]).union(*[inner.touched for inner in self.parts(Statement)])
+        return found.difference(self.buffers) if isinstance(self, Scope) else found
 
 
 def as_statement(body: Any) -> Statement:
@@ -94,7 +122,7 @@ class For(Statement, key="loops.For"):
 
     def __init__(self, extent: Extent, body: Callable[[Var], Any]) -> None:
         count = as_extent(extent)
-        variable = Var("i", count if isinstance(count, int) else None)
+        variable = counter(count)
         self._set(variable=variable, extent=as_index(count), body=as_statement(body(variable)))
 
     def check(self) -> None:
@@ -115,15 +143,89 @@ class If(Statement, key="loops.If"):
             raise ProgramError(f"A condition must be bool, not {self.condition.dtype}.")
 
 
-class Local(Statement, key="loops.Local"):
+class Scope(Statement):
+    """Buffers for `body` alone, which are zeros each time it is entered."""
+
+    buffers: ClassVar[tuple[Buffer, ...]]
+    body: ClassVar[Statement]
+
+
+class Local(Scope, key="loops.Local"):
     """`Local(dtype, shape, lambda buffer: body)`: a buffer for `body` alone, which is zeros each time it is entered."""
 
     buffer: Buffer = field(binding=True)
-    body: Statement
+    body: Statement  # type: ignore[misc]
 
     def __init__(self, dtype: Any, shape: Sequence[Extent], body: Callable[[Buffer], Any]) -> None:
         buffer = Buffer(dtype, shape, "local")
         self._set(buffer=buffer, body=as_statement(body(buffer)))
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:  # type: ignore[override]
+        return (self.buffer,)
+
+
+class Locals(Scope, key="loops.Locals"):
+    """`Locals(buffers, body)`: as `Local`, for any number of buffers that were made before."""
+
+    buffers: tuple[Buffer, ...] = field(binding=True)  # type: ignore[misc]
+    body: Statement  # type: ignore[misc]
+
+    def __init__(self, buffers: Iterable[Buffer], body: Any) -> None:
+        self._set(buffers=tuple(buffers), body=as_statement(body))
+
+
+class Label(Node, key="loops.Label"):
+    has_identity = True
+    name: str = "end"
+
+
+class Labeled(Statement, key="loops.Labeled"):
+    """`Labeled(lambda label: body)`: a `Leave(label)` in `body` skips the rest of it."""
+
+    label: Label = field(binding=True)
+    body: Statement
+
+    def __init__(self, body: Callable[[Label], Any], label: Label | None = None) -> None:
+        label = label or Label()
+        self._set(label=label, body=as_statement(body(label)))
+
+
+class Leave(Statement, key="loops.Leave"):
+    """`break` if the label is around a loop, and `continue` if it is around a loop's body."""
+
+    label: Label
+
+    def __init__(self, label: Label) -> None:
+        self._set(label=label)
+
+
+class Forever(Statement, key="loops.Forever"):
+    """Repeats its body until a `Leave` ends it."""
+
+    body: Statement
+
+    def __init__(self, body: Any) -> None:
+        self._set(body=as_statement(body))
+
+
+class Fail(Statement, key="loops.Fail"):
+    """Ends the run of a saved op with an error."""
+
+    message: str
+
+    def __init__(self, message: str) -> None:
+        self._set(message=message)
+
+
+def While(condition: Any, body: Any) -> Statement:
+    return Labeled(lambda end: Forever(If(condition, body, Leave(end))))
+
+
+def sequence(statements: Iterable[Statement]) -> Statement:
+    """The statements in order, in as few blocks as that takes."""
+    flat = [inner for one in statements for inner in (one.statements if isinstance(one, Block) else [one])]
+    return flat[0] if len(flat) == 1 else as_statement(flat)
 
 
 def for_each(extents: Sequence[Extent], body: Callable[..., Any], outer: Sequence[Var] = ()) -> Statement:
@@ -140,25 +242,26 @@ class Procedure(Producer, key="loops.Procedure"):
     body: Statement
     initial: tuple[Tensor | None, ...]
     """What each buffer starts as. None is zeros."""
+    is_checked: ClassVar[bool]
+    """Whether `checks` has guarded each access that may be out of range. A file cannot claim this."""
 
-    def __init__(self, buffers: Sequence[Buffer], body: Statement, initial: Sequence[Tensor | None]) -> None:
+    def __init__(
+        self, buffers: Sequence[Buffer], body: Statement, initial: Sequence[Tensor | None], is_checked: bool = False
+    ) -> None:
         if len(initial) != len(buffers):
             raise ProgramError("Each buffer needs one initial value.")
-        _check_scopes(body, frozenset(buffers))
+        if not body.touched.issubset(buffers):
+            raise ProgramError("A buffer is used outside its scope. List it in execute(...), or make it with Local.")
+        if body.exits:
+            raise ProgramError("A Leave is outside the Labeled statement that it names.")
         loaded = [tensor for tensor in loaded_tensors(body.expressions()) if not isinstance(tensor, Buffer)]
         loaded += [tensor for tensor in initial if tensor is not None]
-        self._link(loaded, buffers=tuple(buffers), body=body, initial=tuple(initial))
+        # A user's loops may run for long, so they are left to the backend even where their operands are constants.
+        fields = {"buffers": tuple(buffers), "body": body, "initial": tuple(initial), "is_checked": is_checked}
+        self._link(loaded, not is_checked, **fields)
 
     def result_types(self) -> list[tuple[DType, Shape]]:
         return [(buffer.dtype, buffer.shape) for buffer in self.buffers]
-
-
-def _check_scopes(statement: Statement, visible: frozenset[Buffer]) -> None:
-    used = [*loaded_tensors(statement.parts(Expr)), *statement.parts(Buffer)]
-    if any(isinstance(tensor, Buffer) and tensor not in visible for tensor in used):
-        raise ProgramError("A buffer is used outside its scope. List it in execute(...), or make it with Local.")
-    for inner in statement.parts(Statement):
-        _check_scopes(inner, visible | {statement.buffer} if isinstance(statement, Local) else visible)
 
 
 def execute(body: Any, *buffers: Buffer, initial: Mapping[Buffer, Tensor] | None = None) -> Any:
@@ -180,6 +283,23 @@ def map_statement(
         return change_inner(value) if isinstance(value, Statement) else change(value)
 
     return statement.restore({name: changed(getattr(statement, name)) for name in statement._fields})
+
+
+def with_buffers_replaced(statement: Statement, replacements: Mapping[Any, Buffer]) -> Statement:
+    def change(part: Any) -> Any:
+        if not isinstance(part, Expr):
+            return replacements.get(part, part) if isinstance(part, Buffer) else part
+        for node in postorder([part], done):
+            value = replacements.get(node.value, node.value) if node.op == "load" else node.value
+            args = tuple([done[argument] for argument in node.args])
+            done[node] = node if isinstance(node, Var) else make(node.op, node.dtype, args, value)
+        return done[part]
+
+    def replaced(inner: Statement) -> Statement:
+        return inner if inner.touched.isdisjoint(replacements) else map_statement(inner, change, replaced)
+
+    done: dict[Expr, Expr] = {}
+    return replaced(statement)
 
 
 @contextmanager

@@ -331,4 +331,13 @@ def rule_for(op: Op) -> Callable[[Op, list[Lowered]], Sequence[Lowered]]:
 
 def _lower_loop_op(op: Op, operands: list[Lowered]) -> list[Tensor]:
     require_tensors(operands)
-    return op.attributes[DEFINITION].instantiate(operands, check)
+    return op.attributes[DEFINITION].instantiate(operands, check, _scalar_value)
+
+
+def _scalar_value(operand: Tensor, is_required: bool) -> Any:
+    try:
+        return value_of(operand)[()]
+    except NeedsData:
+        if is_required:
+            raise
+        return None

@@ -6,15 +6,16 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reprokit.ir.types import DType
 from reprokit.loops import Buffer, Expr, Store, Var
+from reprokit.loops.dependence import work_of
 from reprokit.loops.expressions import BINDERS, SIGNATURES, postorder
 from reprokit.loops.printing import Printer
-from reprokit.loops.statements import For, Statement
+from reprokit.loops.statements import Statement
 from reprokit.loops.tensors import loaded_tensors
 
 
@@ -35,6 +36,8 @@ class Options:
     """The fewest rows and columns for which a contraction is tiled."""
     panel_width: Callable[[DType, int], int] | None = None
     """From a dtype and a number of columns, the width in which a contraction's right operand is packed."""
+    stack_bytes: int = 512
+    """The size up to which the local buffers of explicit loops lie on a thread's stack."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +60,15 @@ class Kernel:
 
     @cached_property
     def written(self) -> tuple[Buffer, ...]:
-        return tuple(dict.fromkeys(part.buffer for part in self.body.walk() if isinstance(part, Store)))
+        return self._outer([part.buffer for part in self.body.walk() if isinstance(part, Store)])
 
     @cached_property
     def read(self) -> tuple[Buffer, ...]:
-        return tuple(dict.fromkeys(loaded_tensors(self.body.expressions())))  # type: ignore[arg-type]
+        return self._outer(loaded_tensors(self.body.expressions()))
+
+    def _outer(self, buffers: Sequence[Any]) -> tuple[Buffer, ...]:
+        """Without repeats, and without those on the kernel's own stack."""
+        return tuple(b for b in dict.fromkeys(buffers) if not self.is_sequential or b in self.body.touched)
 
     @cached_property
     def parameters(self) -> tuple[Buffer, ...]:
@@ -87,8 +94,7 @@ class Kernel:
         """A rough count of scalar operations, which says whether threads are worth their cost."""
         points = math.prod(axis.size for axis in self.axes)
         if self.is_sequential:
-            loops = [part.variable.extent for part in self.body.walk() if isinstance(part, For)]
-            return 64 * points * max((extent for extent in loops if isinstance(extent, int)), default=1)
+            return points * work_of(self.body)
         nodes = list(postorder([self.store.value]))
         inner = max(
             (math.prod(v.size for v in node.args[0].free | node.free) for node in nodes if node.op in BINDERS),

@@ -22,6 +22,7 @@ from reprokit.loops.tensors import Computed, Produced, Producer, Step, loaded_te
 from reprokit.plan.fusion import SMALL, Fusion, Group
 from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat, byte_size
 from reprokit.plan.memory import assign_offsets, write_outputs_early
+from reprokit.plan.procedures import procedure_actions
 from reprokit.plan.schedule import (
     Placement,
     Tiling,
@@ -33,7 +34,7 @@ from reprokit.plan.schedule import (
     tiled_kernel,
     with_constants_transposed,
 )
-from reprokit.plan.sequential import sequential_kernel
+from reprokit.plan.sequential import is_overwritten
 
 _MOST_FOLDED = 16
 
@@ -219,10 +220,9 @@ class _Planner:
             procedure.buffers, self._results(procedure), procedure.initial, strict=True
         ):
             self._placements[buffer] = placement
-            self._copy(None if start is None else self._placements[start], placement.buffer, buffer.shape)
-        kernel = sequential_kernel(procedure, self._placements.__getitem__)
-        if kernel.written:
-            self._actions.append(kernel)
+            if not is_overwritten(buffer, procedure.body):
+                self._copy(None if start is None else self._placements[start], placement.buffer, buffer.shape)
+        self._actions += procedure_actions(procedure, self._placements.__getitem__, self._options)
 
     def _body(
         self, body: Body, pairs: Sequence[tuple[Tensor, Destination]], given: Sequence[Step] = ()

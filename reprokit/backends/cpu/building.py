@@ -8,7 +8,7 @@ from typing import Any
 
 from reprokit.backends.cache import cached, kernel_key
 from reprokit.backends.cpu.machine_code import MachineCode, load
-from reprokit.backends.cpu.target import Target, current_target, toolchain
+from reprokit.backends.cpu.target import Effort, Target, current_target, toolchain
 from reprokit.diagnostics import Debug, debug, timed
 
 _built: dict[str, MachineCode] = {}
@@ -27,7 +27,9 @@ def _build(identity: str, target: Target, compile_object: Callable[[str], bytes]
     return _built[key]
 
 
-def build_module(identity: str, target: Target, render: Callable[[str], str], optimize: bool = True) -> MachineCode:
+def build_module(
+    identity: str, target: Target, render: Callable[[str], str], effort: Effort = Effort.TIDYING
+) -> MachineCode:
     """`render(symbol)` gives the LLVM IR of a function. Equal values of `identity` must mean equal IR."""
 
     def compile_object(symbol: str) -> bytes:
@@ -35,7 +37,7 @@ def build_module(identity: str, target: Target, render: Callable[[str], str], op
 
         source = render(symbol)
         debug(Debug.SOURCE, lambda: source)
-        return compile_module(source, symbol, target, optimize)
+        return compile_module(source, symbol, target, effort)
 
     return _build(identity, target, compile_object)
 

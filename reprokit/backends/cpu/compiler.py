@@ -6,60 +6,49 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.core.codegen import JITCPUCodegen
-from numba.core.compiler_lock import global_compiler_lock
 
-from reprokit.backends.cpu.target import Target
+from reprokit.backends.cpu.target import Effort, Target
 from reprokit.diagnostics import Debug, debug
+from reprokit.numba_internals import CodeGenerator, compiler_lock
 
-# Kernels arrive vectorised and with invariants hoisted, so a few passes do what the full pipeline would.
+# Most kernels arrive vectorised and with invariants hoisted, so a few passes do what the full pipeline would.
 _PASSES = ("sroa", "simplify_cfg", "instruction_combine", "loop_rotate", "simplify_cfg")
 _PASSES_FOR_CALLS = ("ipsccp", *_PASSES, "global_dead_code_eliminate")
+_generator = cache(CodeGenerator)
 
 
-class _Codegen(JITCPUCodegen):
-    """Numba's JIT settings give code that runs wherever llvmlite puts its sections, in the ELF that it loads."""
+def _optimize(module: Any, generator: CodeGenerator, effort: Effort, has_calls: bool) -> None:
+    # A pass builder accumulates callbacks with each run, so reusing one would get slower and slower.
+    builder = generator.pass_builder()
+    if effort is Effort.VECTORIZING:
+        passes = builder.getModulePassManager()
+    else:
+        passes = llvm.create_new_module_pass_manager()
+        for name in _PASSES_FOR_CALLS if has_calls else _PASSES:
+            getattr(passes, f"add_{name}_pass")()
+    passes.run(module, builder)
+    passes.close()
 
-    def __init__(self, target: Target, optimizes: bool) -> None:
-        self._target, self._optimizes = target, optimizes
-        super().__init__("reprokit")
 
-    def _customize_tm_features(self) -> str:
-        return self._target.features
-
-    def _customize_tm_options(self, options: dict[str, Any]) -> None:
-        super()._customize_tm_options(options)
-        options.update(cpu=self._target.name, opt=2 if self._optimizes else 0)
-
-    def compile(self, module: Any, symbol: str) -> bytes:
-        module.triple, module.data_layout = self._tm.triple, self._data_layout
+def compile_module(source: str, symbol: str, target: Target, effort: Effort = Effort.TIDYING) -> bytes:
+    """Object code that exports `symbol` and nothing else."""
+    with compiler_lock:
+        generator = _generator(target.name, target.features, 0 if effort is Effort.NONE else 2)
+        module = llvm.parse_assembly(source)
+        module.triple, module.data_layout = generator.machine.triple, generator.data_layout
         module.verify()
         others = [part for part in (*module.functions, *module.global_variables) if not part.name.startswith("llvm.")]
         for part in others:
             if not part.is_declaration and part.name != symbol:
                 part.linkage = "internal"
-        if self._optimizes:
-            passes = llvm.create_new_module_pass_manager()
-            for name in _PASSES if len(others) == 1 else _PASSES_FOR_CALLS:
-                getattr(passes, f"add_{name}_pass")()
-            # A pass builder accumulates callbacks with each run, so reusing one would get slower and slower.
-            passes.run(module, self._pass_builder())
-            passes.close()
+        if effort is not Effort.NONE:
+            _optimize(module, generator, effort, has_calls=len(others) > 1)
         if len(others) > 1:
             # A warm run loads this code without Numba, so it may call nothing of Numba's runtime.
             declared = [function.name for function in module.functions if function.is_declaration]
             assert all(name.startswith("llvm.") for name in declared), declared
-        debug(Debug.ASSEMBLY, lambda: self._tm.emit_assembly(module.clone()))
-        return self._tm.emit_object(module)
-
-
-_codegen = cache(_Codegen)
-
-
-def compile_module(source: str, symbol: str, target: Target, optimize: bool = True) -> bytes:
-    """Object code that exports `symbol` and nothing else."""
-    with global_compiler_lock:
-        return _codegen(target, optimize).compile(llvm.parse_assembly(source), symbol)
+        debug(Debug.ASSEMBLY, lambda: generator.machine.emit_assembly(module.clone()))
+        return generator.machine.emit_object(module)
 
 
 def compile_function(function: Callable[..., int], symbol: str, target: Target) -> bytes:

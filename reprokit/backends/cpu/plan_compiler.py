@@ -13,7 +13,8 @@ from reprokit.backends.cpu.building import build_module
 from reprokit.backends.cpu.machine_code import MachineCode
 from reprokit.backends.cpu.rows import RowRenderer, row_tasks
 from reprokit.backends.cpu.runner import CompiledPlan, DriverCode, Setup
-from reprokit.backends.cpu.target import Target
+from reprokit.backends.cpu.sequential import SequentialRenderer, sequential_task_extents
+from reprokit.backends.cpu.target import Effort, Target
 from reprokit.backends.cpu.tiles import TileRenderer, Tiles
 from reprokit.backends.cpu.transposes import TransposeRenderer, Transposition
 from reprokit.backends.cpu.vectors import VectorRenderer, task_extents
@@ -32,7 +33,9 @@ class _Built(NamedTuple):
 
 def _build(number: int, kernel: Kernel, target: Target) -> _Built:
     renderer: type[VectorRenderer]
-    if kernel.contraction is not None:
+    if kernel.is_sequential:
+        renderer, tasks = SequentialRenderer, math.prod(sequential_task_extents(kernel))
+    elif kernel.contraction is not None:
         renderer, tasks = TileRenderer, Tiles.of(kernel, target).tasks
     elif transposition := Transposition.of(kernel, target):
         renderer, tasks = TransposeRenderer, math.prod(transposition.task_extents(kernel))
@@ -40,7 +43,8 @@ def _build(number: int, kernel: Kernel, target: Target) -> _Built:
         renderer, tasks = RowRenderer, blocks
     else:
         renderer, tasks = VectorRenderer, math.prod(task_extents(kernel))
-    code = build_module(kernel.text, target, lambda symbol: renderer(kernel, target).render(symbol))
+    effort = Effort.VECTORIZING if kernel.is_sequential else Effort.TIDYING
+    code = build_module(kernel.text, target, lambda symbol: renderer(kernel, target).render(symbol), effort)
     return _Built(number, code, tasks)
 
 

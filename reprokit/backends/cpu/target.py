@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from enum import Enum
 from functools import cache
 from importlib import metadata
 from typing import NamedTuple
@@ -12,6 +13,12 @@ import llvmlite
 from reprokit.ir.types import DType
 
 _NAMED_VECTOR_BYTES = {"x86-64-v4": 64, "x86-64-v3": 32, "haswell": 32, "broadwell": 32, "skylake": 32}
+
+
+class Effort(Enum):
+    """How much LLVM optimizes a module."""
+
+    NONE, TIDYING, VECTORIZING = range(3)
 
 
 class Target(NamedTuple):

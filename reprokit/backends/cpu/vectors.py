@@ -26,7 +26,7 @@ _LEAST_SPLIT_WORK = 50_000
 def task_extents(kernel: Kernel) -> list[int]:
     """The loops that are shared out among threads."""
     extents = [axis.size for axis in kernel.axes]
-    if kernel.is_sequential or kernel.rows is not None or not extents:
+    if kernel.rows is not None or not extents:
         return extents[: kernel.rows]
     return [*extents[:-1], -(-extents[-1] // _ELEMENTS_PER_TASK)]
 
@@ -40,8 +40,7 @@ class VectorRenderer(LaneRenderer):
     """Renders `i64 kernel(slots, slot numbers, first task, last task)`."""
 
     def render(self, symbol: str) -> str:
-        if not self.kernel.is_sequential:
-            self.hoist([self.expanded(self.kernel.store.value)])
+        self.hoist([self.expanded(self.kernel.store.value)])
         self.tasks(Operand("%first", "i64"), Operand("%last", "i64"))
         if self.is_streamed:
             # Non-temporal stores need a fence, or another thread could see the task as done before it sees its results.
@@ -54,10 +53,6 @@ class VectorRenderer(LaneRenderer):
 
     def task(self, task: Operand) -> None:
         kernel = self.kernel
-        if kernel.is_sequential:
-            with self.at_point(task, kernel.axes):
-                self.statement(kernel.body)
-            return
         coordinates = self.unravel(task, task_extents(kernel))
         block = coordinates.pop() if kernel.rows is None and kernel.axes else None
         inner, parts = kernel.axes[len(coordinates) :], list(map(self.expanded, kernel.store.parts(Expr)))

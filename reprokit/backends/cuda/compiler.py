@@ -61,9 +61,9 @@ def contract_violations(ptx: str) -> list[str]:
 
 def compile_source(source: str) -> str:
     try:
-        from numba.cuda.cudadrv import nvvm
+        from reprokit.numba_internals import nvvm_compilation_unit
 
-        unit = nvvm.CompilationUnit({"arch": ARCHITECTURE, **COMPILER_OPTIONS})
+        unit = nvvm_compilation_unit({"arch": ARCHITECTURE, **COMPILER_OPTIONS})
     except Exception as error:
         raise SetupError(f"libNVVM does not load: {error}") from error
     try:

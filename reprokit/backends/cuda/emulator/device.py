@@ -8,7 +8,7 @@ import numpy as np
 
 from reprokit.backends.cpu.building import build_module, load_function
 from reprokit.backends.cpu.machine_code import LoadedFunction, load
-from reprokit.backends.cpu.target import current_target
+from reprokit.backends.cpu.target import Effort, current_target
 from reprokit.backends.cuda.device import Launch
 from reprokit.backends.cuda.emulator import layout
 from reprokit.backends.cuda.emulator.parser import EmulationError, parse
@@ -29,7 +29,7 @@ class _Memory:
 @lru_cache(maxsize=4096)
 def _load(ptx: str) -> tuple[LoadedFunction, Frames]:
     module = parse(ptx)
-    code = build_module(f"emulated kernel({ptx})", current_target(), Translator(module).render, optimize=False)
+    code = build_module(f"emulated kernel({ptx})", current_target(), Translator(module).render, Effort.NONE)
     return load([code])[0], Frames.of(module)
 
 
