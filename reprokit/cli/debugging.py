@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from reprokit.api.outputs import report_outputs
+from reprokit.bundles.storage import read_program
 from reprokit.cli import options
 from reprokit.cli.terminal import say, say_json, showing_progress
 from reprokit.files import write_file
@@ -68,7 +69,7 @@ def locate(
     if html:
         from reprokit.reports.html import locate_page
 
-        write_file(html, locate_page(diagnosis, str(bundle)))
+        write_file(html, locate_page(diagnosis, str(bundle), read_program(bundle)))
     if as_json:
         say_json(reports.diagnosis_document(diagnosis))
     else:

@@ -50,6 +50,8 @@ class Diagnosis:
     """By the position of a blamed op, the least trial that shows its fault. One that was folded may have none."""
     rounding: list[Blame] = field(default_factory=list)
     """Always empty, since rounding is no difference. Readers of the JSON report may still look for it."""
+    shares: dict[int, float] = field(default_factory=dict, repr=False)
+    """The figures of `errors` by the position of each op."""
 
     @property
     def groups(self) -> list[Group]:

@@ -47,7 +47,9 @@ def _conclude(diagnosis: Diagnosis, search: Search) -> Diagnosis:
     search.report()
     diagnosis.ops, diagnosis.witnesses = [blame for _, blame in sorted(search.blames.items())], search.witnesses
     diagnosis.unchecked += _unchecked_lines(own for at, own in search.unchecked.items() if at not in search.blames)
-    diagnosis.errors, diagnosis.is_out_of_time = search.errors, search.is_out_of_time
+    diagnosis.errors = [(f"{name_of(op)} ({op.kind})", share) for op, share in search.errors]
+    diagnosis.shares = {op.notes[POSITION]: share for op, share in search.errors if POSITION in op.notes}
+    diagnosis.is_out_of_time = search.is_out_of_time
     return diagnosis
 
 

@@ -52,7 +52,7 @@ class Search:
         """By position. The first verdict on an op stands."""
         self.witnesses: dict[int, Trial] = {}
         self.unchecked: dict[int, tuple[Op, str]] = {}
-        self.errors: list[tuple[str, float]] = []
+        self.errors: list[tuple[Op, float]] = []
         self.is_out_of_time = False
         self._unreported: list[Blame] = []
         self._last_report = time.monotonic()
@@ -116,7 +116,7 @@ class Search:
         if inspection is not None:
             self.is_out_of_time |= inspection.is_out_of_time
             self.unchecked |= {op.notes[POSITION]: (op, reason) for op, reason in inspection.unchecked}
-            self.errors = self.errors or [(f"{name_of(op)} ({op.kind})", share) for op, share in inspection.shares]
+            self.errors = self.errors or list(inspection.shares)
         return inspection
 
     def _checker(self, example: Example, measures_all: bool = False) -> OpChecker:
@@ -229,9 +229,7 @@ class Search:
                 continue
             if self._measures_all and not inside:
                 share = largest_share(trial.outcome.outputs, trial.expected.outputs, screen) if trial.expected else 0
-                self.errors.append(
-                    (f"{name_of(op)} ({op.kind})", (share or math.inf) if trial.finding else min(share, 1))
-                )
+                self.errors.append((op, (share or math.inf) if trial.finding else min(share, 1)))
             if trial.finding is None:
                 innocent.append(op)
             else:

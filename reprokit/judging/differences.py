@@ -11,7 +11,9 @@ import numpy as np
 from reprokit.ir.types import as_dtype, format_shape
 
 _HEAT_MAP_ROWS, _HEAT_MAP_COLUMNS = 32, 64
-_HISTOGRAM_BINS = 66
+_HISTOGRAM_BINS, _BINS_WITHIN, _JUST_WITHIN = 66, 8, 0.999
+ONLY_FOR_PLOTS = ("heat_map", "histogram", "within", "shape", "is_in_ulps")
+"""The fields of a `Difference` that JSON reports leave out."""
 
 
 @dataclass
@@ -38,10 +40,15 @@ class Difference:
     passing_atol: float | None = None
     """The least `--atol` with which this output would pass, if there is one."""
     heat_map: list[list[float]] | None = None
-    """The share of differing elements in each cell, with the last axis across and all others down."""
+    """The largest error in each cell, with the last axis across and all others down. It is measured as in `histogram`,
+    and is at least 1 exactly if an element of the cell is wrong."""
     histogram: list[int] | None = None
-    """For each n, how many elements are from 2^(n-1) up to 2^n times their allowance off; or ULPs off, if `ulps` is
-    set. The last entry counts those with no such measure, such as a NaN on one side."""
+    """For each n, how many elements are from 2^(n-1) up to 2^n times their allowance off; or ULPs off, if `is_in_ulps`.
+    The last entry counts those with no such measure, such as a NaN on one side."""
+    within: list[int] | None = None
+    """Likewise for the elements that are not wrong. The last entry counts those from half their allowance on."""
+    shape: list[int] | None = None
+    is_in_ulps: bool = False
 
 
 class Errors(NamedTuple):
@@ -87,6 +94,7 @@ class Summary:
         self._width = self._shape[-1] if self._shape else 1
         self._grid = (min(_HEAT_MAP_ROWS, want.size // self._width), min(_HEAT_MAP_COLUMNS, self._width))
         self._cells, self._histogram = np.zeros(math.prod(self._grid)), np.zeros(_HISTOGRAM_BINS, np.int64)
+        self._within = np.zeros(_BINS_WITHIN, np.int64)
 
     def add(self, start: int, errors: Errors) -> None:
         is_finite = np.isfinite(errors.got) & np.isfinite(errors.want)
@@ -94,23 +102,26 @@ class Summary:
         self._sums += [(x * y).sum() for x, y in ((got, got), (want, want), (got, want), (absolute, absolute))]
         self._largest = max(self._largest, (absolute.max(), start + int(absolute.argmax())), key=lambda pair: pair[0])
         self._needed = max(self._needed, (absolute - (self._fixed_rtol or 0) * np.abs(want)).max())
+        severity = np.nan_to_num(errors.severity.astype(np.float64), nan=np.inf, posinf=np.inf)
+        self._plot(start, severity, errors.is_wrong)
         places = np.flatnonzero(errors.is_wrong)
         if not places.size:
             return
         self.count += len(places)
         self._not_finite += int(np.count_nonzero(~is_finite[places]))
-        severity = np.nan_to_num(errors.severity[places].astype(np.float64), nan=np.inf, posinf=np.inf)
+        severity = severity[places]
         self._worst = max(self._worst, (severity.max(), start + int(places[severity.argmax()])), key=lambda p: p[0])
         bins = np.where(np.isfinite(severity), np.frexp(severity)[1].clip(0, _HISTOGRAM_BINS - 2), _HISTOGRAM_BINS - 1)
         self._histogram += np.bincount(bins, minlength=_HISTOGRAM_BINS)
-        rows, columns = np.divmod(start + places, self._width)
-        cells = rows * self._grid[0] // (self._want.size // self._width) * self._grid[1]
-        self._cells += np.bincount(cells + columns * self._grid[1] // self._width, minlength=self._cells.size)
 
-    def _heat_map(self) -> list[list[float]]:
-        extents = (self._want.size // self._width, self._width)
-        sizes = [np.diff(-(-np.arange(n + 1) * extent // n)) for n, extent in zip(self._grid, extents, strict=True)]
-        return (self._cells.reshape(self._grid) / np.outer(*sizes)).tolist()
+    def _plot(self, start: int, severity: np.ndarray, is_wrong: np.ndarray) -> None:
+        right = np.where(np.isfinite(severity), np.minimum(severity, _JUST_WITHIN), 0)
+        sizes = np.where(is_wrong, np.maximum(severity, 1), right)
+        powers = np.frexp(np.maximum(right[~is_wrong], 2.0**-_BINS_WITHIN))[1]
+        self._within += np.bincount(powers + _BINS_WITHIN - 1, minlength=_BINS_WITHIN)
+        rows, columns = np.divmod(np.arange(start, start + sizes.size), self._width)
+        cells = rows * self._grid[0] // (self._want.size // self._width) * self._grid[1]
+        np.maximum.at(self._cells, cells + columns * self._grid[1] // self._width, sizes)
 
     def _index(self, position: int) -> list[int]:
         return [int(coordinate) for coordinate in np.unravel_index(position, self._shape)]
@@ -125,7 +136,8 @@ class Summary:
         severity, worst = self._worst if rms_excess is None else (rms_excess, self._largest[1])
         got, want = (self._shown(side, worst, is_float and is_in_ulps) for side in (self._got, self._want))
         found = Difference(name, "values", "", self.count, self._want.size, self._index(worst), got, want)
-        found.heat_map, found.histogram = self._heat_map(), self._histogram.tolist()
+        found.heat_map, found.histogram = self._cells.reshape(self._grid).tolist(), self._histogram.tolist()
+        found.within, found.shape, found.is_in_ulps = self._within.tolist(), list(self._shape), is_in_ulps
         how_far = ""
         if is_in_ulps and math.isfinite(severity):
             found.ulps = int(severity)

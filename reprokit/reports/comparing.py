@@ -10,6 +10,7 @@ from typing import Any
 
 from reprokit.debug.comparing.result import Advice, ModelComparison, Source
 from reprokit.errors import counted
+from reprokit.judging.differences import ONLY_FOR_PLOTS
 from reprokit.reports.text import listed, one_line
 
 _MOST_SOURCES, _MOST_OUTPUTS, _MOST_NAMED = 10, 5, 5
@@ -89,7 +90,7 @@ def _bounded(fields: list[tuple[str, Any]]) -> dict[str, Any]:
             return value
         return math.copysign(_LARGEST_DECIBELS if "snr_db" in name else _LARGEST_FLOAT, value)
 
-    return {name: bounded(name, value) for name, value in fields}
+    return {name: bounded(name, value) for name, value in fields if name not in ONLY_FOR_PLOTS}
 
 
 def comparison_document(comparison: ModelComparison) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def group_lines(group: Group) -> list[str]:
     return [one_line(line) for line in (", ".join(parts), *(f"  {detail}" for detail in details))]
 
 
-def _conclusion(diagnosis: Diagnosis) -> Iterator[str]:
+def conclusion(diagnosis: Diagnosis) -> Iterator[str]:
     backend, on_feed = diagnosis.backend, f" on feed {diagnosis.feed}" * bool(diagnosis.feed)
     if diagnosis.failure:
         yield f"{backend} fails this bundle ({diagnosis.failure}){on_feed}."
@@ -60,13 +60,13 @@ def diagnosis_lines(diagnosis: Diagnosis, already_shown: Iterable[Group] = ()) -
     """A finding that was shown during the search is repeated only if more ops have joined it since."""
     shown = {(group.op, group.verdict, group.cause, *sorted(group.names)) for group in already_shown}
     groups = [own for own in diagnosis.groups if (own.op, own.verdict, own.cause, *sorted(own.names)) not in shown]
-    return [*(line for group in groups for line in group_lines(group)), *map(one_line, _conclusion(diagnosis))]
+    return [*(line for group in groups for line in group_lines(group)), *map(one_line, conclusion(diagnosis))]
 
 
 def diagnosis_document(diagnosis: Diagnosis) -> dict[str, Any]:
     # The witnesses hold whole programs and arrays, and the errors are for the HTML page's plot.
     document = asdict(replace(diagnosis, witnesses={}))
-    del document["witnesses"], document["errors"]
+    del document["witnesses"], document["errors"], document["shares"]
     return document | {"groups": list(map(asdict, diagnosis.groups)), "exit_status": diagnosis.exit_status}
 
 

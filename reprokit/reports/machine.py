@@ -4,17 +4,17 @@ from dataclasses import asdict
 from typing import Any
 from xml.etree import ElementTree
 
+from reprokit.judging.differences import ONLY_FOR_PLOTS
 from reprokit.judging.statuses import DIFFERS, FIXED, KNOWN_FAILURE, PASSED, UNCHANGED
 from reprokit.replaying.suite import Report
 from reprokit.reports.results import finding_details, result_details, status_word
 from reprokit.reports.text import one_line, strict_json
 
 _JUNIT_TAGS = {DIFFERS: "failure", FIXED: "failure", KNOWN_FAILURE: "skipped"}
-_ONLY_FOR_PLOTS = ("heat_map", "histogram")
 
 
 def _without_plots(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {name: value for name, value in fields if name not in _ONLY_FOR_PLOTS}
+    return {name: value for name, value in fields if name not in ONLY_FOR_PLOTS}
 
 
 def as_document(report: Report) -> dict[str, Any]:

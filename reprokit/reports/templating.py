@@ -1,5 +1,6 @@
 """Filling in the files of `templates/`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,12 @@ import jinja2
 
 from reprokit.reports.text import message_lines
 
+TEMPLATES = Path(__file__).parent / "templates"
+
 
 def _environment(**settings: Any) -> jinja2.Environment:
     return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=jinja2.FileSystemLoader(TEMPLATES),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -24,8 +27,10 @@ def render_python(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
 
 
-def render_html(template: str, **values: Any) -> str:
+def render_html(template: str, functions: Mapping[str, Any], **values: Any) -> str:
+    """`functions` are also known in the templates that this one imports."""
     environment = _environment(
         autoescape=True, finalize=lambda value: "\n".join(message_lines(value)) if type(value) is str else value
     )
+    environment.globals.update(functions)
     return environment.get_template(template).render(**values)
