@@ -1,20 +1,20 @@
 """Installs the last commit as a user would, with no extras, and uses it outside the checkout.
 
-    python -m tools.check_install PYTHON...
+    python -m tools.check_install [PYTHON...]
 
-Each Python gets it from a wheel and from a git URL. This needs git and a package index.
+Each Python, or else the one that runs this, gets it from a wheel and from a git URL. This needs git and a package
+index.
 """
 
 import argparse
-import os
 import re
 import shlex
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from tools.commands import ROOT, run, scripts_of
+
 BERT = ROOT / "fixtures" / "onnx" / "bert"
 
 USE = """
@@ -32,24 +32,16 @@ rk.record(rk.trace(x)(lambda x: rk.softmax(x @ x.T)), {"x": x}, "traced.repro.zi
 """
 
 
-def run(*command: str | Path, folder: Path, status: int = 0, **variables: str) -> str:
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    environment |= {"REPROKIT_CACHE_DIR": str(folder / "cache"), **variables}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode != status:
-        sys.exit(f"{shlex.join(map(str, command))} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
-    return done.stdout + done.stderr
-
-
 def check(interpreter: str, source: str | Path, bundle: Path, folder: Path) -> None:
     run(interpreter, "-m", "venv", "environment", folder=folder)
-    scripts = folder / "environment" / ("Scripts" if sys.platform == "win32" else "bin")
+    scripts = scripts_of(folder / "environment")
     python, reprokit = scripts / "python", scripts / "reprokit"
     run(python, "-m", "pip", "install", "--no-compile", source, folder=folder)
     run(python, "-c", USE, folder=folder)
     run(reprokit, "replay", "traced.repro.zip", bundle, "--html", "report.html", folder=folder)
     run(reprokit, "convert", ROOT / "fixtures" / "paddle" / "mlp" / "model.json", "mlp.py", folder=folder)
     run(reprokit, "doctor", folder=folder)
+    run(reprokit, "doctor", "--check", folder=folder)
     # Not even root can write below a file.
     unwritable = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(bundle / "home"))
     run(reprokit, "replay", "traced.repro.zip", folder=folder, status=0, REPROKIT_CACHE_DIR="", **unwritable)
@@ -62,13 +54,13 @@ def check(interpreter: str, source: str | Path, bundle: Path, folder: Path) -> N
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("pythons", nargs="+", metavar="PYTHON")
+    parser.add_argument("pythons", nargs="*", default=[sys.executable], metavar="PYTHON")
     pythons = parser.parse_args().pythons
     with tempfile.TemporaryDirectory() as name:
         scratch, url = Path(name), f"git+{ROOT.as_uri()}"
         bundle = scratch / "bert.repro.zip"
         record = ("record", BERT / "model.onnx", "--inputs", BERT / "inputs.npz", "-o", bundle)
-        run(sys.executable, "-m", "reprokit", *record, folder=scratch)
+        run(sys.executable, "-m", "reprokit", *record, folder=scratch, PYTHONPATH=str(ROOT))
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", url, folder=scratch)
         (wheel,) = scratch.glob("*.whl")
         for python in pythons:

@@ -3,11 +3,11 @@
 from importlib import metadata
 
 from reprokit.backends import cache
-from reprokit.backends.cpu.threads import available_threads
 from reprokit.backends.cuda import compiler
 from reprokit.backends.cuda.gpu import find_gpu
 from reprokit.errors import SetupError, counted
 from reprokit.limits import CACHE_LIMIT
+from reprokit.processors import available_threads
 from reprokit.runtimes.catalog import installed_runtimes
 from reprokit.runtimes.environment import describe_environment
 from reprokit.version import NUMERICS

@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from reprokit.api.arguments import Names, as_names, as_paths, as_policy
-from reprokit.backends.cpu.threads import available_threads
 from reprokit.bundles.policy import Policy
 from reprokit.errors import InputError
 from reprokit.files import PathLike
+from reprokit.processors import available_threads
 from reprokit.replaying import suite
 from reprokit.replaying.recording import Recording
 from reprokit.replaying.searching import find_bundles, require_named_outputs, take_shard

@@ -1,6 +1,5 @@
 """The byte encoding that digests cover. `docs/format.md` specifies it; no codec's output is ever hashed."""
 
-import os
 import struct
 from collections.abc import Sequence
 from typing import Any, Self
@@ -9,6 +8,7 @@ import numpy as np
 from blake3 import blake3
 
 from reprokit.errors import ProgramError
+from reprokit.processors import available_threads
 
 _THREADED_BYTES = 1 << 22
 
@@ -19,7 +19,7 @@ class Digest:
     def __init__(self, purpose: str, expected_bytes: int = 0) -> None:
         # With an explicit thread count the hasher has its own pool. The shared pool of `blake3.AUTO` hangs after a
         # fork.
-        self._state = blake3(max_threads=(os.cpu_count() or 1) if expected_bytes >= _THREADED_BYTES else 1)
+        self._state = blake3(max_threads=available_threads() if expected_bytes >= _THREADED_BYTES else 1)
         self.raw(purpose.encode())
 
     def raw(self, data: Any) -> Self:

@@ -3,19 +3,19 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from reprokit.backends import OWN_BACKENDS, executable, own_backend
-from reprokit.backends.cpu.threads import available_threads
-from reprokit.backends.cuda.compiler import toolchain
 from reprokit.backends.cuda.presence import NoGpuError
 from reprokit.errors import InputError, ReprokitError, SetupError
 from reprokit.ir.equality import structural_digest
 from reprokit.judging.comparison import compare_outputs
 from reprokit.judging.statuses import DIFFERS, ERROR, EXIT_STATUS, NOT_RUN, PASSED, UNCHECKED
+from reprokit.processors import available_threads
 from reprokit.progress import progress_listener, report_progress
 from reprokit.runtimes.workers import Lost, Workers
 from reprokit.selfcheck.scalars import scalar_programs
@@ -61,16 +61,13 @@ def _start(task: tuple[str, bool]) -> Verdict:
     try:
         own_backend(backend)
     except SetupError as error:
-        is_absent = isinstance(error, NoGpuError) or (backend == "cuda-emulated" and not _has_cuda_compiler())
+        is_absent = isinstance(error, NoGpuError) or (backend == "cuda-emulated" and not has_cuda_extra())
         return Verdict(NOT_RUN if is_absent and not is_required else UNCHECKED, str(error))
     return Verdict(PASSED)
 
 
-def _has_cuda_compiler() -> bool:
-    try:
-        return bool(toolchain())
-    except SetupError:
-        return False
+def has_cuda_extra() -> bool:
+    return find_spec("numba_cuda") is not None
 
 
 def check_program(task: tuple[str, str, str]) -> Verdict:

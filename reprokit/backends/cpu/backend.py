@@ -10,7 +10,7 @@ import numpy as np
 
 from reprokit.backends.cpu.runner import CompiledPlan, CpuRunner, PackedConstant
 from reprokit.backends.cpu.target import Target, current_target
-from reprokit.backends.cpu.threads import available_threads
+from reprokit.processors import available_threads
 
 if TYPE_CHECKING:
     from reprokit.loops import Placeholder, Tensor

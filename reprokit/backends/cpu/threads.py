@@ -10,10 +10,6 @@ from reprokit.backends.cpu import protocol
 from reprokit.backends.cpu.frames import Frame, words
 
 
-def available_threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Pool:
     def __init__(self, threads: int) -> None:
         self._in_use = threading.Lock()
