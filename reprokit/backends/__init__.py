@@ -1,6 +1,7 @@
 """Our own backends, which all give the same bits."""
 
 from reprokit.backends.cpu.backend import CpuBackend
+from reprokit.backends.cpu.machine_code import require_executable_memory
 from reprokit.backends.cpu.plan_cache import PlanCache
 from reprokit.ir.program import Program
 from reprokit.plan.backend import Backend
@@ -20,6 +21,7 @@ def own_backend(name: str, threads: int | None = None, fusion: bool = True) -> B
         return ReferenceBackend()
     from reprokit.backends.cuda.backend import CudaBackend
 
+    require_executable_memory()
     return CudaBackend(name, fusion)
 
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from reprokit.backends.cache import cached, kernel_key
-from reprokit.backends.cpu.machine_code import MachineCode, load
+from reprokit.backends.cpu.machine_code import MachineCode, load, require_executable_memory
 from reprokit.backends.cpu.target import Effort, Target, current_target, toolchain
 from reprokit.diagnostics import Debug, debug, timed
 
@@ -19,6 +19,7 @@ def _build(identity: str, target: Target, compile_object: Callable[[str], bytes]
     symbol = f"reprokit_{key}"
 
     def compile_now() -> bytes:
+        require_executable_memory()
         with timed(f"compile {identity.partition('(')[0][:40]}"):
             return compile_object(symbol)
 

@@ -2,9 +2,26 @@
 
 import threading
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
+from reprokit.errors import SetupError
+
 _MOST_FUNCTIONS_IN_AN_ENGINE = 2048
+
+
+@cache
+def require_executable_memory() -> None:
+    """Without this, Numba fails on import, and code from the cache crashes the process."""
+    import llvmlite.binding as llvm
+
+    try:
+        llvm.check_jit_execution()
+    except OSError:
+        raise SetupError(
+            "This system forbids executable memory, which compiled kernels need. SELinux can do that, and so can "
+            "systemd's MemoryDenyWriteExecute. Allow it, or use -b reference, which gives the same bits without it."
+        ) from None
 
 
 class MachineCode(NamedTuple):
@@ -19,6 +36,7 @@ class Engine:
     def __init__(self) -> None:
         import llvmlite.binding as llvm
 
+        require_executable_memory()
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
