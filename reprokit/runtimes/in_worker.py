@@ -66,6 +66,11 @@ def serve(connection: Any, imports: Sequence[str], folder: str) -> None:
     if hasattr(os, "setsid"):
         # Whatever the runtime starts joins this new process group, and is killed with it.
         os.setsid()
+    if sys.platform == "win32":
+        import msvcrt
+
+        # A crash must end the process, and not wait for someone to close a dialog.
+        msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # What a runtime prints must not end up in a report on standard output.
     os.dup2(2, 1)

@@ -48,9 +48,14 @@ class Watchdog:
 
     def __init__(self, pid: int, folder: str) -> None:
         command = [sys.executable, "-I", "-S", "-c", _WAIT_THEN_RUN, __file__, str(pid), folder]
-        # In a session of its own, so that a signal to our process group does not end it too.
+        # In a session of its own, or on Windows a group, so that Ctrl-C or a signal to our group does not end it too.
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, start_new_session=True
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+            creationflags=subprocess.CREATE_NEW_PROCESS_GROUP if sys.platform == "win32" else 0,
         )
         assert self._process.stdin is not None
         self._pipe = self._process.stdin

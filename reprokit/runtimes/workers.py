@@ -27,6 +27,15 @@ _BATCH_SECONDS, _LARGEST_BATCH = 0.02, 16
 _LEAST_SECONDS_TO_START, _LEAST_SECONDS_FOR_OWN_WORK = 60, 600
 _POLL_SECONDS = 0.5
 """How soon a death is noticed when a child of the dead worker keeps its pipe open."""
+_LEAST_WINDOWS_FAULT = 0x80000000
+"""Windows has no signals. A process that crashes exits with the NTSTATUS code of its exception."""
+_WINDOWS_FAULTS = {
+    0xC0000005: "an access violation",
+    0xC000001D: "an illegal instruction",
+    0xC0000094: "an integer division by zero",
+    0xC00000FD: "a stack overflow",
+    0xC0000409: "an abort",
+}
 _starting = threading.Lock()
 
 
@@ -41,6 +50,8 @@ class Lost(NamedTuple):
 
 
 def cause_of_death(exit_code: int) -> str:
+    if exit_code >= _LEAST_WINDOWS_FAULT:
+        return f"the process was ended by {_WINDOWS_FAULTS.get(exit_code, f'the exception 0x{exit_code:X}')}"
     if exit_code >= 0:
         return f"the process exited with status {exit_code}"
     names = {number.value: number.name for number in signal.Signals}

@@ -11,12 +11,15 @@ import pytest
 import reprokit as rk
 from reprokit.runtimes.in_worker import checkpoint
 from reprokit.runtimes.spec import BackendSpec
-from reprokit.runtimes.workers import Lost, Workers
+from reprokit.runtimes.workers import Lost, Workers, cause_of_death
 from tests.support import assert_same_bits, normal
 
 STUCK = """
-import ctypes, os, subprocess, sys
+import ctypes, os, signal, subprocess, sys
 from reprokit.runtimes.workers import Workers
+
+# A shell starts a job in the background with Ctrl-C ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def stuck(_):
     children = [subprocess.Popen(["sleep", "100"], start_new_session=escapes) for escapes in (False, True)]
@@ -52,6 +55,11 @@ def test_no_process_or_file_outlives_the_run(ending, tmp_path):
     while (any(map(is_running, pids)) or any(tmp_path.iterdir())) and time.monotonic() < deadline:
         time.sleep(0.02)
     assert list(filter(is_running, pids)) == [] and list(tmp_path.iterdir()) == []
+
+
+def test_a_crash_on_windows_is_named():
+    assert cause_of_death(3221225477).endswith("an access violation")
+    assert cause_of_death(3221226356).endswith("0xC0000374")
 
 
 def quick_or_fatal(number):
