@@ -7,9 +7,11 @@ BIN := .venv/bin
 COMMA := ,
 # NVIDIA has no packages for macOS.
 EMULATED := $(if $(filter Darwin,$(shell uname)),,-b cuda-emulated)
+# The newest release of a library may have no wheel for an older macOS, and building it needs more than a compiler.
+INSTALL := $(BIN)/python -m pip install --quiet --prefer-binary
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet
 
-.PHONY: setup demo test test-all test-outside-runtimes test-gpu lint
+.PHONY: setup browser demo test test-all test-outside-runtimes test-gpu lint
 # The light tests end before the outside runtimes are installed, which shows that they need none.
 .NOTPARALLEL:
 
@@ -21,11 +23,11 @@ setup: .venv/installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info < ($(subst .,$(COMMA),$(PYTHON_VERSION))))' || \
 	{ echo "The Python of .venv is older than $(PYTHON_VERSION). Remove .venv, and run make again." >&2; exit 1; }
-	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	$(INSTALL) --editable '.[$(EXTRAS)]'
 	touch $@
 
 .venv/outside-runtimes-installed: .venv/installed
-	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS),$(OUTSIDE_RUNTIMES)]' --group outside-runtimes
+	$(INSTALL) --editable '.[$(EXTRAS),$(OUTSIDE_RUNTIMES)]' --group outside-runtimes
 	touch $@
 
 # Paddle has no build for our Python, so it gets an older one. PYENV_VERSION lets pyenv find one that is not selected.
@@ -35,6 +37,11 @@ setup: .venv/installed
 	done; echo "The tests of Paddle need one of these versions of Python: $(PYTHONS_FOR_PADDLE)" >&2; exit 1
 	$(BIN)/python -m pip --python .venv-paddle install --quiet --group paddle
 	touch $@
+
+# For the tests of the HTML pages. Only root, as in a container, gets it installed.
+browser:
+	@command -v chromium >/dev/null || { test "$$(id -u)" = 0 && apt-get update -qq && \
+	apt-get install -qq --yes --no-install-recommends chromium; } || { echo "Install chromium first." >&2; exit 1; }
 
 demo: setup
 	mkdir -p build
@@ -47,7 +54,7 @@ test: setup
 
 test-all: test test-outside-runtimes
 
-test-outside-runtimes: .venv/outside-runtimes-installed .venv-paddle/installed
+test-outside-runtimes: .venv/outside-runtimes-installed .venv-paddle/installed browser
 	$(PYTEST) -m outside_runtime
 
 test-gpu: setup

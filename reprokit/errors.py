@@ -78,7 +78,10 @@ def missing_extra(purpose: str, extra: str) -> SetupError:
     # The command names the extra's packages, never reprokit: that name on the public index is someone else's.
     from importlib.metadata import requires
 
-    wanted = [f'"{line.partition(";")[0]}"' for line in requires("reprokit") or () if f'extra == "{extra}"' in line]
+    lines = [line for line in requires("reprokit") or () if f'extra == "{extra}"' in line]
+    if lines and all(f'sys_platform != "{sys.platform}"' in line for line in lines):
+        return SetupError(f"{purpose} needs the {extra!r} extra, whose packages do not exist for this system.")
+    wanted = [f'"{line.partition(";")[0]}"' for line in lines]
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     command = f"{python} -m pip install {' '.join(wanted)}"
     return SetupError(f"{purpose} needs the {extra!r} extra. Install it with: {command}")

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from reprokit.backends.cuda.gpu import find_gpu
+from reprokit.selfcheck.checking import has_cuda_extra
 
 pytest_plugins = ["pytester"]
 settings.register_profile(
@@ -27,6 +28,19 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and isinstance(reason := find_gpu(), str):
         pytest.skip(reason)
+    if item.get_closest_marker("posix") and sys.platform == "win32":
+        pytest.skip("it needs POSIX")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """NVIDIA has no packages for macOS. Where they are not installed, a test that ends for want of them is skipped."""
+    try:
+        return (yield)
+    except Exception as error:
+        if "needs the 'cuda' extra" in str(error) and not has_cuda_extra():
+            pytest.skip("the cuda extra is not installed")
+        raise
 
 
 @pytest.fixture(params=["reference", "cpu", "cuda-emulated", pytest.param("cuda", marks=pytest.mark.gpu)])

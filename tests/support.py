@@ -10,7 +10,10 @@ from onnx import helper, numpy_helper
 import reprokit as rk
 from reprokit.dialects.onnx.reader import from_model
 from reprokit.judging.comparison import compare_outputs
+from reprokit.selfcheck.checking import has_cuda_extra
 
+EMULATED = ["cuda-emulated"] * has_cuda_extra()
+"""Empty on macOS. It is for a test of several backends, so that the others are still tested there."""
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
 ONNX_MODELS = sorted(path.name for path in (FIXTURES / "onnx").iterdir() if path.is_dir())

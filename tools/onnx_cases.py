@@ -28,12 +28,13 @@ from reprokit.ir.equality import structural_digest
 from reprokit.ir.registry import registered_ops
 from reprokit.ir.values import with_maps_as_tensors
 from reprokit.judging.comparison import compare_outputs
+from reprokit.selfcheck.checking import has_cuda_extra
 from reprokit.version import NUMERICS
 from tools.onnx_forms import FORMS
 
 ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "fixtures" / "golden" / "onnx.json"
-OTHER_BACKENDS = ("reference", "cuda-emulated")
+OTHER_BACKENDS = ("reference", "cuda-emulated") if has_cuda_extra() else ("reference",)
 # Cases whose expected outputs the standard does not actually require.
 EXPLAINED = {
     r"test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?": (

@@ -102,10 +102,17 @@ def test_a_mistaken_call_is_named(call, message):
 
 
 @pytest.mark.parametrize("extra", ["onnx", "cuda", "cluster"])
-def test_a_missing_extra_gives_a_command_that_needs_no_clone(extra):
+def test_a_missing_extra_gives_a_command_that_needs_no_clone(extra, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "linux")
     python, _, wanted = str(missing_extra("This", extra)).partition("with: ")[2].partition(" -m pip install ")
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"][extra]
-    assert python.strip('"') == sys.executable and sorted(shlex.split(wanted)) == sorted(declared)
+    assert python.strip('"') == sys.executable
+    assert sorted(shlex.split(wanted)) == sorted(line.partition(";")[0] for line in declared)
+
+
+def test_macos_is_not_told_to_install_packages_that_do_not_exist(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert "do not exist" in str(missing_extra("This", "cuda")) and "pip install" in str(missing_extra("This", "onnx"))
 
 
 def test_pytest_names_a_module_that_cannot_be_imported(pytester):

@@ -15,11 +15,11 @@ from reprokit.dialects.onnx.generator import generate
 from reprokit.plan.executable import Executable
 from reprokit.plan.kernels import Options
 from reprokit.plan.planner import make_plan
-from tests.support import FIXTURES, assert_same_bits, call, normal
+from tests.support import EMULATED, FIXTURES, assert_same_bits, call, normal
 from tools import differential
 
 
-@pytest.mark.parametrize("device", ["cuda-emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("device", [*(EMULATED or ["cpu"]), pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("seed", range(30))
 def test_a_random_program_gives_one_digest_on_every_path(seed, device):
     found = differential.digests(*generate(seed), differential.paths(device))
@@ -98,6 +98,7 @@ def test_a_run_past_the_memory_limit_is_refused_before_it_allocates(backend):
         call(lambda x: np.broadcast_to(x, (2**19, 2**19)), np.float32(1), backend=backend)
 
 
+@pytest.mark.posix
 def test_the_cache_rebuilds_a_damaged_entry_is_private_and_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setenv("REPROKIT_CACHE_DIR", str(tmp_path))
     first, second = cache.cache_key("a"), cache.cache_key("b")

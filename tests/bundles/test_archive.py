@@ -5,7 +5,6 @@ import itertools
 import json
 import multiprocessing
 import os
-import resource
 import shutil
 import signal
 import sys
@@ -104,6 +103,8 @@ def test_concurrent_writers_leave_one_entry_for_each_bundle(tmp_path):
 
 def run_with_mishap(arguments, how, limit):
     """In a forked process, which saves starting Python for each of many steps."""
+    import resource  # Windows has none.
+
     steps, folder = itertools.count(), os.getcwd()
 
     def at_each_write(event, details):
@@ -137,6 +138,7 @@ def run_with_mishap(arguments, how, limit):
         "archive add kept b.repro.zip",
     ],
 )
+@pytest.mark.posix
 def test_being_killed_at_any_step_or_running_out_of_room_loses_nothing(tmp_path, monkeypatch, how, command):
     def contents():
         return {

@@ -15,6 +15,7 @@ from tests.debug.programs import bundle_of, node
 from tests.support import model_of, normal
 
 
+@pytest.mark.posix
 def test_a_check_command_judges_candidates_and_a_broken_one_is_noticed(cli, tmp_path):
     rk.write_bundle(bundle_of("resnet"), tmp_path / "a.repro.zip")
     check = "test -f {}/inputs.npz || exit 125; ! grep -q '\".MaxPool' {}/model.onnx"
@@ -30,11 +31,13 @@ def test_a_check_command_judges_candidates_and_a_broken_one_is_noticed(cli, tmp_
     )
 
 
+@pytest.mark.posix
 def test_a_check_that_cannot_tell_about_the_original_gives_no_verdict():
     with pytest.raises(rk.ReprokitError, match="cannot tell"):
         rk.reduce(bundle_of("lstm"), check="exit 125 # {}")
 
 
+@pytest.mark.posix
 def test_a_check_keeps_its_exit_status_and_sees_only_valid_models(tmp_path):
     (script := tmp_path / "check.sh").write_text(
         f'cp "$1/model.onnx" "$(mktemp {tmp_path}/seenXXXXXX)"\n'
@@ -63,7 +66,7 @@ def eventually(condition):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda ending: ending.name)
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGKILL"])
 def test_the_children_of_a_check_end_with_reprokit(ending, tmp_path):
     rk.write_bundle(bundle_of("lstm"), tmp_path / "a.repro.zip")
     check = "sleep 100 & sleep 0.3; echo $! > child; wait # {}"
@@ -72,10 +75,11 @@ def test_the_children_of_a_check_end_with_reprokit(ending, tmp_path):
         assert eventually(lambda: (tmp_path / "child").exists() and (tmp_path / "child").read_text().strip())
         child = int((tmp_path / "child").read_text())
         assert is_running(child)
-        process.send_signal(ending)
+        process.send_signal(signal.Signals[ending])
     assert eventually(lambda: not is_running(child))
 
 
+@pytest.mark.posix
 def test_a_check_reduces_a_program_with_an_op_that_we_cannot_run():
     inputs = {"x": normal(3, 3)}
     nodes = [node("Exp", ["x"], "a"), node("Inverse", ["a"], "b", domain="com.microsoft"), node("Neg", ["b"], "y")]

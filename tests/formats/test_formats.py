@@ -115,6 +115,7 @@ def cut_short():
         signal.signal(signal.SIGVTALRM, previous)
 
 
+@pytest.mark.posix
 @settings(max_examples=400)
 @given(
     st.randoms(use_true_random=False),

@@ -5,7 +5,7 @@ import pytest
 
 import reprokit as rk
 from reprokit.ir.fingerprint import fingerprint
-from tests.support import assert_same_bits, normal
+from tests.support import EMULATED, assert_same_bits, normal
 
 
 def test_a_function_is_saved_and_called_by_name():
@@ -107,7 +107,7 @@ def test_a_program_that_calls_functions_runs_in_a_new_process_with_or_without_th
     cli("record", "program.json", "--inputs", "x.npz", "--import", "functions", "-o", "a.repro.zip")
     outputs = rk.read_bundle(tmp_path / "a.repro.zip").feeds[0].expected[0].outputs
     np.testing.assert_allclose(outputs["out0"], np.exp(np.exp(x) - x), rtol=1e-5)
-    everywhere = [word for name in ("reference", "cpu", "cuda-emulated") for word in ("-b", name)]
+    everywhere = [word for name in ("reference", "cpu", *EMULATED) for word in ("-b", name)]
     assert "outside the numerics contract" in cli("replay", "a.repro.zip", "--import", "functions", *everywhere).stdout
     assert (
         "'demo.positive' is not registered, so the bundle's record of it was used"

@@ -12,7 +12,7 @@ from reprokit.dialects.onnx.nodes import ELEMENT_CODES
 from reprokit.loops.conversions import LAYOUTS
 from reprokit.loops.exact_fma import fma
 from reprokit.tracing.array import emit
-from tests.support import assert_same_bits, call, node_program, normal, run_node
+from tests.support import EMULATED, assert_same_bits, call, node_program, normal, run_node
 from tools import accuracy
 
 NAN, INF = np.nan, np.inf
@@ -303,7 +303,7 @@ def test_elementary_functions_are_within_2_ulp_with_c99_special_values_and_one_r
     got = accuracy.compiled(name, dtype)(*operands)
     np.testing.assert_allclose(got[: len(expected)], expected, rtol=1e-6, atol=np.finfo(dtype).smallest_subnormal)
     assert (np.signbit(got[: len(expected)]) == np.signbit(canonical(expected))).all()
-    for other in ("reference", "cuda-emulated"):
+    for other in ("reference", *EMULATED):
         assert_same_bits(accuracy.compiled(name, dtype, other)(*operands), got)
 
 

@@ -40,7 +40,8 @@ def test_each_kind_of_runtime_gets_its_status_in_every_report(cli, tmp_path):
     report = json.loads(cli(*arguments, "--json", "--junit", "r.xml", "--html", "r.html", status=1).stdout)
     jsonschema.validate(report, json.loads((ROOT / "schemas" / "report.schema.json").read_text()))
     assert [result["status"] for result in report["results"]] == list(STATUSES.values())
-    assert "SIGABRT" in report["results"][1]["message"] and "not deterministic" in report["results"][5]["message"]
+    assert ("an abort" if sys.platform == "win32" else "SIGABRT") in report["results"][1]["message"]
+    assert "not deterministic" in report["results"][5]["message"]
     assert [
         case[0].get("type") if len(case) else "passed"
         for case in ElementTree.parse(tmp_path / "r.xml").iter("testcase")
@@ -129,7 +130,8 @@ def is_running(pid):
     )
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.posix
+@pytest.mark.parametrize("interruption", ["SIGINT", "SIGKILL"])
 def test_an_interrupted_replay_leaves_no_workers(tmp_path, interruption):
     (tmp_path / "stuck.py").write_text(
         "import os, time\ndef run(model, inputs):\n    open(f'{os.getpid()}.pid', 'w')\n    time.sleep(1000)\n"
@@ -142,8 +144,8 @@ def test_an_interrupted_replay_leaves_no_workers(tmp_path, interruption):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
     wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 2)
-    process.send_signal(interruption)
-    assert process.wait(30) == (130 if interruption == signal.SIGINT else -signal.SIGKILL)
+    process.send_signal(signal.Signals[interruption])
+    assert process.wait(30) == (130 if interruption == "SIGINT" else -signal.SIGKILL)
     wait_until(lambda: not any(is_running(path.stem) for path in tmp_path.glob("*.pid")))
 
 

@@ -11,7 +11,7 @@ from onnx import helper
 import reprokit as rk
 from reprokit.dialects.onnx.reader import from_model
 from reprokit.runtimes import serving
-from tests.support import model_of
+from tests.support import EMULATED, model_of
 
 FOLDER = Path(__file__).parents[3] / "fixtures" / "classical"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.onnx"))
@@ -86,7 +86,7 @@ def test_maps_and_strings_survive_a_bundle_and_a_wrong_map_is_located_and_reduce
     labels, rows = rk.run(program, inputs).values()
     assert isinstance(labels[0], str) and list(rows[0]) == ["high", "low", "middle"]
     rk.record(program, inputs, path := tmp_path / "a.repro.zip", expect={program.output_names[1]: rows})
-    assert rk.replay(path, ["cpu", "cuda-emulated", f"{__name__}:plain"]).exit_status == 0
+    assert rk.replay(path, ["cpu", *EMULATED, f"{__name__}:plain"]).exit_status == 0
     assert rk.replay(path, f"{__name__}:without_a_key").exit_status == 1
     faulty = f"{__name__}:with_a_wrong_map"
     (difference,) = rk.replay(path, faulty).results[0].differences

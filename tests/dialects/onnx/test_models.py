@@ -7,7 +7,7 @@ import pytest
 
 import reprokit as rk
 from reprokit.judging.comparison import compare_outputs
-from tests.support import FIXTURES, ONNX_MODELS, assert_same_bits, feeds_in
+from tests.support import EMULATED, FIXTURES, ONNX_MODELS, assert_same_bits, feeds_in
 
 
 @pytest.mark.parametrize("name", ONNX_MODELS)
@@ -21,8 +21,8 @@ def test_a_model_matches_its_framework_with_the_same_bits_everywhere(name, tmp_p
         ours = rk.run(program, inputs, threads=1)
         for got, want in zip(ours.values(), expected, strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
-        for other, threads in (("cpu", 3), ("reference", None), ("cuda-emulated", None)):
-            assert_same_bits(rk.run(program, inputs, other, threads=threads), ours)
+        for other in ("cpu", "reference", *EMULATED):
+            assert_same_bits(rk.run(program, inputs, other, threads=3), ours)
         assert compare_outputs(rk.run(program, inputs, "onnxruntime"), ours, rk.Policy()) == []
 
 

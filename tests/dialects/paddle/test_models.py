@@ -8,7 +8,7 @@ import pytest
 import reprokit as rk
 from reprokit.judging.comparison import compare_outputs
 from tests.dialects.paddle.support import MLP, SPELLINGS, load_case
-from tests.support import FIXTURES, PADDLE, PADDLE_CASES, assert_same_bits, feeds_in
+from tests.support import EMULATED, FIXTURES, PADDLE, PADDLE_CASES, assert_same_bits, feeds_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::reprokit.ReadingWarning")
 
@@ -33,7 +33,7 @@ def test_a_case_matches_paddle_with_the_same_bits_everywhere(name, source, tmp_p
     for inputs, expected in feeds_in(FIXTURES / "paddle" / name):
         ours = rk.run(program, inputs)
         assert_matches_paddle(name, source, ours, expected)
-        for other in ("reference", "cuda-emulated"):
+        for other in ("reference", *EMULATED):
             assert_same_bits(rk.run(program, inputs, other), ours)
 
 
