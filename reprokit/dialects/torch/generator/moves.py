@@ -64,7 +64,7 @@ def binary(graph: Graph, x: Item) -> None:
     overload = name if name in _WITHOUT_OVERLOADS else f"{name}.Tensor"
     # An integer division by zero raises, so those divisors are numbers.
     if (name in _DIVISIONS and not x.dtype.is_float) or (name in ("add", "sub", "mul", "div") and draw.flip(0.25)):
-        graph.op(overload, x, other=_number(graph, x))
+        graph.op(f"{name}.Scalar" if name in ("remainder", "fmod") else overload, x, other=_number(graph, x))
         return
     dtype = draw.dtype() if name in ("add", "mul", "maximum", "lt") and draw.flip(0.15) else x.dtype
     other = graph.partner(dtype, x.shape)

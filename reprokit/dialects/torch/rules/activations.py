@@ -6,6 +6,7 @@ from typing import Literal
 
 from reprokit import loops
 from reprokit.dialects.torch.rules.axes import as_vector, axis_of
+from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
 from reprokit.dialects.torch.rules.promotion import Scalar, cast, converted, floating, pointwise
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.ir.types import DType, float32
@@ -133,6 +134,9 @@ def _softmax_rule(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def rule(x: Tensor, dim: int, dtype: DType | None = None, half_to_float: bool = False) -> Tensor:
         dtype = dtype or (float32 if half_to_float else x.dtype)
         y = function(wide(as_vector(cast(x, dtype))), axis=axis_of(x, dim))
+        if function is reduction.log_softmax:
+            # The kernel for the CPU rounds the sum before it takes the logarithm.
+            y = with_narrow_steps(y, dtype, lambda: 1.0)
         return cast(shapes.reshape(y, x.shape), dtype)
 
     return rule

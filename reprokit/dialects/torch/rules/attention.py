@@ -4,6 +4,7 @@ import math
 
 from reprokit import loops
 from reprokit.dialects.torch.rules.activations import softmax_or_zeros
+from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
 from reprokit.dialects.torch.rules.promotion import cast
 from reprokit.dialects.torch.rules.rearranging import repeat_interleave
 from reprokit.dialects.torch.rules.registration import aten
@@ -11,14 +12,11 @@ from reprokit.dialects.torch.rules.sampling import dropped
 from reprokit.dialects.torch.rules.traits import random_if
 from reprokit.dialects.torch.rules.views import unflatten
 from reprokit.errors import UnsupportedError
-from reprokit.ir.types import DType, boolean
+from reprokit.ir.types import boolean
 from reprokit.loops import Cast, Select, Tensor, compute
-from reprokit.loops.approximations import approximate
 from reprokit.ops import reduction
 from reprokit.ops.contraction import matmul, swap_last_axes
 from reprokit.ops.rules import wide
-
-_HALF_EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def _for_each_head(x: Tensor, query: Tensor) -> Tensor:
@@ -41,14 +39,10 @@ def _scores(query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, sc
     return scores
 
 
-def _as_factor(x: Tensor, dtype: DType) -> Tensor:
-    """Fused kernels round what enters their second product to the narrow type. The plain one does not."""
-    return approximate(x, abs(x) * _HALF_EPSILONS[dtype.name]) if dtype.name in _HALF_EPSILONS else x
-
-
 def _attended(scores: Tensor, value: Tensor, query: Tensor, dropout_p: float = 0) -> Tensor:
+    """Fused kernels round the weights to the narrow type. The plain one does not."""
     weights = dropped(softmax_or_zeros(scores, -1), dropout_p)
-    return cast(matmul(_as_factor(weights, query.dtype), _for_each_head(value, query)), query.dtype)
+    return cast(matmul(with_narrow_steps(weights, query.dtype), _for_each_head(value, query)), query.dtype)
 
 
 @aten("scaled_dot_product_attention", random_if(lambda given: given.get("dropout_p", 0) != 0), ["enable_gqa"])
@@ -106,9 +100,9 @@ def flash_attention_backward(
     weights = loops.exp(_scores(query, key, attn_mask, is_causal, scale) - unflatten(logsumexp, -1, (-1, 1)))
     by_weights = matmul(grad, swap_last_axes(_for_each_head(value, query)))
     by_scores = weights * (by_weights - reduction.sum_(grad * out, axes=(-1,), keepdims=True))
-    by_scores = _as_factor(by_scores, query.dtype) * _scale_of(query, scale)
+    by_scores = with_narrow_steps(by_scores, query.dtype) * _scale_of(query, scale)
     return (
         cast(matmul(by_scores, _for_each_head(key, query)), query.dtype),
         summed_over_heads(matmul(swap_last_axes(by_scores), wide(query)), key),
-        summed_over_heads(matmul(swap_last_axes(_as_factor(weights, query.dtype)), grad), value),
+        summed_over_heads(matmul(swap_last_axes(with_narrow_steps(weights, query.dtype)), grad), value),
     )

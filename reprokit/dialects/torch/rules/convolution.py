@@ -1,10 +1,12 @@
 """Convolutions and their gradients."""
 
 import math
+from typing import Any
 
 from reprokit import loops
 from reprokit.dialects.torch.rules import views
 from reprokit.dialects.torch.rules.axes import PerAxis, batched, batched_like, per_axis
+from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
 from reprokit.dialects.torch.rules.promotion import cast
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.dialects.torch.rules.traits import Arguments, fitted_by
@@ -22,6 +24,16 @@ def _fit_groups(op: Op, arguments: Arguments) -> Arguments:
 
 
 _GROUPED = fitted_by(_fit_groups)
+
+
+def _spread(x: Tensor, weight: Tensor, *geometry: Any) -> Tensor:
+    """A transposed convolution. The kernels for the CPU add the overlapping windows in the narrow type."""
+
+    def size() -> Tensor:
+        energy = contraction.conv_transpose(x * x, weight * weight, *geometry)
+        return loops.sqrt(energy * math.sqrt(math.prod(weight.shape[2:])))
+
+    return with_narrow_steps(contraction.conv_transpose(x, wide(weight), *geometry), weight.dtype, size)
 
 
 @aten("convolution _convolution", _GROUPED, ignored=["benchmark", "deterministic", "cudnn_enabled", "allow_tf32"])
@@ -49,14 +61,16 @@ def convolution(
             data.shape[2:], kernel, strides, dilations, per_axis(output_padding, rank)
         )
         output = [extent - 2 * low for extent, low in zip(whole, before, strict=True)]
-        y = contraction.conv_transpose(data, wide(weight), strides, before, output, dilations, groups)
+        y = _spread(data, weight, strides, before, output, dilations, groups)
     else:
         y = contraction.conv(
             data, wide(weight), strides=strides, before=before, after=after, dilations=dilations, groups=groups
         )
     if not all(y.shape[2:]) and all(data.shape[2:]):
         raise ShapeError(f"The kernel {weight!r} is larger than the padded input {x!r}.")
-    return batched_like(cast(y if bias is None else y + reduction.along_axis(bias, 1, y), x.dtype), x, rank)
+    if bias is not None:
+        y = with_narrow_steps(y, x.dtype) + reduction.along_axis(bias, 1, y)
+    return batched_like(cast(y, x.dtype), x, rank)
 
 
 @aten("conv{1,2,3}d.{default,padding}", _GROUPED)
@@ -117,7 +131,7 @@ def convolution_backward(
         for axis in range(2, x.ndim):
             by_input = views.narrow(by_input, axis, 0, x.shape[axis])
     else:
-        by_input = contraction.conv_transpose(grad, wide(weight), strides, sides, x.shape[2:], dilations, groups)
+        by_input = _spread(grad, weight, strides, sides, x.shape[2:], dilations, groups)
     large, small = (grad, data) if transposed else (data, grad)
     window = pooling.Window.of(large.shape[2:], weight.shape[2:], strides, sides, sides, dilations)
     if any(count < extent for count, extent in zip(window.output, small.shape[2:], strict=True)):

@@ -11,15 +11,18 @@ from reprokit.dialects.torch.rules.promotion import (
     as_tensor,
     cast,
     converted,
+    declared_type,
     default_float,
     result_type,
 )
 from reprokit.dialects.torch.rules.registration import aten, rule_for_kinds
-from reprokit.dialects.torch.rules.traits import CAST, COPY, UNINITIALIZED
+from reprokit.dialects.torch.rules.traits import CAST, COPY
 from reprokit.ir.types import DType, ShapeError, float64, int64
 from reprokit.loops import Cast, Select, Tensor, compute
+from reprokit.loops.approximations import with_padding
 from reprokit.ops import ordering, shapes
-from reprokit.ops.traits import Traits
+from reprokit.ops.lowering import current
+from reprokit.ops.traits import PADDED, Traits
 
 Size = Sequence[int]
 
@@ -40,24 +43,43 @@ def new_full(x: Tensor, size: Size, fill_value: Operand, dtype: DType | None = N
     return full(size, fill_value, dtype or x.dtype)
 
 
-def _register_filled(name: str, value: int, more: str = "", traits: Traits | None = None) -> None:
+def uninitialized(size: Size, dtype: DType) -> Tensor:
+    """Zeros for us. Another runtime may give anything, also in what it computes from them."""
+    return with_padding(full(size, 0, dtype), full((), True))
+
+
+def _register_filled(name: str, make: Callable[[Size, DType], Tensor], traits: Traits | None = None) -> None:
     def plain(size: Size, dtype: DType | None = None) -> Tensor:
-        return full(size, value, dtype or default_float())
+        return make(size, dtype or default_float())
 
     def like(x: Tensor, dtype: DType | None = None) -> Tensor:
-        return full_like(x, value, dtype)
+        return make(x.shape, dtype or x.dtype)
 
     def new(x: Tensor, size: Size, dtype: DType | None = None) -> Tensor:
-        return new_full(x, size, value, dtype)
+        return make(size, dtype or x.dtype)
 
-    aten(more or name, traits, ignored=["stride", "physical_layout"])(plain)
+    is_empty = name == "empty"
+    aten("empty{.memory_format,_strided,_permuted}" if is_empty else name, traits, ["stride", "physical_layout"])(plain)
     aten(f"{name}_like", traits)(like)
-    aten(f"new_{name}" + "{,_strided}" * bool(more), traits, ignored=["stride"])(new)
+    aten("new_empty{,_strided}" if is_empty else f"new_{name}", traits, ["stride"])(new)
 
 
-_register_filled("zeros", 0)
-_register_filled("ones", 1)
-_register_filled("empty", 0, "empty.memory_format empty_strided empty_permuted", UNINITIALIZED)
+_register_filled("zeros", lambda size, dtype: full(size, 0, dtype))
+_register_filled("ones", lambda size, dtype: full(size, 1, dtype))
+_register_filled("empty", uninitialized, PADDED)
+
+
+def bookkeeping(first: int) -> list[Tensor]:
+    """The results from `first` on, for an op whose kernels keep in them whatever their own gradient needs."""
+    found = []
+    for position in range(first, len(current().op.results)):
+        declared = declared_type(position)
+        if declared is None or declared.shape is None or not isinstance(declared.dtype, DType):
+            break
+        found.append(
+            uninitialized([extent if isinstance(extent, int) else 0 for extent in declared.shape], declared.dtype)
+        )
+    return found
 
 
 @aten("scalar_tensor")

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from reprokit import loops
-from reprokit.dialects.torch.rules.arithmetic import multiply, power
+from reprokit.dialects.torch.rules.arithmetic import add, multiply, power
+from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
 from reprokit.dialects.torch.rules.promotion import Operand, cast, float_type, floating, pointwise, predicate
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.dialects.torch.rules.traits import Arguments, undefined_by
@@ -16,6 +17,7 @@ from reprokit.loops import Cast, Expr, Select, Tensor
 from reprokit.loops.arithmetic import signbit
 from reprokit.loops.expressions import signed_type
 from reprokit.ops import shapes, special
+from reprokit.ops.rules import wide
 from reprokit.ops.traits import Traits, Undefined, Values
 from reprokit.ops.undefined import is_nan
 
@@ -55,7 +57,6 @@ _FLOATING: dict[str, Callable[[Expr], Expr]] = {
     "erfinv{,_} special_erfinv": special.erfinv,
     "lgamma{,_} special_gammaln": special.lgamma,
     "digamma{,_} special_{digamma,psi}": special.digamma,
-    "special_ndtr": lambda x: (1 + loops.erf(x * math.sqrt(0.5))) * 0.5,
     "special_entr": lambda x: Select(x < 0, -math.inf, Select(x == 0, 0, -x * loops.log(x))),
     "sinc{,_} special_sinc": _sinc,
     "deg2rad{,_}": lambda x: x * (math.pi / 180),
@@ -127,6 +128,11 @@ for _names, _test in _TESTS.items():
     aten(_names)(_testing(*_test))
 
 
+@aten("special_ndtr")
+def normal_distribution(x: Tensor) -> Tensor:
+    return multiply(add(floating(loops.erf, multiply(x, math.sqrt(0.5))), 1), 0.5)
+
+
 @aten("isreal")
 def is_real(x: Tensor) -> Tensor:
     return shapes.full(x.shape, True, boolean)
@@ -171,7 +177,8 @@ def logit(x: Tensor, eps: float | None = None) -> Tensor:
             a = Select(a < eps, eps, Select(a > 1 - eps, 1 - eps, a))
         return loops.log(a / (1 - a))
 
-    return floating(element, x)
+    dtype = float_type(x)
+    return cast(with_narrow_steps(floating(element, wide(cast(x, dtype))), dtype, lambda: 1.0), dtype)
 
 
 @aten("mvlgamma special_multigammaln")

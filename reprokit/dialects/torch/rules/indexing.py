@@ -71,6 +71,19 @@ def index(x: Tensor, indices: Indices) -> Tensor:
     return compute(picked.shape, element)
 
 
+@aten("_unsafe_masked_index")
+def masked_index(x: Tensor, mask: Tensor, indices: Indices, fill: Operand) -> Tensor:
+    """An index may be out of range where the mask is false."""
+    if not x.size:
+        return full(indexed(full([extent or 1 for extent in x.shape], 0), clamped(x, indices)).shape, fill, x.dtype)
+    return Select(mask, index(x, clamped(x, indices)), converted(fill, x.dtype))
+
+
+def clamped(x: Tensor, indices: Indices) -> Indices:
+    pairs = zip(indices, x.shape, strict=False)
+    return [None if at is None else loops.clip(at, -extent, max(extent - 1, 0)) for at, extent in pairs]
+
+
 @aten("index_select")
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     y = indexing.take(as_vector(x), flat(index), axis=axis_of(x, dim), negative=False)

@@ -7,6 +7,7 @@ from typing import Literal
 from reprokit import loops
 from reprokit.dialects.torch.rules import views
 from reprokit.dialects.torch.rules.activations import log_softmax
+from reprokit.dialects.torch.rules.arithmetic import subtract
 from reprokit.dialects.torch.rules.functions import times_log
 from reprokit.dialects.torch.rules.promotion import cast, float_type, floating, pointwise
 from reprokit.dialects.torch.rules.reductions import mean, pairwise_distance, sum_
@@ -77,7 +78,9 @@ def huber_backward(grad_output: Tensor, x: Tensor, target: Tensor, reduction: Re
 
 @aten("soft_margin_loss")
 def soft_margin(x: Tensor, target: Tensor, reduction: Reduction = 1) -> Tensor:
-    return _reduced(floating(lambda a, b: loops.log1p(loops.exp(-a * b)), x, target), reduction)
+    return _reduced(
+        floating(lambda a, b: loops.log1p(cast(loops.exp(cast(-a * b, x.dtype)), x.dtype)), x, target), reduction
+    )
 
 
 @aten("soft_margin_loss_backward")
@@ -141,7 +144,7 @@ def margin_ranking(
 
 @aten("hinge_embedding_loss")
 def hinge_embedding(x: Tensor, target: Tensor, margin: float = 1.0, reduction: Reduction = 1) -> Tensor:
-    apart = Select(loops.not_equal(target, 1), loops.maximum(margin - x, 0), 0)
+    apart = Select(loops.not_equal(target, 1), loops.maximum(subtract(margin, x), 0), 0)
     return _reduced(cast(apart + Select(loops.not_equal(target, -1), x, 0), x.dtype), reduction)
 
 

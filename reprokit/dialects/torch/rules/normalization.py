@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from reprokit import loops
 from reprokit.dialects.torch.rules.creation import Size, full
+from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
 from reprokit.dialects.torch.rules.promotion import cast, declared_float, declared_type
 from reprokit.dialects.torch.rules.registration import aten, with_writes
 from reprokit.dialects.torch.rules.traits import Arguments, fitted_by
@@ -17,6 +18,8 @@ from reprokit.ops import reduction, shapes
 from reprokit.ops.rules import Ints, wide
 
 MaybeTensor = Tensor | None
+_FLOAT32_SHARE = 2.0**-13
+"""A rounding error of float32, as a share of one of float16."""
 Three = tuple[Tensor, Tensor, Tensor]
 
 
@@ -65,6 +68,8 @@ _LAST_AXES = fitted_by(_fit_last_axes)
 @aten("native_layer_norm", _LAST_AXES)
 def native_layer_norm(x: Tensor, normalized_shape: Size, weight: MaybeTensor, bias: MaybeTensor, eps: float) -> Three:
     standard, centre, scale = reduction.standardize(x, _last_axes(x, normalized_shape), eps)
+    # These kernels multiply before they subtract, so a row of equal elements gives a rounding error and not 0.
+    standard = with_narrow_steps(standard, x.dtype, lambda: abs(centre) * scale * _FLOAT32_SHARE)
     return _with_statistics(
         _scaled(standard, weight, bias), x, centre if x.size else full(centre.shape, 0, x.dtype), scale
     )
@@ -170,6 +175,7 @@ def _by_running_statistics(
         raise ProgramError("Outside training it needs the running statistics.")
     gain, shift = 1 if weight is None else _by_channel(weight, x), 0 if bias is None else _by_channel(bias, x)
     y = reduction.normalize(x, _by_channel(mean, x), _by_channel(variance, x), eps, gain, shift)
+    y = with_narrow_steps(y, x.dtype, lambda: abs(y - shift))
     return _Normalized(y, mean, 1 / loops.sqrt(variance + eps), {"running_mean": mean, "running_var": variance})
 
 
@@ -197,6 +203,8 @@ def _by_own_statistics(
             momentum * Cast(wide(running).dtype, per_channel(statistic)) + (1 - momentum) * running, running.dtype
         )
 
+    # The kernels for the CPU round the statistics before they apply them.
+    standard = with_narrow_steps(standard, x.dtype, lambda: abs(standard) + abs(centre) * scale)
     y = _scaled(standard, _by_channel(weight, x), _by_channel(bias, x))
     running = {"running_mean": updated(mean, centre), "running_var": updated(variance, unbiased)}
     return _Normalized(y, per_channel(centre), per_channel(scale), running)
@@ -215,6 +223,8 @@ def _batch_norm_rule(is_training: bool, result_count: int, is_functional: bool =
         running_var: MaybeTensor = None,
         training: bool = is_training,
     ) -> tuple[Tensor, ...]:
+        if not x.size and result_count == 1:
+            return with_writes([x], {"running_mean": running_mean, "running_var": running_var})
         given = (x, weight, bias, running_mean, running_var, eps)
         found = (
             _by_own_statistics(*given, momentum, _outside_channels(x)) if training else _by_running_statistics(*given)

@@ -14,7 +14,7 @@ from reprokit.dialects.torch.rules.axes import as_vector, axis_of, flat
 from reprokit.dialects.torch.rules.creation import full
 from reprokit.dialects.torch.rules.functions import log_add_exp
 from reprokit.dialects.torch.rules.promotion import Operand, Scalar, as_tensor, cast, result_type
-from reprokit.dialects.torch.rules.rearranging import concatenate
+from reprokit.dialects.torch.rules.rearranging import concatenate, roll
 from reprokit.dialects.torch.rules.reductions import accumulated, sum_
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.dialects.torch.rules.traits import ARITHMETIC, Arguments, undefined_by
@@ -160,6 +160,17 @@ def kth_value(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Pair:
     if not 1 <= k <= as_vector(x).shape[axis_of(x, dim)]:
         raise ShapeError(f"Axis {dim} of {x!r} has no element number {k}.")
     return _at_ranks(x, dim, keepdim, lambda values, axis: full((), k - 1))
+
+
+@aten("mode", _TIES)
+def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Pair:
+    def rank_of(values: Tensor, axis: int) -> Tensor:
+        """The end of the first of the longest runs."""
+        positions = compute(values.shape, lambda *index: index[axis])
+        starts = _scan(Select(loops.equal(values, roll(values, 1, axis)), 0, positions), axis, loops.maximum)
+        return reduction.argmax(positions - starts, axes=(axis,), keepdims=True)
+
+    return _at_ranks(x, dim, keepdim, rank_of)
 
 
 def _register_median(name: str, skips_nan: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from reprokit import loops
 from reprokit.dialects.torch.rules.axes import PerAxis, batched, batched_like, per_axis
 from reprokit.dialects.torch.rules.creation import full
+from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
 from reprokit.dialects.torch.rules.promotion import cast, computing_type
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.dialects.torch.rules.resizing import transposed_map
@@ -111,7 +112,10 @@ def _register_average_pools(rank: int) -> None:
         return batched_like(cast(windows.overlap_add(columns, window), x.dtype), x, rank)
 
     def adaptive(x: Tensor, output_size: PerAxis) -> Tensor:
-        y = windows.adaptive_average_pool(wide(batched(x, rank)), per_axis(output_size, rank))
+        data, size = wide(batched(x, rank)), per_axis(output_size, rank)
+        y = windows.adaptive_average_pool(data, size)
+        if rank == 3:
+            y = with_narrow_steps(y, x.dtype, lambda: windows.adaptive_average_pool(abs(data), size))
         return batched_like(cast(y, x.dtype), x, rank)
 
     def adaptive_backward(grad_output: Tensor, x: Tensor) -> Tensor:

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from reprokit.dialects.torch.rules import views
 from reprokit.dialects.torch.rules.arithmetic import multiply, subtract
 from reprokit.dialects.torch.rules.creation import Size
-from reprokit.dialects.torch.rules.promotion import Scalar, cast, computing_type, factor, result_type
+from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
+from reprokit.dialects.torch.rules.promotion import Scalar, cast, computing_type, declared_type, factor, result_type
 from reprokit.dialects.torch.rules.rearranging import roll
 from reprokit.dialects.torch.rules.reductions import sum_
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.dialects.torch.rules.traits import ARITHMETIC
-from reprokit.ir.types import DType, ShapeError, int32
+from reprokit.ir.types import DType, ShapeError, int32, int64
 from reprokit.loops import Cast, Tensor
 from reprokit.loops.tensors import broadcast_shapes
 from reprokit.ops import contraction, reduction, shapes
@@ -29,6 +30,7 @@ def _product(a: Tensor, b: Tensor, ranks: tuple[int, int] | None = None) -> Tens
 def _plus(product: Tensor, x: Tensor, beta: Scalar, alpha: Scalar, dtype: DType) -> Tensor:
     """With a `beta` of 0, NaN in `x` is ignored."""
     scaled = product if alpha == 1 else product * factor(alpha, dtype)
+    scaled = with_narrow_steps(scaled, dtype)
     addend = shapes.broadcast_to(Cast(product.dtype, x), product.shape)
     return cast(scaled if beta == 0 else scaled + (addend if beta == 1 else addend * factor(beta, dtype)), dtype)
 
@@ -49,7 +51,7 @@ aten("_int_mm")(lambda x, mat2: _product(Cast(int32, x), Cast(int32, mat2), (2, 
 @aten("linear", ARITHMETIC)
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     product = _product(x, views.reverse_axes(weight))
-    return cast(product if bias is None else product + bias, x.dtype)
+    return cast(product if bias is None else with_narrow_steps(product, x.dtype) + bias, x.dtype)
 
 
 @aten("addmm{,_}", ARITHMETIC)
@@ -69,7 +71,8 @@ def baddbmm(x: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar = 1, alpha: 
 
 @aten("addbmm{,_}", ARITHMETIC)
 def addbmm(x: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
-    return _plus(reduction.sum_(_product(batch1, batch2, (3, 3)), axes=(0,)), x, beta, alpha, batch1.dtype)
+    products = with_narrow_steps(_product(batch1, batch2, (3, 3)), batch1.dtype)
+    return _plus(reduction.sum_(products, axes=(0,)), with_narrow_steps(wide(x), x.dtype), beta, alpha, batch1.dtype)
 
 
 @aten("outer ger", ARITHMETIC)
@@ -86,6 +89,9 @@ def addr(x: Tensor, vec1: Tensor, vec2: Tensor, beta: Scalar = 1, alpha: Scalar 
 @aten("einsum", ARITHMETIC, ignored=["path"])
 def einsum(equation: str, tensors: Sequence[Tensor]) -> Tensor:
     dtype = result_type(*tensors)
+    if not dtype.is_float and getattr(declared_type(), "dtype", None) is int64:
+        # Where PyTorch's plan has a plain sum, integers are added as int64.
+        dtype = int64
     return cast(contraction.einsum(*(wide(cast(x, dtype)) for x in tensors), equation=equation), dtype)
 
 

@@ -167,6 +167,8 @@ def matrix_norm(
     if isinstance(ord, str) or abs(ord) not in (1, math.inf):
         raise UnsupportedError(f"The matrix norm {ord!r} needs singular values, which are not computed.")
     sums = vector_norm(x, 1, dim[abs(ord) != 1], True, dtype)
+    if not sums.size and ord > 0:
+        return sum_(sums, dim, keepdim)
     return (amax if ord > 0 else amin)(sums, dim, keepdim)
 
 

@@ -83,7 +83,7 @@ class AtenRule:
             returned = self.function(**keywords)
             if isinstance(target, Tensor):
                 returned = cast(returned, target.dtype)
-                if self._is_in_place and returned.size != target.size and "size" not in bound:
+                if self._is_in_place and returned.size != target.size:
                     raise ShapeError(f"Its result {returned!r} does not fit into {target!r}.")
             return flat_results(op, returned)
 

@@ -8,6 +8,7 @@ import numpy as np
 from reprokit import loops
 from reprokit.dialects.torch.rules import views
 from reprokit.dialects.torch.rules.creation import Size, eye, linspace
+from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
 from reprokit.dialects.torch.rules.promotion import cast
 from reprokit.dialects.torch.rules.rearranging import stack
 from reprokit.dialects.torch.rules.registration import aten
@@ -89,6 +90,13 @@ def _register(name: str, rank: int, resize: Resize) -> None:
         y = x
         for axis in reversed(range(rank)):
             y = resize(y, axis + 2, size[axis], scales[axis], align_corners)
+        return y
+
+    def rounded(x: Tensor, size: Size, scales: Sequence[float | None], align_corners: bool) -> Tensor:
+        y = resized(x, size, scales, align_corners)
+        if y.dtype is not x.dtype:
+            # The weights are held in the narrow type.
+            y = with_narrow_steps(y, x.dtype, lambda: loops.sqrt(abs(resized(x * x, size, scales, align_corners))))
         return cast(y, x.dtype)
 
     def by_list(
@@ -97,7 +105,7 @@ def _register(name: str, rank: int, resize: Resize) -> None:
         size = output_size or [
             int(extent * scale) for extent, scale in zip(x.shape[2:], scale_factors or (), strict=True)
         ]
-        return resized(x, size, scale_factors or [None] * rank, align_corners)
+        return rounded(x, size, scale_factors or [None] * rank, align_corners)
 
     def forward(
         x: Tensor,
@@ -108,7 +116,7 @@ def _register(name: str, rank: int, resize: Resize) -> None:
         scales_h: float | None = None,
         scales_w: float | None = None,
     ) -> Tensor:
-        return resized(x, output_size, scales_of(scales, scales_d, scales_h, scales_w), align_corners)
+        return rounded(x, output_size, scales_of(scales, scales_d, scales_h, scales_w), align_corners)
 
     def backward(
         grad_output: Tensor,
@@ -149,7 +157,8 @@ def grid_sample(
     x: Tensor, grid: Tensor, interpolation_mode: Literal[0, 1, 2], padding_mode: Literal[0, 1, 2], align_corners: bool
 ) -> Tensor:
     mode, padding = ("linear", "nearest", "cubic")[interpolation_mode], ("zeros", "border", "reflection")[padding_mode]
-    return cast(resampling.grid_sample(wide(x), wide(grid), mode, padding, align_corners), x.dtype)
+    points = with_narrow_steps(wide(grid), grid.dtype, lambda: abs(grid) + 1)
+    return cast(resampling.grid_sample(wide(x), points, mode, padding, align_corners), x.dtype)
 
 
 @aten("affine_grid_generator")

@@ -6,13 +6,21 @@ from collections.abc import Callable
 from reprokit import loops
 from reprokit.dialects.torch.rules.activations import leaky_relu
 from reprokit.dialects.torch.rules.creation import Size, full
-from reprokit.dialects.torch.rules.promotion import Operand, Scalar, as_tensor, cast, default_float, float_type
+from reprokit.dialects.torch.rules.promotion import (
+    Operand,
+    Scalar,
+    as_tensor,
+    cast,
+    default_float,
+    float_type,
+    pointwise,
+)
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.dialects.torch.rules.traits import Arguments, random_if
 from reprokit.ir.types import DType, float64, int64
 from reprokit.loops import Cast, Select, Tensor
 from reprokit.loops.tensors import broadcast_shapes
-from reprokit.ops import ordering
+from reprokit.ops import ordering, reduction, shapes
 from reprokit.ops.elementwise import random_normal, random_uniform
 from reprokit.ops.rules import Function, wide
 from reprokit.ops.traits import RANDOM
@@ -91,6 +99,16 @@ def exponential(x: Tensor, lambd: float = 1) -> Tensor:
     return cast(-loops.log1p(-_uniform(x.shape)) / lambd, x.dtype)
 
 
+@_random("multinomial")
+def multinomial(x: Tensor, num_samples: int, replacement: bool = False) -> Tensor:
+    """The class whose exponential clock rings first, or without replacement the first few."""
+    weights = Cast(float64, x)
+    if not replacement:
+        return ordering.top_k(exponential(weights) / weights, num_samples, -1, largest=False)[1]
+    each = shapes.broadcast_to(shapes.expand_dims(weights, axes=(-2,)), (*x.shape[:-1], num_samples, x.shape[-1]))
+    return reduction.argmin(exponential(each) / each, axes=(-1,))
+
+
 @_random("bernoulli")
 def bernoulli(x: Tensor) -> Tensor:
     return bernoulli_like(x, x)
@@ -118,8 +136,7 @@ def dropped(x: Tensor, p: float, kept: Tensor | None = None) -> Tensor:
 
 @aten("native_dropout_backward")
 def dropout_backward(grad_output: Tensor, mask: Tensor, scale: float) -> Tensor:
-    data = wide(grad_output)
-    return cast(data * Cast(data.dtype, mask) * scale, grad_output.dtype)
+    return pointwise(lambda grad, kept: grad * kept * scale, (grad_output, mask), float_type(grad_output))
 
 
 @aten("native_dropout", random_if(_drops))

@@ -78,6 +78,11 @@ def negative(a: Operand) -> Tensor:
     return -as_tensor(a, _python_type(a, 0))
 
 
+@_python("_operator.abs")
+def absolute(a: Operand) -> Tensor:
+    return abs(as_tensor(a, _python_type(a, 0)))
+
+
 @_python("sym_not")
 def logical_not(a: Operand) -> Tensor:
     return ~as_tensor(a, boolean)

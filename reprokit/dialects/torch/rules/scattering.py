@@ -11,7 +11,7 @@ from reprokit.dialects.torch.rules import views
 from reprokit.dialects.torch.rules.arithmetic import divide, multiply
 from reprokit.dialects.torch.rules.axes import as_vector, axis_of, flat
 from reprokit.dialects.torch.rules.creation import Size, full, full_like
-from reprokit.dialects.torch.rules.indexing import Indices, from_zero, indexed, is_mask
+from reprokit.dialects.torch.rules.indexing import Indices, clamped, from_zero, indexed, is_mask
 from reprokit.dialects.torch.rules.promotion import Operand, Scalar, as_tensor, cast
 from reprokit.dialects.torch.rules.rearranging import positions_of
 from reprokit.dialects.torch.rules.registration import as_constants, aten
@@ -86,6 +86,11 @@ def index_put(x: Tensor, indices: Indices, values: Operand, accumulate: bool = F
             spread = shapes.reshape(mask, (*mask.shape, *[1] * (x.ndim - axis - mask.ndim)))
             return Select(Cast(boolean, spread), shapes.reshape(updates, ()), x)
     return _at_indices(indices)(x, updates, "add" if accumulate else "none")
+
+
+@aten("_unsafe_masked_index_put_accumulate")
+def masked_index_add(x: Tensor, mask: Tensor, indices: Indices, values: Tensor) -> Tensor:
+    return index_put(x, clamped(x, indices), Select(mask, values, 0), accumulate=True) if x.size else x
 
 
 def _at_positions(index: Tensor) -> Write:
@@ -284,3 +289,20 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Te
         return index_add(full((count,), 0, int64), 0, Cast(int64, x), full_like(x, 1, int64))
     dtype = float32 if weights.dtype is float32 else float64
     return index_add(full((count,), 0, dtype), 0, Cast(int64, x), Cast(dtype, weights))
+
+
+@aten("histc")
+def histogram(x: Tensor, bins: int = 100, min_: Scalar = 0, max_: Scalar = 0) -> Tensor:
+    """Equal bounds stand for those of the data. Elements outside them, and NaN, are not counted."""
+    data = flat(wide(x))
+    low, high = as_tensor(min_, data.dtype), as_tensor(max_, data.dtype)
+    if min_ == max_ and x.size:
+        low, high = reduction.min_(data), reduction.max_(data)
+    widening = Cast(data.dtype, loops.equal(low, high))
+    low, high = low - widening, high + widening
+    places = loops.minimum(
+        Cast(int64, cast(cast(cast(data - low, x.dtype) * bins, x.dtype) / cast(high - low, x.dtype), x.dtype)),
+        bins - 1,
+    )
+    is_counted = (data >= low) & (data <= high)
+    return cast(index_add(full((bins,), 0), 0, Select(is_counted, places, 0), Cast(int64, is_counted)), x.dtype)

@@ -77,13 +77,6 @@ def reinterpret(x: Tensor, dtype: DType) -> Tensor:
     return loops.bitcast(dtype, x)
 
 
-@aten("resize_ resize")
-def resize(x: Tensor, size: Size) -> Tensor:
-    if math.prod(size) > x.size:
-        raise UnsupportedError("Resizing to more elements shows memory outside the tensor, which is not supported.")
-    return shapes.reshape(shapes.strided(flat(x), 0, 0, math.prod(size)), size)
-
-
 @aten("flatten.using_ints ravel")
 def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     first, end = axis_of(x, start_dim), axis_of(x, end_dim) + 1
