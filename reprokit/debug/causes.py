@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ _LONGEST_HEADLINE = 160
 _FEWEST_TELLING_WORDS = 3
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _INT32 = np.iinfo(np.int32)
+_LARGEST_EXACT_IN_FLOAT32, _ERROR_OF_A_LONG_SUM = 2**24, 2.0**-16
 
 
 class Cause(NamedTuple):
@@ -82,6 +84,43 @@ def _narrowed_integers(example: Example) -> Iterator[Example]:
     yield with_tensors(example, lambda x: x.clip(_INT32.min, _INT32.max) if _exceeds_32_bits(x) else x)
 
 
+def _alike_in_float32(x: np.ndarray) -> np.ndarray:
+    """Other integers that round to the same float32, wherever there are such."""
+    if x.dtype.kind not in "iu" or x.dtype.itemsize < 4:
+        return x
+    rounded = x.astype(np.float32)
+    for other in (x ^ 1, x ^ 3):
+        x = np.where(other.astype(np.float32) == rounded, other, x)
+    return x
+
+
+def _is_rounded_like_float32(got: np.ndarray, want: np.ndarray, margin: float) -> bool:
+    """Each wrong element is within the margin, and is a float32 or the greatest integer, where one saturates."""
+    if want.dtype.kind not in "iub":
+        return np.array_equal(got, want, equal_nan=want.dtype.kind == "f")
+    theirs, ours = (x[got != want].astype(np.float64) for x in (got, want))
+    return bool(
+        (((theirs.astype(np.float32) == theirs) | (theirs == _INT32.max)) & (abs(theirs - ours) <= margin)).all()
+    )
+
+
+def _computes_integers_in_float32(trial: Trial, oracle: Oracle) -> bool:
+    """The runtime's errors are those of a float32, and it does not read the bits that a float32 drops."""
+    if trial.expected is None or not is_ok(trial.outcome):
+        return False
+    theirs, ours = _arrays(trial.outcome.outputs), _arrays(trial.expected.outputs)
+    integers = [x for x in (*tensors_of(trial.example).values(), *ours) if x.dtype.kind in "iu"]
+    largest = max((float(abs(x.astype(np.float64)).max(initial=0)) for x in integers), default=0)
+    if largest <= _LARGEST_EXACT_IN_FLOAT32 or symptom_of(trial) != "wrong":
+        return False
+    # An integer that rounds up past the greatest one overflows when it is converted back, and may then be anything.
+    overflows = any((x.astype(np.float32) == _INT32.max + 1).any() for x in integers)
+    margin = math.inf if overflows else largest * _ERROR_OF_A_LONG_SUM
+    if not all(_is_rounded_like_float32(got, want, margin) for got, want in zip(theirs, ours, strict=False)):
+        return False
+    return _gives_same_numbers(trial, oracle.trial(with_tensors(trial.example, _alike_in_float32)))
+
+
 def _computes_in_int32(trial: Trial, oracle: Oracle) -> bool:
     """The runtime neither reads nor gives any bit above the 32nd, and is right where none is needed."""
     if not _needs_64_bits(trial) or any(map(_exceeds_32_bits, _arrays(trial.outcome.outputs))):
@@ -89,7 +128,7 @@ def _computes_in_int32(trial: Trial, oracle: Oracle) -> bool:
     for example in _narrowed_integers(trial.example):
         narrow = oracle.trial(example)
         if narrow is not None and _gives_same_numbers(trial, narrow):
-            if narrow.finding is None:
+            if narrow.finding is None or _computes_integers_in_float32(narrow, oracle):
                 return True
             if _needs_64_bits(narrow) or undefined_cause(narrow, oracle):
                 small = oracle.trial(LARGE_NUMBER.removed_from(example))
@@ -176,12 +215,16 @@ def find_cause(trial: Trial, oracle: Oracle) -> Cause:
         return _in_no_op("float64 is computed in 32 bits", listing)
     if status == DIFFERS and _computes_in_int32(trial, oracle):
         return _in_no_op("64-bit integers are computed in 32 bits", listing)
+    if status == DIFFERS and _computes_integers_in_float32(trial, oracle):
+        return _in_no_op("integers are computed in float32", listing)
     if status == DIFFERS and _flushes_subnormals(trial, oracle):
         return _in_no_op("subnormal numbers are read as zero", listing)
     if precision := _lower_precision(trial):
         return _in_no_op(f"floats are computed in {precision}", listing)
     if undefined := undefined_cause(trial, oracle):
-        symptom = undefined if status == DIFFERS else f"{status}, {undefined}"
+        if status == DIFFERS:
+            return _in_no_op(undefined, listing)
+        symptom = f"{status}, {undefined}"
     elif status == ERROR:
         headline = anonymous_text(trial.outcome.headline, program)[:_LONGEST_HEADLINE]
         # A message that says something is the runtime's own account of the cause, whichever op meets it.

@@ -146,6 +146,17 @@ def in_float32(model, inputs):
         return [x.astype(dtype) for x in exact(*_with_data(model, inputs, lambda x: x.astype(np.float32)))]
 
 
+def integers_in_float32(model, inputs):
+    def rounded(x):
+        return x.astype(np.float32).astype(np.int64).clip(-(2**31), 2**31 - 1).astype(x.dtype)
+
+    return list(map(rounded, exact(*_with_data(model, inputs, rounded))))
+
+
+def wrong_for_the_least_integer(model, inputs):
+    return exact(*_with_data(model, inputs, lambda x: np.where(x == np.iinfo(x.dtype).min, 1, x)))
+
+
 def reads_nan_as_zero(model, inputs):
     return exact(*_with_data(model, inputs, lambda x: np.where(x != x, np.zeros_like(x), x)))
 

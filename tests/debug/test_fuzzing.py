@@ -1,12 +1,19 @@
 """What `fuzz` keeps, folds and dismisses."""
 
+import numpy as np
 import pytest
 
 import reprokit as rk
 from reprokit.debug import fuzzing
+from reprokit.debug.causes import find_cause
 from reprokit.debug.diagnosis import Diagnosis
+from reprokit.debug.oracle import Oracle
+from reprokit.rewriting.surgery import Example
+from reprokit.runtimes.spec import BackendSpec
+from reprokit.runtimes.workers import Workers
 from tests.debug import mistaken_runtimes as mistakes
 from tests.debug.mistaken_runtimes import named
+from tests.support import node_program
 
 
 def causes(report):
@@ -58,6 +65,21 @@ def test_a_cause_that_lies_in_no_op_is_one_finding(mistake, dtype, ops, cause, t
 def test_ops_that_are_wrong_on_small_numbers_too_are_not_put_down_to_narrowing(tmp_path):
     report = rk.fuzz(tmp_path, named(mistakes.wrong_in_32_bit_range_too), count=8, ops="Add,Abs", dtypes="int64")
     assert causes(report) == ["onnx.Abs: wrong", "onnx.Add: wrong"]
+
+
+def cause_of(mistake, op_type, *arrays):
+    with Workers(1) as workers:
+        oracle = Oracle(BackendSpec.parse(named(mistake)), workers)
+        return find_cause(oracle.trial(Example(*node_program(op_type, *map(np.int32, arrays)))), oracle).title
+
+
+def test_only_errors_that_float32_accounts_for_are_put_down_to_it():
+    rounding, folded = mistakes.integers_in_float32, "any op: integers are computed in float32 (seen in onnx.{})"
+    assert cause_of(rounding, "Mul", [4099], [4099]) == folded.format("Mul")
+    assert cause_of(rounding, "Mod", [2**30 + 7], [10]) == folded.format("Mod")
+    assert cause_of(rounding, "Equal", [2**30 + 7], [2**30]) == folded.format("Equal")
+    assert "float32" not in cause_of(mistakes.wrong_for_the_least_integer, "Sign", [-(2**31)])
+    assert "float32" not in cause_of(mistakes.wrong_in_32_bit_range_too, "Abs", [2**30 + 7])
 
 
 def test_a_failure_for_which_no_op_can_be_named_is_kept(tmp_path, monkeypatch):
