@@ -45,8 +45,8 @@ _lock = threading.Lock()
 def register_func(name: Any, function: Any = None, override: bool = False, *, host: bool = False) -> Any:
     """Register a function under `name`, as a decorator or by a direct call.
 
-    A function that a program calls is traced, and runs compiled. With `host=True` it is called
-    in Python with NumPy arrays instead, which puts it outside the numerics contract.
+    A function that a program calls is traced, or translated if Numba jits it, and runs compiled. With
+    `host=True` it is called in Python with NumPy arrays instead, which puts it outside the numerics contract.
     """
     if callable(name):
         name, function = getattr(name, "__name__", name), name
@@ -59,6 +59,8 @@ def register_func(name: Any, function: Any = None, override: bool = False, *, ho
     if not callable(function):
         raise RegistryError(f"{function!r} cannot be registered as {name!r}: it is not callable.")
 
+    function = registered_function(function)
+
     @functools.wraps(function)
     def entry(*arguments: Any, **keywords: Any) -> Any:
         traced = next((value for value in (*arguments, *keywords.values()) if isinstance(value, Traced)), None)
@@ -66,11 +68,49 @@ def register_func(name: Any, function: Any = None, override: bool = False, *, ho
             return function(*arguments, **keywords)
         return call_traced(traced, EnvFunc.get(name), arguments, keywords)
 
+    registration = Registration(function, _JittedEntry(function, entry) if is_jitted(function) else entry, host)
     with _lock:
         if name in _registry and not override:
             raise RegistryError(f"An env function {name!r} is already registered. Pass override=True to replace it.")
-        _registry[name] = Registration(function, entry, host)
-    return entry
+        _registry[name] = registration
+    return registration.entry
+
+
+def is_jitted(function: Any) -> bool:
+    """Whether one of Numba's decorators made it. This does not import Numba."""
+    return type(function).__module__.partition(".")[0] == "numba"
+
+
+class _JittedEntry:
+    """It has the attributes of the jitted function and equals it, so that Numba takes it for that in other kernels."""
+
+    def __init__(self, function: Any, call: Callable[..., Any]) -> None:
+        self.__wrapped__, self._call = function, call
+        functools.update_wrapper(self, function, updated=())
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._call(*arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return registered_function(other) is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> Any:
+        """Numba pickles the globals of a function for its cache. Those need the jitted function, not the name."""
+        return self.__wrapped__.__reduce__()
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+def registered_function(value: Any) -> Any:
+    """The jitted function that `register_func` has returned `value` for, or else `value`."""
+    return value.__wrapped__ if isinstance(value, _JittedEntry) else value
 
 
 def find_registration(name: str) -> Registration | None:

@@ -48,6 +48,7 @@ class Functions:
     stand_ins: dict[str, None] = field(default_factory=dict)
     """The functions for which `recorded` was used."""
     _resolved: dict[str, Registration | None] = field(default_factory=dict)
+    _bodies: dict[str, tuple[Registration | None, Program | None]] = field(default_factory=dict)
     _logged_occurrences: dict[str, tuple[np.ndarray, ...]] = field(default_factory=dict)
 
     def have_changed(self) -> bool:
@@ -83,9 +84,13 @@ class Functions:
         if registration.host:
             return None
         # This import loads the compiler, which a replay from a stored plan does not need.
-        from reprokit.tracing.tracer import trace_env_function
+        from reprokit.tracing.calls import trace_env_function
 
-        body = trace_env_function(function, types, keywords)[0]
+        # A call whose shapes depend on data is lowered in each run, and its plans are kept only with its body.
+        made_by, body = self._bodies.get(key, (None, None))
+        if made_by is not registration:
+            body = trace_env_function(function, types, keywords)[0]
+            self._bodies[key] = registration, body
         if self.is_logging:
             self.log[key] = body
         return body

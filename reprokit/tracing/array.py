@@ -151,6 +151,11 @@ class Array(Operators, Traced):
         self.memories = memories or frozenset([Memory()] if self.dimensions else [])
         self._writes_seen = self._writes()
 
+    def overwrite(self, value: Value) -> None:
+        """As a function does that writes to its argument. All other arrays on this memory become stale."""
+        write_to(self.memories)
+        self._value, self._writes_seen = value, self._writes()
+
     def _writes(self) -> int:
         return sum(memory.writes for memory in self.memories)
 

@@ -5,13 +5,42 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.errors import ProgramError
-from reprokit.ir.functions import EnvFunc, call_traced, get_registration
+from reprokit.errors import ProgramError, ReprokitError
+from reprokit.ir.functions import EnvFunc, call_traced, get_registration, is_jitted
+from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType, tensor_type
+from reprokit.ops.lowering import activated
 from reprokit.tracing.aliasing import Memories, write_to
 from reprokit.tracing.array import Array, as_array, builder, is_number, memories_of, tracing_into
 from reprokit.tracing.promotion import common_dtype
-from reprokit.tracing.tracer import as_list, packed_like, trace_env_function
+from reprokit.tracing.tracer import as_list, packed_like, trace_function
+
+
+def _jitted() -> Any:
+    # This import loads Numba, which only a program with a jitted function needs.
+    from reprokit.tracing.jitted import calling
+
+    return calling
+
+
+def trace_env_function(
+    function: EnvFunc, types: Sequence[AnyType], keywords: Mapping[str, Any], memories: Sequence[Memories] = ()
+) -> tuple[Program, Any]:
+    """The function's body for operands of these types, and what it returned. `memories` are the operands'."""
+    registered = get_registration(function.name).function
+    inputs = {f"x{number}": declared for number, declared in enumerate(types)}
+    try:
+        with activated(None):
+            if is_jitted(registered):
+                return _jitted().trace_body(registered, inputs, keywords), None
+            return trace_function(lambda *arrays: registered(*arrays, **keywords), inputs, memories)
+    except ReprokitError:
+        raise
+    except Exception as error:
+        raise ProgramError(
+            f"The env function {function.name!r} cannot be traced: {type(error).__name__}: {error}. "
+            "If it needs real arrays, register it with host=True."
+        ) from error
 
 
 def _probe_host_function(
@@ -41,6 +70,9 @@ def _probe_host_function(
 @call_traced.register
 def _call_env_function(_: Array, function: EnvFunc, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """Positional arguments become operands. Keyword arguments are constants, and are saved as an attribute."""
+    registration = get_registration(function.name)
+    if is_jitted(registration.function) and not registration.host:
+        return _jitted().record_call(function, registration.function, arguments, keywords)
     if any(isinstance(value, Array) for value in keywords.values()):
         raise ProgramError(f"Pass traced arrays to the env function {function.name!r} by position.")
     # An operand needs a dtype, so a Python number is promoted as in arithmetic with the first array.
@@ -50,7 +82,7 @@ def _call_env_function(_: Array, function: EnvFunc, arguments: Sequence[Any], ke
         for argument in arguments
     ]
     memories = list(map(memories_of, arguments))
-    if get_registration(function.name).host:
+    if registration.host:
         types, returned, viewed = _probe_host_function(function, operands, keywords, memories)
     else:
         body, returned = trace_env_function(function, [operand.type for operand in operands], keywords, memories)

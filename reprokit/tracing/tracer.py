@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.errors import ProgramError, ReprokitError
+from reprokit.errors import ProgramError
 from reprokit.ir.builder import Builder
-from reprokit.ir.functions import EnvFunc, get_registration
 from reprokit.ir.nodes import brief
 from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType, TensorType, type_of_array
-from reprokit.ops.lowering import activated
 from reprokit.tracing.aliasing import Memories, tracking_writes
 from reprokit.tracing.array import Array, as_array, tracing_into
 
@@ -33,7 +31,7 @@ def packed_like(template: Any, values: Sequence[Any]) -> Any:
     return tuple(values) if isinstance(template, tuple | list) else values[0]
 
 
-def _trace(
+def trace_function(
     function: Callable[..., Any], inputs: Mapping[str, AnyType], memories: Sequence[Memories] = ()
 ) -> tuple[Program, Any]:
     """The program, and what `function` returned."""
@@ -90,24 +88,6 @@ def trace(*types: Any, **named_types: Any) -> Any:
             ]
             return function(*positional, **named)
 
-        return _trace(call, inputs)[0]
+        return trace_function(call, inputs)[0]
 
     return decorate
-
-
-def trace_env_function(
-    function: EnvFunc, types: Sequence[AnyType], keywords: Mapping[str, Any], memories: Sequence[Memories] = ()
-) -> tuple[Program, Any]:
-    """The function's body for operands of these types, and what it returned. `memories` are the operands'."""
-    registered = get_registration(function.name).function
-    inputs = {f"x{number}": declared for number, declared in enumerate(types)}
-    try:
-        with activated(None):
-            return _trace(lambda *arrays: registered(*arrays, **keywords), inputs, memories)
-    except ReprokitError:
-        raise
-    except Exception as error:
-        raise ProgramError(
-            f"The env function {function.name!r} cannot be traced: {type(error).__name__}: {error}. "
-            "If it needs real arrays, register it with host=True."
-        ) from error

@@ -18,7 +18,7 @@ from reprokit.ir.graph import EMPTY, Op, Region, Value
 from reprokit.ir.program import Program
 from reprokit.ir.registry import find_op
 from reprokit.ir.types import DType, TensorType, boolean, float32, int64, tensor_type
-from reprokit.tracing.tracer import trace_env_function
+from reprokit.tracing.calls import trace_env_function
 
 OPSET = 21
 _SAME = {
