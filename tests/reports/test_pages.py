@@ -47,6 +47,10 @@ def test_a_replay_leads_with_its_verdict(statuses, expected):
     assert headline(replay_page(Report(results))) == expected
 
 
+def test_thousands_of_failures_do_not_make_thousands_of_plots():
+    assert PAGES["replay"](300).count(b'<svg class="map"') == 100
+
+
 def test_the_plots_show_how_large_errors_are_where_every_element_is_wrong():
     want = np.ones((4, 6), np.float32)
     got = want + np.float32(0.03)

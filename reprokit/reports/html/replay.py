@@ -90,9 +90,9 @@ def replay_page(report: Report) -> bytes:
     for result in report.results:
         grid.setdefault(result.bundle, {})[result.backend] = result
     rows = sorted((_row(*pair) for pair in grid.items()), key=lambda row: (-row.urgency, -(row.ratio or 0)))
-    differences = (own for row in rows for case in row.cases.values() for own in _differences(case))
+    pairs = ((case, own) for row in rows for case in row.detailed for own in _differences(case))
     # A plot takes up to 25 KB.
-    plotted = set([id(own) for own in differences if own.heat_map and own.size > 1][:_MOST_PLOTS])
+    plotted = set([(id(case), id(own)) for case, own in pairs if own.heat_map and own.size > 1][:_MOST_PLOTS])
     urgent = sum(row.urgency > 1 for row in rows)
     return render_page(
         "replay.html",
@@ -103,7 +103,7 @@ def replay_page(report: Report) -> bytes:
         rows=rows,
         backends=list(dict.fromkeys(result.backend for result in report.results)),
         open_rows=max(urgent * (urgent <= _MOST_OPEN), len(rows) == 1),
-        is_plotted=lambda difference: id(difference) in plotted,
+        is_plotted=lambda case, difference: (id(case), id(difference)) in plotted,
         most_plots=_MOST_PLOTS,
         urgency=_urgency,
         word=status_word,
