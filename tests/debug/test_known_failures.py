@@ -30,6 +30,12 @@ def test_onnx_runtime_still_has_each_known_failure(path):
     assert rk.replay(path, "onnxruntime").counts == {"known-failure": 1}
 
 
+def test_pytorch_and_the_unfused_model_side_with_us_on_the_fault_in_the_readme(tmp_path):
+    folder, path = FIXTURES / "pooling", tmp_path / "a.repro.zip"
+    rk.record(folder / "model.onnx", folder / "inputs.npz", path, expect=folder / "expected.npz", backend="reference")
+    assert rk.replay(path, ["reference", "onnxruntime,optimization=none"]).counts == {"passed": 2}
+
+
 def test_the_known_failures_of_openvino_hold_on_our_side_and_on_onnx_runtime():
     assert rk.replay(OPENVINO_FAILURES, ["reference", "onnxruntime"]).counts == {"passed": 6}
 

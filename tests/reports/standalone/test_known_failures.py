@@ -1,5 +1,6 @@
 """Each known failure exports a script that fails where only its runtime is installed."""
 
+import ast
 import platform
 import re
 import shutil
@@ -31,6 +32,7 @@ def assert_fails_alone(text, bundle, folder, packages):
     (signature,) = bundle.known_failures.values()
     done = run_script(folder, packages)
     assert done.returncode == 1 and ENDINGS[signature.partition(":")[0]] in done.stdout, done.text
+    ast.parse(text, feature_version=(3, 8))
     assert len(text.splitlines()) < 160 and not re.search(r"import (reprokit|onnx\b)", text)
 
 
