@@ -50,6 +50,10 @@ class ReadingWarning(UserWarning):
     """A file does not say all that its program was, so what was read may differ from that."""
 
 
+class CompileCheckWarning(UserWarning):
+    """A graph of torch.compile is wrong, or could not be checked."""
+
+
 class PrivacyWarning(UserWarning):
     """A bundle holds a path or a user's name that cannot be removed from it."""
 

@@ -20,6 +20,7 @@ from reprokit.bundles.storage import read_bundle as read_bundle
 from reprokit.bundles.storage import write_bundle as write_bundle
 from reprokit.dialects.paddle.saved_model import save_paddle_model as save_paddle_model
 from reprokit.dialects.python.base import ProgramCode as ProgramCode
+from reprokit.errors import CompileCheckWarning as CompileCheckWarning
 from reprokit.errors import ExecutionError as ExecutionError
 from reprokit.errors import FingerprintWarning as FingerprintWarning
 from reprokit.errors import FormatError as FormatError

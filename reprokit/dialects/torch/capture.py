@@ -5,7 +5,8 @@ import os
 import re
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -135,8 +136,30 @@ def _symbolic_axes(calls: Sequence[Call]) -> Any:
     return axes if len(axes) else None
 
 
-def export(model: Any, calls: Sequence[Call]) -> Any:
+@contextmanager
+def without_autocast() -> Iterator[list[tuple[str, Any]]]:
+    """Gives the device and dtype of each autocast that was on. Export sees only one that the model itself enters."""
+    settings = [(own, torch.get_autocast_dtype(own)) for own in ("cpu", "cuda") if torch.is_autocast_enabled(own)]
+    with ExitStack() as stack:
+        for device, _ in settings:
+            stack.enter_context(torch.autocast(device, enabled=False))
+        yield settings
+
+
+class _Autocast(torch.nn.Module):
+    def __init__(self, model: Any, device: str, dtype: Any) -> None:
+        super().__init__()
+        self.model, self._settings = model, (device, dtype)
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        with torch.autocast(*self._settings):
+            return self.model(*arguments, **keywords)
+
+
+def export(model: Any, calls: Sequence[Call], autocasts: Sequence[tuple[str, Any]]) -> Any:
     module = getattr(model, "_orig_mod", model) if isinstance(model, torch.nn.Module) else _as_module(model)
+    for settings in autocasts:
+        module = _Autocast(module, *settings)
     # Export takes an extent of 1 to be fixed, so it gets the largest call.
     ordered = sorted(calls, key=lambda call: -sum(x.numel() for x in pytree.tree_leaves(call) if _is_tensor(x)))
     axes = _symbolic_axes(ordered)
@@ -194,6 +217,7 @@ def capture(model: Any, inputs: Any) -> Captured | None:
         (arguments, {key: keywords[key] for key in calls[0][1] if key in keywords} | keywords)
         for arguments, keywords in calls
     ]
-    exported = export(model, calls)
-    program = from_exported(exported)
+    with without_autocast() as autocasts:
+        exported = export(model, calls, autocasts)
+        program = from_exported(exported)
     return Captured(program, [feed_for(exported, program, call) for call in calls])

@@ -12,6 +12,9 @@ import operator
 import re
 import zipfile
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -21,7 +24,6 @@ import numpy as np
 dialects = ("torch",)
 packages = ("torch",)
 options = {"device": "cpu", "tf32": False, "threads": 0}
-survives_fork = False
 
 _DTYPES = {
     1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64",
@@ -102,15 +104,14 @@ def _device(options: Mapping[str, Any]) -> Any:
 def _compiled(model: Any, options: Mapping[str, Any]) -> Any:
     import torch
 
-    torch.compiler.reset()
     is_declared = any(own.get("symbolic_axes") for own in model.convention["inputs"])
     # A reduced program has fixed shapes, but its fault may still need the code for symbolic ones.
     as_exported = None if is_declared else model.convention["is_symbolic"]
     dynamic = {"exported": as_exported, "static": False, "dynamic": True}[options["shapes"]]
     # Inductor's cache of graphs does not see a lowering that was patched. Its cache of kernels goes by their source.
     settings = {**torch._inductor.list_mode_options(options["mode"]), "fx_graph_cache": False}
-    compiled = torch.compile(model, fullgraph=True, dynamic=dynamic, options=settings)
-    return torch._dynamo.config.patch(recompile_limit=256)(compiled.__call__)
+    compiled = torch.compile(model.forward, fullgraph=True, dynamic=dynamic, options=settings)
+    return torch._dynamo.config.patch(recompile_limit=256)(compiled)
 
 
 def prepare_object(model: Any, options: Mapping[str, Any]) -> Callable[[dict[str, Any]], Any]:
@@ -267,7 +268,20 @@ def _weights(archive: zipfile.ZipFile, count: int) -> list[Any]:
     return [found[f"weight_{number}"].detach() for number in range(count)]
 
 
+def _on_new_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """OpenMP keeps a pool for each thread that has used it, and in a forked worker the inherited pool would hang.
+
+    A forked worker is worth this: it has the caller's settings of torch, which are context variables.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, function, *arguments).result()
+
+
 def prepare(model: Path, options: Mapping[str, Any]) -> Callable[[dict[str, Any]], Any]:
+    return partial(_on_new_thread, _on_new_thread(_prepare_file, model, options))
+
+
+def _prepare_file(model: Path, options: Mapping[str, Any]) -> Callable[[dict[str, Any]], Any]:
     """`model` is a file that reprokit wrote for a runtime."""
     with zipfile.ZipFile(model) as archive:
         document = json.loads(archive.read("model/models/model.json"))["graph_module"]
@@ -301,7 +315,6 @@ inductor = SimpleNamespace(
         "mode": ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
         "shapes": ("exported", "static", "dynamic"),
     },
-    survives_fork=survives_fork,
     version=version,
     prepare=prepare,
     classify=classify,
