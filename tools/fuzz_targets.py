@@ -16,7 +16,9 @@ import reprokit as rk
 from reprokit.bundles.storage import bundle_members, read_bundle
 from reprokit.dialects.onnx.reader import from_model
 from reprokit.dialects.paddle.weights import attach_weights
+from reprokit.ir.dialect import find_dialect
 from reprokit.ir.tensors import map_tensors, plain_array
+from reprokit.plan.support import require_support
 from reprokit.replaying.feed_files import read_inputs
 from reprokit.reports.markdown import issue_body
 from tools import mutations
@@ -164,6 +166,21 @@ def _check_tensors(data: bytes, folder: Path) -> None:
         _survives(map_tensors(plain_array, arrays))
 
 
+def _check_torch(data: bytes, folder: Path) -> None:
+    """What is read must also be safe to write and to plan."""
+    dialect, path = find_dialect("torch"), _written(data, folder / "x.pt2")
+    _survives(program := rk.load(path))
+    rk.save(program, folder / "again.pt2")
+    compile(dialect.model_source(program, lambda _: "0"), "model", "exec")
+    require_support(program)
+    dialect.sample_inputs(path, "")
+
+
+def _check_torch_tensors(data: bytes, folder: Path) -> None:
+    for arrays in read_inputs(_program_with_many_types(), [_written(data, folder / "x.pt")]):
+        _survives(arrays)
+
+
 TARGETS = {
     "json": Target(_documents(".json"), mutations.json_tree, lambda data, _: _survives(rk.load_json(data))),
     "msgpack": Target(_documents(".msgpack"), mutations.msgpack_tree, lambda data, _: _survives(rk.load_msgpack(data))),
@@ -188,6 +205,8 @@ TARGETS = {
         mutations.raw,
         _check_weights,
     ),
+    "torch": Target(lambda _: _fixtures("torch/*.pt2"), mutations.zip_members, _check_torch),
+    "torch-tensors": Target(lambda _: _fixtures("torch/*.pt"), mutations.zip_members, _check_torch_tensors),
     "python": Target(_python_seeds, mutations.tokens, _loading("x.py")),
     "tensors": Target(_tensor_seeds, _mutate_tensors, _check_tensors),
 }

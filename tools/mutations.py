@@ -103,7 +103,7 @@ def zip_members(random: Random, data: bytes) -> bytes:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = {entry.filename: archive.open(entry).read(1 << 20) for entry in archive.infolist()}
-        name = random.choice([name for name in members for _ in range(10 if name.endswith(".json") else 1)])
+        name = random.choice([name for name in members for _ in range(10 if name.endswith((".json", ".pkl")) else 1)])
     except Exception:
         return raw(random, data)
     change = json_tree if name.endswith(".json") else random.choice((raw, tokens))

@@ -89,7 +89,7 @@ def with_backward(make):
             loss = output.tanh().square().mean()
             return output, torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
 
-        graph = make_fx(step)(parameters, inputs)
+        graph = make_fx(step, tracing_mode="fake", _allow_non_fake_inputs=True)(parameters, inputs)
         return graph, {"weights": pytree.tree_map(torch.detach, parameters), "given": inputs}
 
     return joint
