@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 
 from reprokit.dialects.torch.origin import MUTATED
 from reprokit.dialects.torch.reader import read_program
+from reprokit.dialects.torch.schema import kind_of_target
 from reprokit.dialects.torch.tensor_files import read_tree
 from reprokit.errors import InputError, ReadingWarning, UnsupportedError
 from reprokit.files import reading
@@ -75,7 +76,8 @@ def from_exported(exported: Any) -> Program:
 
 def _is_among(op: Any, kinds: set[str]) -> bool:
     """An op in place is made functional before it is decomposed."""
-    return str(op) in kinds or re.sub(r"\.(?=\w+$)", "_.", str(op)) in kinds
+    kind = kind_of_target(f"torch.ops.{op}")
+    return kind in kinds or re.sub(r"\.(?=\w+$)", "_.", kind) in kinds
 
 
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:

@@ -1,4 +1,4 @@
-"""A graph that Dynamo has captured, as programs, beside what its compiled form gives on the same inputs. Needs torch."""
+"""A graph of Dynamo as programs, beside what its compiled form gives on the same inputs. Needs torch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple

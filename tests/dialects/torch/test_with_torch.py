@@ -113,8 +113,7 @@ def test_an_exported_program_brings_its_inputs_and_compares_with_its_onnx_export
     for model in (exported, converted):
         assert not rk.record(model, expect=(module(x),), backend="reference").findings
     assert rk.compare(module, converted, (x,), backend="reference").agrees
-    with torch.no_grad():
-        module[0].bias += 0.1
+    module[0].bias = torch.nn.Parameter(module[0].bias + 0.1)
     assert not rk.compare(module, converted, (x,), backend="reference").agrees
 
 
