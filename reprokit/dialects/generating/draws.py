@@ -20,7 +20,6 @@ _COMMON = ["float32"] * 8 + ["float64", "int32", "int64"]
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 NARROWEST = [dtype for dtype in DTYPES.values() if is_computable(dtype) and is_narrow(dtype) and dtype.bits <= 8]
 """Only a cast takes or gives these."""
-_TINY_AND_HUGE = {"float64": (5e-324, 1.7e308), "float16": (6e-8, 65504)}
 
 
 class Draws(random.Random):
@@ -39,6 +38,9 @@ class Draws(random.Random):
     @classmethod
     def dtype_names(cls) -> list[str]:
         return sorted({*_COMMON, *cls.rare, *(dtype.name for dtype in cls.cast_only)})
+
+    def tiny_and_huge(self, dtype: DType) -> tuple[float, float]:
+        return {"float64": (5e-324, 1.7e308), "float16": (6e-8, 65504)}.get(dtype.name, (1e-40, 3e38))
 
     def flip(self, chance: float = 0.5) -> bool:
         return self.random() < chance
@@ -73,7 +75,7 @@ class Draws(random.Random):
         usual: np.ndarray
         if dtype.is_float:
             usual = self.numbers.standard_normal(shape) * (self.choice([1, 1, 1, 0.1, 4]) * self._scale)
-            tiny, huge = _TINY_AND_HUGE.get(dtype.name, (1e-40, 3e38))
+            tiny, huge = self.tiny_and_huge(dtype)
             special = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, tiny, -tiny, huge, -huge, 1.0, 0.5, 2.5])
         else:
             low, high = dtype.limits

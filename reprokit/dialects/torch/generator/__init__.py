@@ -4,6 +4,7 @@ from reprokit.dialects.generating.draws import Draws
 from reprokit.dialects.generating.seeding import MOST_MOVES, Generator
 from reprokit.dialects.torch.generator import layers, moves
 from reprokit.dialects.torch.generator.graph import Graph
+from reprokit.ir.types import DType, float16
 
 OP_NAMES = sorted({*moves.OP_NAMES, *layers.OP_NAMES})
 _MOVES = [
@@ -16,6 +17,10 @@ _MOVES = [
 class _Draws(Draws):
     rare = rare_and_portable = ("float16", "bfloat16", "bool", "uint8", "int8", "int16")
     cast_only = ()
+
+    def tiny_and_huge(self, dtype: DType) -> tuple[float, float]:
+        """Far from the type's limit, since whether a sum near it overflows depends on the order of its terms."""
+        return super().tiny_and_huge(dtype)[0], 100 if dtype is float16 else 1e6
 
 
 def _grown(draw: Draws) -> Graph:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from reprokit import loops
+from reprokit.dialects.torch.rules.narrow_steps import from_float64
 from reprokit.dialects.torch.rules.promotion import (
     Operand,
     Scalar,
@@ -25,6 +25,8 @@ from reprokit.ops.lowering import current
 from reprokit.ops.traits import PADDED, Traits
 
 Size = Sequence[int]
+_EXACT_FRACTIONS = 16
+"""Small multiples of a sixteenth add up exactly in any float type."""
 
 
 @aten("full")
@@ -106,7 +108,9 @@ def arange(end: Scalar, start: Scalar = 0, step: Scalar = 1, dtype: DType | None
         raise ShapeError(f"Steps of {step} do not lead from {start} to {end}.")
     count = -((start - end) // step) if dtype is int64 else math.ceil((end - start) / step)
     exact = float64 if dtype.is_float else int64
-    return cast(converted(start, exact) + Cast(exact, shapes.arange(int(count))) * converted(step, exact), dtype)
+    y = converted(start, exact) + Cast(exact, shapes.arange(int(count))) * converted(step, exact)
+    is_exact = all(float(number * _EXACT_FRACTIONS).is_integer() for number in (start, step))
+    return cast(y, dtype) if is_exact else from_float64(y, dtype, abs(y) + abs(start))
 
 
 @rule_for_kinds(["prims.iota.default"], ignored=["requires_grad"])
@@ -114,29 +118,26 @@ def iota(length: int, start: int, step: int, dtype: DType) -> Tensor:
     return cast(start + shapes.arange(length) * step, dtype)
 
 
-def _evenly_spaced(start: Operand, end: Operand, steps: int, dtype: DType) -> Tensor:
-    """In float64, and from the nearer end, so that both ends are exact."""
-    first, last = (Cast(float64, as_tensor(bound, dtype))[()] for bound in (start, end))
-    step = (last - first) / max(steps - 1, 1)
-
-    def element(i: Any) -> Any:
-        return Select(
-            i < max(steps // 2, 1), first + step * Cast(float64, i), last - step * Cast(float64, steps - 1 - i)
-        )
-
-    return compute((steps,), element)
+def _evenly_spaced(start: Operand, end: Operand, steps: int, dtype: DType) -> tuple[Tensor, Tensor]:
+    """In float64, and from the nearer end so that both ends are exact. Also the size of the terms of each."""
+    first, last = (Cast(float64, as_tensor(bound, dtype)) for bound in (start, end))
+    positions, step = Cast(float64, shapes.arange(steps)), (last - first) / max(steps - 1, 1)
+    is_early = positions < max(steps // 2, 1)
+    origin, offset = Select(is_early, first, last), step * Select(is_early, positions, positions - (steps - 1))
+    return origin + offset, Select(loops.equal(offset, 0), 0, abs(origin) + abs(offset))
 
 
 @aten("linspace linspace.{Tensor_Tensor,Tensor_Scalar,Scalar_Tensor}")
 def linspace(start: Operand, end: Operand, steps: int, dtype: DType | None = None) -> Tensor:
     dtype = dtype or default_float()
-    return cast(_evenly_spaced(start, end, steps, dtype), dtype)
+    y, size = _evenly_spaced(start, end, steps, dtype)
+    return from_float64(y, dtype, size)
 
 
 @aten("logspace logspace.{Tensor_Tensor,Tensor_Scalar,Scalar_Tensor}")
 def logspace(start: Operand, end: Operand, steps: int, base: float = 10.0, dtype: DType | None = None) -> Tensor:
     dtype = dtype or default_float()
-    return cast(base ** _evenly_spaced(start, end, steps, dtype), dtype)
+    return cast(base ** _evenly_spaced(start, end, steps, dtype)[0], dtype)
 
 
 @aten("eye eye.m")
@@ -161,7 +162,7 @@ def _cosine_window(*coefficients: float) -> Callable[..., Tensor]:
             return full((1,), 1, dtype or default_float())
         angles = Cast(float64, shapes.arange(window_length)) * (2 * math.pi / (window_length - (not periodic)))
         total = sum(weight * loops.cos(angles * number) for number, weight in enumerate(coefficients))
-        return cast(total, dtype or default_float())
+        return from_float64(total, dtype or default_float(), 2.0)
 
     return rule
 

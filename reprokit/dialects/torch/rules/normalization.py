@@ -44,7 +44,7 @@ def _with_statistics(y: Tensor, x: Tensor, *statistics: Tensor) -> Any:
 def _standardized_gradient(grad: Tensor, standard: Tensor, scale: Tensor, axes: Ints) -> Tensor:
     """From the gradient of `standard = (x - mean) * scale` to that of `x`."""
     shift, slope = (reduction.mean(each, axes=axes, keepdims=True) for each in (grad, grad * standard))
-    return (grad - shift - standard * slope) * scale
+    return grad * scale - (shift + standard * slope) * scale
 
 
 def _gradients(by_input: Tensor, by_weight: Tensor, by_bias: Tensor, x: Tensor, weight: MaybeTensor) -> Three:

@@ -7,7 +7,7 @@ from typing import Any
 from reprokit import loops
 from reprokit.dialects.torch.rules.axes import PerAxis, batched, batched_like, per_axis
 from reprokit.dialects.torch.rules.creation import full
-from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
+from reprokit.dialects.torch.rules.narrow_steps import added_up, with_narrow_steps
 from reprokit.dialects.torch.rules.promotion import cast, computing_type
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.dialects.torch.rules.resizing import transposed_map
@@ -102,14 +102,16 @@ def _register_average_pools(rank: int) -> None:
         count_include_pad: bool,
         divisor_override: int | None,
     ) -> Tensor:
-        grad, window = (
-            wide(batched(grad_output, rank)),
-            _window(x.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode),
-        )
-        shares = grad / Cast(grad.dtype, _divisors(window, count_include_pad, divisor_override))
-        spread = shapes.expand_dims(shares, axes=tuple(range(2, 2 + rank)))
-        columns = shapes.broadcast_to(spread, (*grad.shape[:2], *window.kernel, *window.output))
-        return batched_like(cast(windows.overlap_add(columns, window), x.dtype), x, rank)
+        window = _window(x.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
+
+        def spread(grad: Tensor) -> Tensor:
+            shares = grad / Cast(grad.dtype, _divisors(window, count_include_pad, divisor_override))
+            taps = shapes.expand_dims(shares, axes=tuple(range(2, 2 + rank)))
+            return windows.overlap_add(
+                shapes.broadcast_to(taps, (*grad.shape[:2], *window.kernel, *window.output)), window
+            )
+
+        return batched_like(added_up(spread, batched(grad_output, rank)), x, rank)
 
     def adaptive(x: Tensor, output_size: PerAxis) -> Tensor:
         data, size = wide(batched(x, rank)), per_axis(output_size, rank)
@@ -119,13 +121,13 @@ def _register_average_pools(rank: int) -> None:
         return batched_like(cast(y, x.dtype), x, rank)
 
     def adaptive_backward(grad_output: Tensor, x: Tensor) -> Tensor:
-        grad = wide(grad_output)
-        for axis in range(-rank, 0):
-            size = (grad.shape[axis],)
-            grad = transposed_map(
-                grad, axis, x.shape[axis], functools.partial(windows.adaptive_average_pool, output=size)
-            )
-        return cast(grad, x.dtype)
+        def spread(grad: Tensor) -> Tensor:
+            for axis in range(-rank, 0):
+                pool = functools.partial(windows.adaptive_average_pool, output=(grad.shape[axis],))
+                grad = transposed_map(grad, axis, x.shape[axis], pool)
+            return grad
+
+        return added_up(spread, grad_output)
 
     aten(f"avg_pool{rank}d")(forward)
     aten(f"adaptive_avg_pool{rank}d")(adaptive)

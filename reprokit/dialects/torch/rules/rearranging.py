@@ -8,13 +8,14 @@ from typing import Literal
 from reprokit.dialects.torch.rules import views
 from reprokit.dialects.torch.rules.axes import Dims, PerAxis, as_vector, flat, listed_axes
 from reprokit.dialects.torch.rules.creation import Size, full
+from reprokit.dialects.torch.rules.narrow_steps import added_up
 from reprokit.dialects.torch.rules.promotion import Operand, as_tensor, cast, promote_types
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.ir.types import ShapeError, int64
 from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.ops import indexing, ordering, reduction, shapes
 from reprokit.ops.lowering import check, integers
-from reprokit.ops.rules import normalize_axis, replaced, wide
+from reprokit.ops.rules import normalize_axis, replaced
 from reprokit.ops.shapes import PadMode
 
 Tensors = Sequence[Tensor]
@@ -177,10 +178,10 @@ def positions_of(shape: Size) -> Tensor:
 
 def gathered_back(grad: Tensor, shape: Size, move: Callable[[Tensor], Tensor]) -> Tensor:
     """The gradient of an op that only moves the elements of a tensor of `shape`. It is run on their positions."""
-    positions, data = move(positions_of(shape)), wide(grad)
+    positions = move(positions_of(shape))
     if positions.shape != grad.shape:
         raise ShapeError(f"The gradient {grad!r} should have the shape {list(positions.shape)}.")
-    return cast(indexing.scatter_rows(full(shape, 0, data.dtype), positions, data, 1, "add"), grad.dtype)
+    return added_up(lambda terms: indexing.scatter_rows(full(shape, 0, terms.dtype), positions, terms, 1, "add"), grad)
 
 
 def _register_padding(name: str, mode: PadMode) -> None:

@@ -1,5 +1,6 @@
 """Interpolation and sampling on a grid."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -8,19 +9,21 @@ import numpy as np
 from reprokit import loops
 from reprokit.dialects.torch.rules import views
 from reprokit.dialects.torch.rules.creation import Size, eye, linspace
-from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
+from reprokit.dialects.torch.rules.narrow_steps import added_up, with_narrow_steps
 from reprokit.dialects.torch.rules.promotion import cast
 from reprokit.dialects.torch.rules.rearranging import stack
 from reprokit.dialects.torch.rules.registration import aten
+from reprokit.dialects.torch.rules.traits import Arguments, undefined_by
 from reprokit.errors import UnsupportedError
 from reprokit.ir.types import ShapeError, float64
 from reprokit.loops import Select, Tensor, compute
 from reprokit.loops.approximations import approximate
 from reprokit.ops import contraction, resampling, shapes
 from reprokit.ops.rules import normalize_axis, replaced, wide
+from reprokit.ops.traits import Undefined, Values
 
-Resize = Callable[[Tensor, int, int, float | None, bool], Tensor]
-"""Takes a tensor, an axis, its new extent, the user's scale for it, and `align_corners`."""
+Resize = Callable[..., Tensor]
+"""Takes a tensor, an `axis`, its new extent as `count`, the user's `scale` for it, and `align_corners`."""
 
 
 def _step(extent: int, count: int, scale: float | None, kind: type[np.floating]) -> np.floating:
@@ -80,6 +83,16 @@ def transposed_map(grad: Tensor, axis: int, extent: int, forward: Callable[[Tens
     return compute(replaced(grad.shape, axis, extent), element)
 
 
+def _not_finite(arguments: Arguments, results: Values) -> Undefined | None:
+    """Some kernels multiply a neighbour by its weight of 0, and others skip it."""
+    x = arguments["x"].astype(np.float64)
+    is_affected = ~np.isfinite(x).all(axis=tuple(range(2, x.ndim)), keepdims=True)
+    return Undefined("interpolating next to an infinity or NaN", [is_affected])
+
+
+_WEIGHTED = undefined_by(_not_finite)
+
+
 def _register(name: str, rank: int, resize: Resize) -> None:
     def scales_of(scales: float | None, depth: float | None, height: float | None, width: float | None) -> list[Any]:
         return [scales] if rank == 1 else [depth, height, width][-rank:]
@@ -127,19 +140,19 @@ def _register(name: str, rank: int, resize: Resize) -> None:
         scales_h: float | None = None,
         scales_w: float | None = None,
     ) -> Tensor:
-        grad = wide(grad_output)
-        for axis, scale in enumerate(scales_of(scales, scales_d, scales_h, scales_w), start=2):
-            count = grad.shape[axis]
-            grad = transposed_map(
-                grad,
-                axis,
-                input_size[axis],
-                lambda x, count=count, scale=scale: resize(x, 2, count, scale, align_corners),
-            )
-        return cast(grad, grad_output.dtype)
+        def spread(grad: Tensor) -> Tensor:
+            for axis, scale in enumerate(scales_of(scales, scales_d, scales_h, scales_w), start=2):
+                along = functools.partial(
+                    resize, axis=2, count=grad.shape[axis], scale=scale, align_corners=align_corners
+                )
+                grad = transposed_map(grad, axis, input_size[axis], along)
+            return grad
 
-    aten(f"{name}.vec")(by_list)
-    aten(name)(forward)
+        return added_up(spread, grad_output)
+
+    traits = None if "nearest" in name else _WEIGHTED
+    aten(f"{name}.vec", traits)(by_list)
+    aten(name, traits)(forward)
     aten(f"{name}_backward", ignored=["output_size"])(backward)
 
 
@@ -152,7 +165,7 @@ _register("_upsample_bilinear2d_aa", 2, _smooth(None, antialias=True))
 _register("_upsample_bicubic2d_aa", 2, _smooth(-0.5, antialias=True))
 
 
-@aten("grid_sampler grid_sampler_{2,3}d")
+@aten("grid_sampler grid_sampler_{2,3}d", _WEIGHTED)
 def grid_sample(
     x: Tensor, grid: Tensor, interpolation_mode: Literal[0, 1, 2], padding_mode: Literal[0, 1, 2], align_corners: bool
 ) -> Tensor:

@@ -12,6 +12,7 @@ from reprokit.dialects.torch.rules.arithmetic import divide, multiply
 from reprokit.dialects.torch.rules.axes import as_vector, axis_of, flat
 from reprokit.dialects.torch.rules.creation import Size, full, full_like
 from reprokit.dialects.torch.rules.indexing import Indices, clamped, from_zero, indexed, is_mask
+from reprokit.dialects.torch.rules.narrow_steps import added_up
 from reprokit.dialects.torch.rules.promotion import Operand, Scalar, as_tensor, cast
 from reprokit.dialects.torch.rules.rearranging import positions_of
 from reprokit.dialects.torch.rules.registration import as_constants, aten
@@ -179,12 +180,16 @@ def embedding_backward(
     grad_output: Tensor, indices: Tensor, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
 ) -> Tensor:
     rows, width = flat(indices), grad_output.shape[-1]
-    grad = wide(shapes.reshape(grad_output, (rows.size, width)))
-    if scale_grad_by_freq:
-        counts = index_add(full((num_weights,), 0, int64), 0, rows, full_like(rows, 1, int64))
-        grad /= Cast(grad.dtype, views.unsqueeze(indexing.take(counts, rows), 1))
-    grad = Select(views.unsqueeze(loops.equal(Cast(int64, rows), padding_idx), 1), 0, grad)
-    return cast(index_add(full((num_weights, width), 0, grad.dtype), 0, rows, grad), grad_output.dtype)
+
+    def by_row(terms: Tensor) -> Tensor:
+        grad = shapes.reshape(terms, (rows.size, width))
+        if scale_grad_by_freq:
+            counts = index_add(full((num_weights,), 0, int64), 0, rows, full_like(rows, 1, int64))
+            grad /= Cast(grad.dtype, views.unsqueeze(indexing.take(counts, rows), 1))
+        grad = Select(views.unsqueeze(loops.equal(Cast(int64, rows), padding_idx), 1), 0, grad)
+        return index_add(full((num_weights, width), 0, grad.dtype), 0, rows, grad)
+
+    return added_up(by_row, grad_output)
 
 
 @aten("slice_scatter")
@@ -270,8 +275,7 @@ def _register_unpooling(rank: int) -> None:
         return undefined_scatter(operands, results, "none", lambda x, _, new, how: write(x, new, how))
 
     def backward(grad_output: Tensor, x: Tensor, indices: Tensor) -> Tensor:
-        grad = wide(grad_output)
-        return cast(_in_channels(indices, rank)(full_like(x, 0, grad.dtype), grad, "add"), x.dtype)
+        return added_up(lambda grad: _in_channels(indices, rank)(full_like(x, 0, grad.dtype), grad, "add"), grad_output)
 
     geometry = ["kernel_size", "stride", "padding", "dilation", "ceil_mode"]
     aten(f"max_unpool{rank}d", undefined_by(repeated), geometry)(unpool)
