@@ -10,6 +10,7 @@ import json
 import math
 import operator
 import re
+import warnings
 import zipfile
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -273,7 +274,9 @@ def _on_new_thread(function: Callable[..., Any], *arguments: Any) -> Any:
 
     A forked worker is worth this: it has the caller's settings of torch, which are context variables.
     """
-    with ThreadPoolExecutor(1) as thread:
+    with ThreadPoolExecutor(1) as thread, warnings.catch_warnings():
+        # Torch warns of its own uses of what it has deprecated.
+        warnings.simplefilter("ignore")
         return thread.submit(copy_context().run, function, *arguments).result()
 
 
@@ -295,6 +298,9 @@ def _prepare_file(model: Path, options: Mapping[str, Any]) -> Callable[[dict[str
 def classify(error: BaseException) -> str:
     kinds = {kind.__name__ for own in (error, getattr(error, "inner_exception", None)) for kind in type(own).__mro__}
     if kinds & {"SetupFault", "InvalidCxxCompiler", "TritonMissing", "GPUTooOldForTriton", "OutOfMemoryError"}:
+        return "setup"
+    # A compile that was killed leaves a broken library in Inductor's cache.
+    if re.search(r"\.so: (?:file too short|invalid ELF header)|No space left on device", str(error)):
         return "setup"
     if kinds & _NOT_CAPTURED:
         return "unsupported"
