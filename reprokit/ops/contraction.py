@@ -78,7 +78,7 @@ def _convolve(
     padded = pad(x, before=(0, 0, *window.before), after=(0, 0, *window.after))
     filters, channels = weights.shape[0] // groups, weights.shape[1]
     # With one small filter for each group, a bounds check costs less than a padded copy of the input.
-    taps = product_of(window.kernel)
+    taps = product_of(weights.shape[1:])
     is_checked_in_place = same_extent(filters, 1) and isinstance(taps, int) and taps <= _MOST_CHECKED_TAPS
 
     def element(batch: Var, group: Var, filter_: Var, *position: Var) -> Expr:

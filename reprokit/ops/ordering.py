@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 
 from reprokit import loops
-from reprokit.ir.types import DType, ShapeError, boolean, int64, uint8
+from reprokit.ir.types import DType, ShapeError, boolean, int32, int64, uint8
 from reprokit.loops import Buffer, Cast, Expr, For, If, Local, Select, Store, Tensor, Var, compute
 from reprokit.loops.reducers import order_key
 from reprokit.loops.reductions import CHUNK, coordinates
 from reprokit.loops.statements import Statement
 from reprokit.ops.indexing import Combine, reorder
 from reprokit.ops.lowering import integers, is_lowering
+from reprokit.ops.reduction import sum_
 from reprokit.ops.rules import core_op, normalize_axis, replaced, wide
 from reprokit.ops.shapes import flip, full, move_axis, pad, reshape, stack, strided
 from reprokit.ops.sorting import least_positions
@@ -23,37 +24,36 @@ _FLAGS_IN_A_BLOCK = 256
 """So that a position in a block is one byte."""
 
 
-def _scan_short(x: Tensor, combine: Combine) -> Tensor:
-    """Along the middle one of three axes."""
+def _scan_chunks(x: Tensor, combine: Combine) -> Tensor:
+    """Along the middle one of three axes, each chunk by itself. What follows the end in the last chunk is of no use."""
     outer, length, inner = x.shape
-    result = Buffer(x.dtype, x.shape)
+    size = min(length, CHUNK)
+    result = Buffer(x.dtype, (outer, -(-length // size), size, inner))
 
-    def one_line(o: Var, i: Var, total: Buffer) -> list[Statement]:
-        def step(before: Var) -> list[Store]:
-            place = o, before + 1, i
-            return [Store(total, (), combine(total[()], result[place])), Store(result, place, total[()])]
+    def one_line(o: Var, chunk: Var, i: Var, total: Buffer) -> Statement:
+        def step(place: Var) -> list[Store]:
+            value = x[o, loops.minimum(chunk * size + place, length - 1), i]
+            running = Select(place == 0, value, combine(total[()], value))
+            return [Store(total, (), running), Store(result, (o, chunk, place, i), total[()])]
 
-        return [Store(total, (), result[o, 0, i]), For(length - 1, step)]
+        return For(size, step)
 
-    body = loops.for_each((outer, inner), lambda o, i: Local(x.dtype, (), lambda total: one_line(o, i, total)))
-    return loops.execute(body, result, initial={result: x})
+    extents = outer, result.shape[1], inner
+    return loops.execute(loops.for_each(extents, lambda *line: Local(x.dtype, (), partial(one_line, *line))), result)
 
 
 def _scan_long(x: Tensor, combine: Combine) -> Tensor:
-    outer, length, inner = x.shape
-    if length <= CHUNK:
-        return _scan_short(x, combine)
-    chunks = -(-length // CHUNK)
-    padded = pad(x, before=(0, 0, 0), after=(0, chunks * CHUNK - length, 0))
-    own = _scan_short(reshape(padded, (-1, CHUNK, inner)), combine)
-    ends = compute((outer, chunks - 1, inner), lambda o, chunk, i: own[o * chunks + chunk, CHUNK - 1, i])
-    totals = _scan_long(ends, combine)
+    own = _scan_chunks(x, combine)
+    outer, chunks, size, inner = own.shape
+    if chunks == 1:
+        return reshape(own, x.shape)
+    totals = _scan_long(compute((outer, chunks - 1, inner), lambda o, chunk, i: own[o, chunk, size - 1, i]), combine)
 
-    def element(o: Var, chunk: Var, step: Var, i: Var) -> Expr:
-        value = own[o * chunks + chunk, step, i]
-        return Select(chunk == 0, value, combine(totals[o, chunk - 1, i], value))
+    def element(o: Var, place: Var, i: Var) -> Expr:
+        value = own[o, place // size, place % size, i]
+        return Select(place < size, value, combine(totals[o, place // size - 1, i], value))
 
-    return strided(reshape(compute((outer, chunks, CHUNK, inner), element), padded.shape), 1, 0, length)
+    return compute(x.shape, element)
 
 
 def _shifted_in(x: Tensor, axis: int, first: Any) -> Tensor:
@@ -116,20 +116,18 @@ def top_k(x: Tensor, k: int, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
     return reorder(x, order, axis), order
 
 
-def _compacted(flags: Tensor) -> tuple[Tensor, Tensor]:
-    """For each row, the columns of its true flags first, and how many those are."""
+def _compacted(flags: Tensor) -> Tensor:
+    """For each row, the columns of its true flags first."""
     rows, length = flags.shape
-    columns, counts = Buffer(uint8, flags.shape), Buffer(int64, [rows])
+    columns = Buffer(uint8, flags.shape)
 
-    def step(row: Var, column: Var) -> list[Store]:
+    def step(row: Var, count: Buffer, column: Var) -> list[Store]:
         # Storing every column, for the next to overwrite, spares a branch that could not be predicted.
-        place = row, counts[row] & length - 1
-        return [
-            Store(columns, place, Cast(uint8, column)),
-            Store(counts, row, counts[row] + Cast(int64, flags[row, column])),
-        ]
+        stored = Store(columns, (row, count[()] & length - 1), Cast(uint8, column))
+        return [stored, Store(count, (), count[()] + Cast(int64, flags[row, column]))]
 
-    return loops.execute(loops.for_each(flags.shape, step), columns, counts)
+    body = For(rows, lambda row: Local(int64, (), lambda count: For(length, partial(step, row, count))))
+    return loops.execute(body, columns)
 
 
 def true_positions(mask: Tensor) -> Tensor:
@@ -138,7 +136,8 @@ def true_positions(mask: Tensor) -> Tensor:
     if not flags.size:
         return full([0], 0, int64)
     size = min(_FLAGS_IN_A_BLOCK, 1 << (flags.size - 1).bit_length())
-    columns, counts = _compacted(reshape(pad(flags, before=(0,), after=(-flags.size % size,)), (-1, size)))
+    blocks = reshape(pad(flags, before=(0,), after=(-flags.size % size,)), (-1, size))
+    columns, counts = _compacted(blocks), Cast(int64, sum_(Cast(int32, blocks), axes=(1,)))
     ends = cumsum(counts, axis=0)
     (count,) = integers(strided(ends, 0, ends.size - 1, 1))
     if not count:
@@ -150,7 +149,7 @@ def true_positions(mask: Tensor) -> Tensor:
         search = [
             Store(block, (), count_leading(lambda i: (i < last) & (ends[loops.minimum(i, last)] <= rank), last)),
             Store(end, (), ends[block[()]]),
-            Store(start, (), end[()] - counts[block[()]]),
+            Store(start, (), Select(block[()] > 0, ends[block[()] - 1], 0)),
         ]
         position = block[()] * size + Cast(int64, columns[block[()], rank - start[()]])
         return [If((rank >= end[()]) & (rank < count), search), Store(found, (part, offset), position)]

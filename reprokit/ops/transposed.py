@@ -14,7 +14,7 @@ import numpy as np
 from reprokit import loops
 from reprokit.loops import Constant, Expr, Select, Tensor, Var, compute
 from reprokit.loops.reductions import CONTRACTION_BLOCK, coordinates
-from reprokit.ops.shapes import linear_index, pad, reshape
+from reprokit.ops.shapes import linear_index, pad
 
 _ABSENT = -1
 
@@ -106,15 +106,16 @@ def by_phases(
     before = -shifts.min((0, 1))
     after = shifts.max((0, 1)) + counts - x.shape[2:]
     # The further channel holds the factors of +0.0.
-    grouped = reshape(x, (x.shape[0], groups, channels, *x.shape[2:]))
-    padded = pad(grouped, before=(0, 0, 0, *before.tolist()), after=(0, 0, 1, *after.tolist()))
+    padded = pad(x, before=(0, 0, *before.tolist()), after=(0, 1, *after.tolist()))
     factors = _factors(weights, signs, blocks)
-    sources = [[channels if term.channel == _ABSENT else term.channel for term in terms] for terms in blocks]
+    sources = [[term.channel for term in terms] for terms in blocks]
 
     def block_sum(batch: Var, group: Var, block: Var, filter_: Var, *position: Var) -> Expr:
         term = loops.reduce_axis(longest)
         moved = [i + _lookup(shifts[..., axis] + before[axis], block, term) for axis, i in enumerate(position)]
-        value = padded[[batch, group, _lookup(sources, block, term), *moved]]
+        channel = _lookup(sources, block, term)
+        channel = loops.clip(Select(channel == _ABSENT, x.shape[1], group * channels + channel), 0, x.shape[1])
+        value = padded[[batch, channel, *moved]]
         return loops.contract(value, factors[group, block, term, filter_], term)
 
     sums = compute((x.shape[0], groups, len(blocks), filters, *counts), block_sum)

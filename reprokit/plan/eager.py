@@ -101,7 +101,8 @@ class EagerLowering(Lowering):
         if self._reads_varying:
             recorder.stop()
         if needs_every_step or recorder.is_recording:
-            is_quick = all(x.is_constant and is_small(x, known) for x in missing)
+            # A recorded plan can use only the arrays that its launches give.
+            is_quick = (needs_every_step or is_partial) and all(x.is_constant and is_small(x, known) for x in missing)
         elif self._reads_varying:
             is_quick = is_cheaper_to_interpret(missing, known)
         else:

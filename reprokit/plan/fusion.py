@@ -341,8 +341,8 @@ class Fusion:
 
 
 def _is_computed_once(group: Group, loads: Sequence[Expr], tensor: Tensor) -> bool:
-    """Or nearly so, as under padding. A factor takes more, since only its own arithmetic shows that it fits int16."""
-    slack = 1 if len(loads) > 1 or group.enclosing else 4 if group.is_integer_factor else 1.3
+    """An integer factor may be padded too, since only its own arithmetic shows that it fits int16."""
+    slack = 4 if group.is_integer_factor and len(loads) == 1 else 1
     return len(loads) <= 8 and sum(map(group.evaluations, loads)) <= max(slack * tensor.size, 64)
 
 

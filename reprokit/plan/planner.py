@@ -156,6 +156,11 @@ class _Planner:
         return True
 
     def _store(self, group: Group, value: Expr, destination: Destination | None) -> None:
+        if destination is None and value.op == "load" and value.value.size == group.root.size:
+            reshaped = Placement.dense(value.value, group.root.shape)
+            if value.args[0] is reshaped.position(group.index):
+                self._placements[group.root] = reshaped
+                return
         tiling = find_tiling(group.axes, value, self._options)
         is_packing = self._options.panel_width is not None
         if (

@@ -79,11 +79,10 @@ def _size(axes: Sequence[Var]) -> int:
     return math.prod(axis.size for axis in axes)
 
 
-def _is_sliding(operand: Expr, depth: Any) -> bool:
-    """Whether it is a short window over a buffer, as in a depthwise convolution. Packing would copy each window."""
-    reads = math.prod(variable.size for variable in operand.free)
+def _is_sliding(operand: Expr) -> bool:
+    """Whether it is a window over a buffer, as in a convolution. Packing it would copy every window."""
     stored = sum(buffer.size for buffer in loaded_tensors([operand]))
-    return depth.size <= _MOST_UNROLLED_PRODUCTS and 2 * stored <= reads
+    return 2 * stored <= math.prod(variable.size for variable in operand.free)
 
 
 def find_tiling(axes: Sequence[Var], value: Expr, options: Options) -> Tiling | None:
@@ -94,14 +93,19 @@ def find_tiling(axes: Sequence[Var], value: Expr, options: Options) -> Tiling | 
     rows, columns = (
         [axis for axis in axes if axis in a.free and axis not in b.free] for a, b in ((left, right), (right, left))
     )
-    if _size(columns) == 1 and ("select" in (left.op, right.op) or _is_sliding(left, depth)):
+    batch = [axis for axis in axes if axis not in {*rows, *columns}]
+    is_sliding = _size(columns) < _LEAST_VECTOR and _is_sliding(left)
+    is_depthwise = _size(batch) > 1 or depth.size <= _MOST_UNROLLED_PRODUCTS  # type: ignore[attr-defined]
+    if _size(columns) == 1 and ("select" in (left.op, right.op) or (is_sliding and is_depthwise)):
         return None
-    if _size(columns) < _LEAST_VECTOR and _size(rows) > _size(columns):
+    # Idle lanes cost less than packing the windows would.
+    keeps_sides = is_sliding and options.panel_width is not None
+    if _size(columns) < _LEAST_VECTOR and _size(rows) > _size(columns) and not keeps_sides:
         rows, columns = columns, rows
-    is_large = _size(rows) >= options.least_tile[0] and _size(columns) >= options.least_tile[1]
+    is_large = keeps_sides or (_size(rows) >= options.least_tile[0] and _size(columns) >= options.least_tile[1])
     if not is_large or _size(axes) * depth.size < _LEAST_TILED_WORK:  # type: ignore[attr-defined]
         return None
-    return Tiling(binders[0], [axis for axis in axes if axis not in {*rows, *columns}], rows, columns)
+    return Tiling(binders[0], batch, rows, columns)
 
 
 def preferred_order(axes: Sequence[Var], value: Expr) -> list[Var]:

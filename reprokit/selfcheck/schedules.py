@@ -102,6 +102,7 @@ SCHEDULES = {
     "convolution": _on(_convolution, [2, 8, 19, 17], [24, 8, 3, 3]),
     "depthwise convolution": _on(partial(_convolution, groups=32), [1, 32, 29, 31], [32, 1, 3, 3]),
     "scan": _on(lambda x: x.cumsum(1), [3, 2503]),
+    "scan of columns": _on(lambda x: x.cumsum(0), [37, 75]),
     "sort": _on(lambda x: np.argsort(x), *_of("int8", [3, 301])),
     "scatter of rows": _on(_scatter, [31, 70], *_of("int64", [301]), [301, 70]),
     "scatter of elements": _on(_scatter, [101, 1], *_of("int64", [5003]), [5003, 1]),

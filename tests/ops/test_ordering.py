@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import reprokit as rk
-from tests.support import call, node_program, normal
+from tests.support import assert_same_bits, call, node_program, normal
 
 
 def with_ties(shape, dtype):
@@ -58,3 +58,12 @@ def test_unique_gives_what_numpy_gives(backend):
 def test_a_scan_runs_along_any_axis(shape, axis, backend):
     x = np.random.default_rng(0).integers(-99, 99, shape)
     np.testing.assert_array_equal(call(lambda x: x.cumsum(axis), x, backend=backend), x.cumsum(axis))
+
+
+@pytest.mark.parametrize(("limit", "least"), [(7, 0.3), (1000, 0.9), (0, 0.0), (5, 2.0)])
+def test_suppression_chooses_what_onnx_runtime_chooses(limit, least, backend):
+    random = np.random.default_rng(limit)
+    boxes, scores = random.random((2, 70, 4), np.float32), random.random((2, 3, 70), np.float32).round(1)
+    scores[1, 0] = 0
+    case = node_program("NonMaxSuppression", boxes, scores, np.int64([limit]), np.float32([0.2]), np.float32([least]))
+    assert_same_bits(rk.run(*case, backend), rk.run(*case, "onnxruntime"))

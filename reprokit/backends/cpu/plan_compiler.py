@@ -14,6 +14,7 @@ from reprokit.backends.cpu.machine_code import MachineCode
 from reprokit.backends.cpu.rows import RowRenderer, row_tasks
 from reprokit.backends.cpu.runner import CompiledPlan, DriverCode, Setup
 from reprokit.backends.cpu.sequential import SequentialRenderer, sequential_task_extents
+from reprokit.backends.cpu.strips import StripRenderer, strip_task_extents
 from reprokit.backends.cpu.target import Effort, Target
 from reprokit.backends.cpu.tiles import TileRenderer, Tiles
 from reprokit.backends.cpu.transposes import TransposeRenderer, Transposition
@@ -33,7 +34,9 @@ class _Built(NamedTuple):
 
 def _build(number: int, kernel: Kernel, target: Target) -> _Built:
     renderer: type[VectorRenderer]
-    if kernel.is_sequential:
+    if strips := strip_task_extents(kernel):
+        renderer, tasks = StripRenderer, math.prod(strips)
+    elif kernel.is_sequential:
         renderer, tasks = SequentialRenderer, math.prod(sequential_task_extents(kernel))
     elif kernel.contraction is not None:
         renderer, tasks = TileRenderer, Tiles.of(kernel, target).tasks
@@ -43,7 +46,7 @@ def _build(number: int, kernel: Kernel, target: Target) -> _Built:
         renderer, tasks = RowRenderer, blocks
     else:
         renderer, tasks = VectorRenderer, math.prod(task_extents(kernel))
-    effort = Effort.VECTORIZING if kernel.is_sequential else Effort.TIDYING
+    effort = Effort.VECTORIZING if renderer is SequentialRenderer else Effort.TIDYING
     code = build_module(kernel.text, target, lambda symbol: renderer(kernel, target).render(symbol), effort)
     return _Built(number, code, tasks)
 

@@ -215,9 +215,11 @@ class TileRenderer(VectorRenderer):
     def _epilogue(self, panel: Expr, panel_value: Operand, columns: int, first_row: Operand, rows: Operand) -> None:
         width, store = self._tiles.panel_width, self.kernel.store
         lane, inner_row = Var("lane", columns), Var("row", self._tiles.chunk_rows)
+        # One column may stand for no axis at all, so that its position has no lane. It is then stored as a scalar.
+        place = lane if columns > 1 else integer(0)
         done = {
-            self._column: affine([(panel, width), (lane, 1)]),
-            self._contraction: self._scratch[affine([(inner_row, width), (lane, 1)])],
+            self._column: affine([(panel, width), (place, 1)]),
+            self._contraction: self._scratch[affine([(inner_row, width), (place, 1)])],
         }
         position, value = (self.expanded(rewrite(part, done)) for part in store.parts(Expr))
         with self.binding({panel: panel_value} if isinstance(panel, Var) else {}):

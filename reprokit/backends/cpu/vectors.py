@@ -40,7 +40,8 @@ class VectorRenderer(LaneRenderer):
     """Renders `i64 kernel(slots, slot numbers, first task, last task)`."""
 
     def render(self, symbol: str) -> str:
-        self.hoist([self.expanded(self.kernel.store.value)])
+        if not self.kernel.is_sequential:
+            self.hoist([self.expanded(self.kernel.store.value)])
         self.tasks(Operand("%first", "i64"), Operand("%last", "i64"))
         if self.is_streamed:
             # Non-temporal stores need a fence, or another thread could see the task as done before it sees its results.

@@ -65,7 +65,10 @@ def quantize_linear(
 
 def centred(x: Tensor, zero: Tensor | None) -> Tensor:
     dtype = float32 if x.dtype.is_float else int32
-    return Cast(dtype, x) if zero is None else Cast(dtype, x) - Cast(dtype, zero)
+    if zero is None:
+        return Cast(dtype, x)
+    # In one expression, so that the planner sees how few bits the difference has.
+    return loops.elementwise(lambda value, offset: Cast(dtype, value) - Cast(dtype, offset), x, zero)
 
 
 @onnx_op("DequantizeLinear", rounds=False)

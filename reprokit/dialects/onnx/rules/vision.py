@@ -7,9 +7,10 @@ from reprokit import loops
 from reprokit.dialects.onnx.rules.common import onnx_op, opset
 from reprokit.dialects.onnx.rules.neural import convolution_traits, window_of
 from reprokit.ir.types import ShapeError, boolean, int64
-from reprokit.loops import Buffer, Cast, For, If, Local, Select, Store, Tensor, compute
+from reprokit.loops import Cast, Select, Tensor, compute
 from reprokit.loops.reductions import coordinates
-from reprokit.ops import contraction, indexing, ordering, reduction, resampling, shapes, windows
+from reprokit.ops import contraction, indexing, reduction, resampling, shapes, windows
+from reprokit.ops.greedy import select_greedily
 from reprokit.ops.lowering import integers
 from reprokit.ops.pooling import Window
 from reprokit.ops.rules import Ints, only, wide
@@ -131,7 +132,6 @@ def non_max_suppression(
     batches, classes, count = scores.shape
     if boxes.shape != (batches, count, 4):
         raise ShapeError(f"Its boxes {boxes!r} do not fit its scores {scores!r}.")
-    order, kept = ordering.argsort(scores, descending=True), Buffer(boolean, scores.shape)
 
     def edges(b: Any, box: Any, axis: int) -> tuple[Any, Any]:
         first, second = boxes[b, box, axis], boxes[b, box, axis + 2]
@@ -145,23 +145,11 @@ def non_max_suppression(
         union = sum(math.prod(pair[which][1] - pair[which][0] for pair in sides) for which in range(2)) - shared
         return (shared > 0) & (shared / union > (0 if overlap is None else only(overlap)))
 
-    def consider(b: Any, c: Any, rank: Any, chosen: Buffer, total: Buffer) -> Any:
-        box = order[b, c, rank]
-        is_wanted = (total[()] < (0 if limit is None else only(limit))) & (
-            least is None or scores[b, c, box] > only(least)
-        )
-        test = For(total[()], lambda i: If(is_suppressed(b, box, chosen[i]), Store(kept, (b, c, rank), False)))
-        admit = If(kept[b, c, rank], [Store(chosen, total[()], box), Store(total, (), total[()] + 1)])
-        return If(is_wanted, [Store(kept, (b, c, rank), True), test, admit])
-
-    def one_class(b: Any, c: Any) -> Any:
-        return Local(
-            int64,
-            (count,),
-            lambda chosen: Local(int64, (), lambda total: For(count, lambda rank: consider(b, c, rank, chosen, total))),
-        )
-
-    found = ordering.nonzero(loops.execute(loops.for_each((batches, classes), one_class), kept))
-    return compute(
-        (found.shape[1], 3), lambda i, j: Select(j < 2, found[j, i], order[found[0, i], found[1, i], found[2, i]])
+    rows = shapes.reshape(scores, (batches * classes, count))
+    owners, chosen = select_greedily(
+        rows,
+        lambda row, box: True if least is None else rows[row, box] > only(least),
+        0 if limit is None else only(limit),
+        lambda row, one, other: is_suppressed(row // classes, one, other),
     )
+    return shapes.stack([owners // classes, owners % classes, chosen], 1)
