@@ -12,6 +12,7 @@ from onnx import helper
 
 import reprokit as rk
 from reprokit.reports.markdown import issue_body
+from reprokit.reports.standalone.exporting import export_lines
 from tests.reports.standalone.support import run_script
 from tests.support import FIXTURES, PADDLE, arrays_in, assert_same_bits, model_of, node_program, normal
 
@@ -77,6 +78,13 @@ def test_a_script_follows_a_users_runtime_until_it_is_mended(fault, status, tanh
     assert run_script(tmp_path / "bug", with_onnx).returncode == 0
     (tmp_path / "mine.py").unlink()
     assert run_script(tmp_path / "bug", with_onnx).returncode == 1
+
+
+def test_a_runtime_that_is_missing_here_is_reported_from_the_record(tmp_path, monkeypatch):
+    monkeypatch.setattr("reprokit.runtimes.catalog._missing_packages", lambda runtime: ["openvino"])
+    exported = rk.export(FIXTURES / "known-failures-openvino" / "TopK-orders-ties-wrongly.repro.zip", folder="bug")
+    assert exported.status is None and "not tried" in export_lines(exported)[1]
+    assert "compile_model" in (tmp_path / "bug" / "repro.py").read_text()
 
 
 def test_a_hang_is_a_failure(tanh):
@@ -202,4 +210,7 @@ def test_other_runtimes_pass_and_fail_as_their_verdict_does(backend, tanh):
 @pytest.mark.parametrize("case", ["mlp", "concat_split_stack"])
 def test_paddle_passes_in_its_own_environment(case):
     folder = FIXTURES / "paddle" / case
-    assert rk.export(recorded(folder / "model.json", folder / "inputs.npz"), PADDLE, "bug").status == "passed"
+    assert rk.export(recorded(folder / "model.json", folder / "inputs.npz"), PADDLE, "healthy").status == "passed"
+    shifted = {name: x + 1 for name, x in arrays_in(folder / "expected.npz").items()}
+    bundle = recorded(folder / "model.json", folder / "inputs.npz", expect=shifted)
+    assert rk.export(bundle, PADDLE, "bug").status == "differs"
