@@ -25,6 +25,10 @@ from reprokit.runtimes.spec import BackendSpec
 RunOn = Callable[[Program, Mapping[str, Any]], Outcome]
 
 
+class HiddenFaultError(InputError):
+    """An op is wrong, but the outputs pass."""
+
+
 @dataclass
 class FeedEvidence:
     inputs: dict[str, Any]
@@ -77,10 +81,7 @@ def gather_evidence(
     feeds = [_feed_evidence(judge, feed, outcome) for feed, outcome in zip(bundle.feeds, outcomes, strict=True)]
     findings = [feed.finding for feed in feeds if feed.finding]
     if findings and all(finding.is_inner for finding in findings):
-        raise InputError(
-            "The fault hides in the rounding noise of the outputs, so a script that checks those would pass. "
-            "Cut it out with reprokit reduce, and export the result."
-        )
+        raise HiddenFaultError("The fault hides in the rounding noise of the outputs, so a script could not show it.")
     for feed in feeds:
         feed.finding = None if feed.finding and feed.finding.is_inner else feed.finding
     if not findings and not any(feed.refusal is not None or feed.bounds.can_fail() for feed in feeds):

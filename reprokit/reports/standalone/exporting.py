@@ -9,19 +9,20 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from reprokit.backends import OWN_BACKENDS
 from reprokit.bundles.bundle import Bundle
 from reprokit.debug.oracle import Oracle
+from reprokit.debug.reduction import reduce_bundle
 from reprokit.errors import SetupError
 from reprokit.files import write_file
 from reprokit.formats.arrays import write_npz
 from reprokit.judging.statuses import CRASH, DIFFERS, ERROR, PASSED, TIMEOUT
 from reprokit.reports.results import status_word
-from reprokit.reports.standalone.evidence import FeedEvidence, gather_evidence
+from reprokit.reports.standalone.evidence import FeedEvidence, HiddenFaultError, gather_evidence
 from reprokit.reports.standalone.runtime_code import unloaded_user_code, user_code
 from reprokit.reports.standalone.script import Subject, inline_script, is_small, shortest_script
 from reprokit.reports.text import listed
@@ -58,11 +59,15 @@ class Export:
     status: str | None
     """What the script showed when it was run: `passed`, `differs`, `error`, `crash` or `timeout`. None if the runtime
     is not installed, so that it was made from what the bundle recorded."""
+    is_reduced: bool = False
+    """Whether the program was cut down to an op whose fault hid in the noise of the outputs."""
 
 
 def export_lines(exported: Export) -> list[str]:
     script, backend = exported.folder / SCRIPT, exported.backend
     lines = [f"Wrote {exported.folder}: {listed(exported.files)}."]
+    if exported.is_reduced:
+        lines.append("The fault hides in the rounding noise of the outputs, so the program was first reduced to it.")
     if exported.status is None:
         lines.append(f"{script} was made from the recorded failure and was not tried: {backend} is not installed.")
     elif exported.status == PASSED:
@@ -156,6 +161,14 @@ def _write_files(subject: Subject, folder: Path) -> bool:
 
 def export_bundle(bundle: Bundle, oracle: Oracle, folder: Path, is_installed: bool) -> Export:
     """`folder` is empty or missing. It gets its files only once the script is known to be good."""
+    try:
+        return _export(bundle, oracle, folder, is_installed)
+    except HiddenFaultError:
+        reduced = reduce_bundle(bundle, oracle, None, lambda _: None).bundle
+    return replace(_export(reduced, oracle, folder, is_installed), is_reduced=True)
+
+
+def _export(bundle: Bundle, oracle: Oracle, folder: Path, is_installed: bool) -> Export:
     runtime = oracle.runtime
     recorded = _recorded_outcomes(bundle, runtime.find_recorded(bundle.failures | bundle.known_failures))
     dialect = dialect_for(runtime.name, find_runtime(runtime.name).runtime, bundle.program)

@@ -87,6 +87,14 @@ def test_a_runtime_that_is_missing_here_is_reported_from_the_record(tmp_path, mo
     assert "compile_model" in (tmp_path / "bug" / "repro.py").read_text()
 
 
+def test_a_fault_that_no_output_shows_is_cut_out():
+    nodes = [helper.make_node("Exp", ["x"], ["e"], "wrong"), helper.make_node("RandomNormalLike", ["e"], ["y"])]
+    bundle = recorded(model_of(nodes, {"x": normal(4)}, ["y"]), {"x": normal(4)})
+    exported = rk.export(bundle, f"{FAULTY}:op|wrong", "bug")
+    assert (exported.status, exported.is_reduced) == ("differs", True)
+    assert list(rk.load("bug/model.onnx").op_counts()) == ["onnx.Exp"]
+
+
 def test_a_hang_is_a_failure(tanh):
     assert rk.export(tanh, f"{FAULTY}:hanging", "bug", timeout=1).status == "timeout"
 
