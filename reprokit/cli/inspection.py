@@ -111,11 +111,12 @@ def show(
     Example: reprokit show bug.repro.zip --markdown
     """
     from reprokit.api.loading import is_bundle, load
-    from reprokit.reports.markdown import issue_body
 
     modules = import_user_modules(imports or ())
     bundle = read_bundle(path) if is_bundle(path) else None
     if markdown:
+        from reprokit.reports.markdown import issue_body
+
         if bundle is None:
             raise InputError(f"{path}: --markdown is for a bundle. Make one with record.")
         say(*issue_body(bundle, path.name, timeout or None, modules).split("\n"))
