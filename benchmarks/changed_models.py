@@ -4,7 +4,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-_OTHER_OPS = {"Relu": "Softplus", "Erf": "Tanh", "Tanh": "Softsign", "Sigmoid": "HardSigmoid", "LeakyRelu": "Elu"}
+_OTHER_OPS = {
+    "Relu": "Softplus",
+    "Gelu": "HardSwish",
+    "Erf": "Tanh",
+    "Tanh": "Softsign",
+    "Sigmoid": "HardSigmoid",
+    "LeakyRelu": "Elu",
+}
 _PRODUCTS = ("MatMul", "Conv", "Gemm")
 
 

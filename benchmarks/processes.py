@@ -14,8 +14,9 @@ import reprokit
 # A process starts with its parent's peak as its own, so a small one stands between us and what is measured.
 _PEAK_MEMORY_SCRIPT = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+status = subprocess.run(sys.argv[1:]).returncode
+print("", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+sys.exit(status)
 """
 
 
@@ -31,10 +32,16 @@ def replay(path, jobs=1):
     return script("reprokit"), "replay", path, "-b", "cpu", "-j", jobs
 
 
+def with_peak_memory(*words):
+    """The finished command, and the most resident memory that any one of its processes had, in MiB."""
+    done = subprocess.run([sys.executable, "-c", _PEAK_MEMORY_SCRIPT, *map(str, words)], capture_output=True)
+    return done, int(done.stderr.split()[-1]) / (2**20 if sys.platform == "darwin" else 2**10)
+
+
 def peak_mebibytes(*words):
-    """The most resident memory that any one process of the command had."""
-    done = command(sys.executable, "-c", _PEAK_MEMORY_SCRIPT, *words)()
-    return int(done.stdout) / (2**20 if sys.platform == "darwin" else 2**10)
+    done, peak = with_peak_memory(*words)
+    done.check_returncode()
+    return peak
 
 
 @contextlib.contextmanager

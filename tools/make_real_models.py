@@ -1,4 +1,4 @@
-"""Fetch and export the pretrained models of `benchmarks.verdicts`, with realistic inputs.
+"""Fetch and export the pretrained models of the benchmarks, with realistic inputs.
 
     python -m tools.make_real_models FOLDER [NAME ...]
 
@@ -17,11 +17,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxslim
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 from onnxruntime.transformers.onnx_model import OnnxModel
+from onnxruntime.transformers.optimizer import optimize_model
 from PIL import Image
 from scipy.io import wavfile
 from scipy.signal import resample_poly
@@ -194,6 +196,15 @@ def minilm_int8(folder):
     quantization.quantize_dynamic(source, folder / MODEL, weight_type=quantization.QuantType.QInt8)
 
 
+def minilm_slim(folder):
+    onnxslim.slim(str(derive_from("minilm", folder)), str(folder / MODEL))
+
+
+def minilm_opt(folder):
+    model = optimize_model(str(derive_from("minilm", folder)), "bert", num_heads=12, hidden_size=384)
+    model.save_model_to_file(str(folder / MODEL))
+
+
 class CalibrationPhotographs(quantization.CalibrationDataReader):
     def __init__(self):
         self.feeds = ({"pixel_values": photograph(index, left)} for index in (0, 1) for left in (20, 100, 180))
@@ -209,7 +220,10 @@ def resnet50_qdq(folder):
 
 MAKERS = {
     maker.__name__: maker
-    for maker in (minilm, resnet50, dinov2, whisper, smollm2, piper, kokoro, minilm_fp16, minilm_int8, resnet50_qdq)
+    for maker in (
+        *(minilm, resnet50, dinov2, whisper, smollm2, piper, kokoro),
+        *(minilm_fp16, minilm_int8, minilm_slim, minilm_opt, resnet50_qdq),
+    )
 }
 
 

@@ -59,7 +59,7 @@ def compare(
     timeout: float | None = DEFAULT_TIMEOUT,
     imports: Names = (),
 ) -> ModelComparison:
-    """Run two programs on the same inputs, and find where `b` leaves `a`. Either may also be an `onnx.ModelProto`.
+    """Run two programs on the same inputs, and find where `b` leaves `a`. Each is whatever `record` takes.
 
     One `backend` runs both, and of two the first runs `a`. Without `b`, `a` is compared with itself on two backends,
     the first of which is `cpu` if only one is given. `weights` belongs to `a`.
@@ -70,7 +70,12 @@ def compare(
         runtime.require_installed()
     model, feeds_of_a = with_inputs(a, inputs, dimensions, notes)
     left, left_bundle = _load(model, weights)
-    right, right_bundle = (left, left_bundle) if b is None else _load(with_inputs(b, inputs, None, []).model, None)
+    other, feeds_of_b = with_inputs(b, inputs, None, []) if b is not None else (None, None)
+    right, right_bundle = (left, left_bundle) if b is None else _load(other, None)
+    if model is a and other is not b and not isinstance(inputs, Mapping | None):
+        # Only B is a module, so the tensors have been named for B. A takes them by position.
+        named: list[Any] = as_sources(feeds_of_b)
+        feeds_of_a = [{f"arr_{position}": x for position, x in enumerate(feed.values())} for feed in named]
     is_same_feed = right_bundle is not None and right.inputs == left.inputs
     origin = left_bundle or (right_bundle if is_same_feed else None)
     base = origin or Bundle(left, [])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -15,10 +16,9 @@ from reprokit.reports.text import listed, one_line
 
 _MOST_SOURCES, _MOST_OUTPUTS, _MOST_NAMED = 10, 5, 5
 _LARGEST_DECIBELS = 999.0
-_LARGEST_FLOAT = 1.7976931348623157e308
 
 
-def decibels(ratio: float | None) -> str:
+def _decibels(ratio: float | None) -> str:
     if ratio is None:
         return "not measured"
     return f"{ratio:.1f} dB" if math.isfinite(ratio) else "no error" if ratio > 0 else "no signal"
@@ -42,7 +42,7 @@ def _output_lines(comparison: ModelComparison) -> Iterator[str]:
 def _source_row(source: Source) -> Iterator[str]:
     others = f", with {counted(len(source.ops) - 1, 'op')} around it" * (len(source.ops) > 1)
     cause = f": {source.cause}" * bool(source.cause)
-    ratios = f"{decibels(source.effect_snr_db):>14}  {decibels(source.snr_db):>10}"
+    ratios = f"{_decibels(source.effect_snr_db):>14}  {_decibels(source.snr_db):>10}"
     yield f"  {ratios}  {source.name} ({source.op}{others}){cause}"
     if source.detail:
         yield f"  {'':{len(ratios)}}    {source.detail}"
@@ -88,10 +88,11 @@ def _bounded(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     def bounded(name: str, value: Any) -> Any:
         if not isinstance(value, float) or not math.isinf(value):
             return value
-        return math.copysign(_LARGEST_DECIBELS if "snr_db" in name else _LARGEST_FLOAT, value)
+        return math.copysign(_LARGEST_DECIBELS if "snr_db" in name else sys.float_info.max, value)
 
-    return {name: bounded(name, value) for name, value in fields if name not in ONLY_FOR_PLOTS}
+    left_out = ONLY_FOR_PLOTS if ONLY_FOR_PLOTS[0] in dict(fields) else ()
+    return {name: bounded(name, value) for name, value in fields if name not in left_out}
 
 
 def comparison_document(comparison: ModelComparison) -> dict[str, Any]:
-    return asdict(comparison, dict_factory=_bounded)
+    return {"format": "reprokit-comparison", "version": 1} | asdict(comparison, dict_factory=_bounded)

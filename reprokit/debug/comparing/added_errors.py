@@ -79,7 +79,7 @@ class _Rounding:
     def explains(self, link: Link, got: Any, want: Any, snr_db: float, operands: Mapping[Value, Any]) -> bool:
         """Measuring takes several runs. That is spared where many ops of one kind are all off by about as much."""
         pair, confirmed = self._pair, self._confirmed[tuple(op.kind for op in link.ops)]
-        if not link.left_ops or (link.precision and not pair.policy.precision):
+        if not (link.left_ops and link.origins) or (link.precision and not pair.policy.precision):
             return False
         if len(confirmed) >= _ENOUGH_CONFIRMED and snr_db <= np.median(confirmed) + _SIMILAR_DB:
             return False
@@ -153,10 +153,11 @@ class _SideBySide:
         forced = {origin: self._held[origin].forced for origin in link.origins}
         if any(draws_random_numbers(op, [forced.get(x) if x else None for x in op.operands]) for op in link.ops):
             return
+        runs_whole = self._keeps_fusions and bool(link.origins)
         try:
-            if self._keeps_fusions or not all(self._held[origin].is_same for origin in link.origins):
+            if runs_whole or not all(self._held[origin].is_same for origin in link.origins):
                 own = pair.right.evaluate(link.ops, forced, [match.right])[match.right]
-            if self._keeps_fusions and pair.is_one_program:
+            if runs_whole and pair.is_one_program:
                 want = pair.left.evaluate(link.ops, forced, [match.left])[match.left]
         except (ExecutionError, RuntimeFailure):
             self._found.unchecked.append(link)

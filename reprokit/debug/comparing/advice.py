@@ -71,17 +71,17 @@ def advise(
     left: Graph,
     right: OwnEngine,
     links: Sequence[Link],
-    ranked: Sequence[tuple[Sequence[Link], float | None]],
+    ranked: Sequence[tuple[Sequence[Link], bool]],
     hybrids: Hybrids,
 ) -> Advice | None:
-    """`ranked` has the links of each source, with its effect on the outputs."""
-    lowered = [(group, effect) for group, effect in ranked if any(link.precision for link in group)]
+    """`ranked` has the links of each source, and whether it ruins the outputs by itself."""
+    lowered = [(group, is_fatal) for group, is_fatal in ranked if any(link.precision for link in group)]
     added = {link.match.right for group, _ in ranked for link in group}
     if not lowered or not all(hybrids.fits(link) for group, _ in ranked for link in group):
         return None
     choices, groups = _Choices(links, added), [group for group, _ in lowered]
     # Keeping some of the ops that lose everything gains nothing while others are left.
-    fatal = sum(effect is not None and effect <= 0 for _, effect in lowered)
+    fatal = max((number for number, (_, is_fatal) in enumerate(lowered, 1) if is_fatal), default=0)
     counts = [fatal + count for count in (0, *_COUNTS) if 0 < fatal + count <= max(len(groups) // 2, fatal, 1)]
     options = list(dict.fromkeys(kept for count in counts for kept in choices.for_groups(groups[:count]) if kept))
     before, results = hybrids.snr_db(choices.remaining(()), right), {}

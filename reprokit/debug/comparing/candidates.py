@@ -53,7 +53,7 @@ class Choice(NamedTuple):
     matched_by: str
 
 
-def _is_telling(array: np.ndarray) -> bool:
+def is_telling(array: np.ndarray) -> bool:
     """Whether another tensor is unlikely to have the same values by chance, as zeros and shapes do."""
     values = sample(array).astype(np.float64)
     if number_class(array) == "float" and (values != np.rint(values * 16) / 16).any() and array.size == 1:
@@ -146,9 +146,13 @@ class Chooser:
             # Two shapes that differ may mean the same, as -1 does.
             equal = [value for value in hints if not distances[value]]
             return self._choice(self._best(equal, result, array), result, "structure") if equal else None
-        is_telling, is_float = any(map(_is_telling, arrays)), number_class(array) == "float"
+        if (named := self._named.get(result.name)) in hints and self._has_same_users(named, result):
+            maker = self._left.makers[named]
+            if maker.kind == op.kind and any(maker is own for own in self._siblings(op)):
+                return Choice(named, "name")
+        tells, is_float = any(map(is_telling, arrays)), number_class(array) == "float"
         reach = NEAR if is_float and array.size >= _FEWEST_NEAR_ELEMENTS else rounding_distance(array.dtype) * is_float
-        near = {value: distance for value, distance in distances.items() if distance <= reach and is_telling}
+        near = {value: distance for value, distance in distances.items() if distance <= reach and tells}
         fresh = {value: distance for value, distance in near.items() if value not in self.claimed}
         # A tensor is matched again where B has an op more: a cast, a copy, or one that changes it.
         again = {
@@ -165,6 +169,12 @@ class Chooser:
             least = min(options[value] for value in hinted)
         tied = [value for value in hinted or options if options[value] <= least + _NEGLIGIBLE]
         return self._choice(self._best(tied, result, array), result, "structure" if hinted else "value")
+
+    def possible(self, op: Op, result: Value, array: np.ndarray) -> list[Value]:
+        """What A makes of the same operands, in the same shape, and has not been matched."""
+        values = self._results_like([own for own in self._siblings(op) if not self._is_spoken_for(own, op)], op, result)
+        forms = {value: self._catalog.forms[value] for value in values if value not in self.claimed}
+        return [x for x, form in forms.items() if form.shape == array.shape and number_class(form) == "float"]
 
     def _changed_operand(self, op: Op, result: Value, array: np.ndarray) -> Choice | None:
         """For an op that only B has, between a tensor and its users."""

@@ -104,7 +104,9 @@ class Graph:
         contents: dict[Value, Hashable] = {value: tensor_digest(array) for value, array in self.stored.items()}
         found = {}
         for position, op in enumerate(self.program.ops):
-            if not self.stored.keys() >= set(op.results):
+            if op.results and op.results[0] in self.stored:
+                found[position] = hash(contents[op.results[0]])
+            else:
                 found[position] = hash((self.computation(op), *map(contents.get, surgery.used_by(op))))
                 contents |= {x: (found[position], n) for n, x in enumerate(op.results) if x in self.constants}
         return found
@@ -116,6 +118,10 @@ class Graph:
     @cached_property
     def signature_counts(self) -> Counter[int]:
         return Counter(map(self.signature, self.ops))
+
+    @cached_property
+    def stored_digests(self) -> set[bytes]:
+        return set(map(tensor_digest, self.stored.values()))
 
     def stored_behind(self, op: Op) -> list[Value]:
         """The stored constants from which its constant operands are made, such as its weights."""

@@ -11,7 +11,7 @@ from reprokit.debug.comparing.views import in_dtype_of, number_class
 from reprokit.errors import InputError
 from reprokit.ir.graph import Value
 from reprokit.ir.program import Program
-from reprokit.ir.types import TensorType
+from reprokit.ir.types import DType
 from reprokit.plan.feeds import bind_inputs, unread_inputs
 
 
@@ -62,10 +62,10 @@ class Interface:
         for name, source in self.input_names.items():
             if source in feed:
                 converted[name] = value = feed[source]
-                if isinstance(kind := declared[name], TensorType) and number_class(value):
-                    converted[name] = in_dtype_of(value, np.zeros((), kind.dtype.numpy))
+                if isinstance(dtype := getattr(declared[name], "dtype", None), DType) and number_class(value):
+                    converted[name] = in_dtype_of(value, np.zeros((), dtype.numpy))
                     if number_class(value) == "integer" and not np.array_equal(converted[name], value):
-                        raise InputError(f"The input {source!r} has values that B's type for it, {kind}, cannot hold.")
+                        raise InputError(f"The input {source!r} has values that B's type for it, {dtype}, cannot hold.")
         try:
             return checked_feed(self._right, converted)
         except InputError as error:

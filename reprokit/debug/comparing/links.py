@@ -14,7 +14,6 @@ from reprokit.judging.nudges import HALF_PRECISION
 from reprokit.rewriting import surgery
 
 QUANTIZATION = "quantization"
-_FEW_WEIGHTS = 16
 
 
 class Link(NamedTuple):
@@ -58,6 +57,8 @@ def links_of(left: Graph, right: Graph, matching: Matching, borders: Iterable[Va
         (x for x in matches if x in cuts and (x not in arguments or right.is_output(x))), key=right.made_at
     ):
         ops = right.ops_for([value], cuts.__contains__)
+        if value in right.constants and value in right.makers:
+            ops = [right.makers[value]]
         origins = right.origins(ops)
         partners = {matches[origin].left for origin in origins if origin in matches}
         left_ops = ops if left is right else _counterpart(left, matches[value].left, partners, matching)
@@ -67,17 +68,3 @@ def links_of(left: Graph, right: Graph, matching: Matching, borders: Iterable[Va
             narrower = _narrow_types(right, ops, matching) - _narrow_types(left, left_ops, matching)
         links.append(Link(matches[value], ops, origins, left_ops, is_conversion, max(narrower, default="")))
     return links
-
-
-def principal_op(left: Graph, right: Graph, ops: Sequence[Op], matching: Matching) -> Op:
-    """The op to name for several: no mere conversion, one that A lacks, and the one with the most weights."""
-
-    def rank(op: Op) -> tuple[int, ...]:
-        signature = right.signature(op)
-        is_new = right.signature_counts[signature] > left.signature_counts[signature]
-        if right.position(op) in matching.conversions:
-            return (0, is_new)
-        gives_floats = any(number_class(matching.forms.get(result)) == "float" for result in op.results)
-        return 1, is_new, right.weight_count(op) // _FEW_WEIGHTS, gives_floats
-
-    return ops[-1] if left is right else max(ops, key=rank) if len(ops) > 1 else ops[0]

@@ -14,17 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reprokit.debug.comparing.candidates import NEAR, Catalog, Chooser, rounding_distance
+from reprokit.debug.comparing.candidates import NEAR, Catalog, Choice, Chooser, is_telling, rounding_distance
 from reprokit.debug.comparing.engines import OwnEngine, Run, input_values, last_uses
 from reprokit.debug.comparing.figures import Samples, sample
 from reprokit.debug.comparing.graphs import Graph
 from reprokit.debug.comparing.interfaces import Interface
-from reprokit.debug.comparing.views import Match, Quantization, form_of, number_class
+from reprokit.debug.comparing.views import Match, Quantization, form_of, in_dtype_of, number_class
 from reprokit.errors import ExecutionError, ProgramError
 from reprokit.ir.graph import Op, Value
 from reprokit.ir.types import as_dtype
 from reprokit.progress import report_progress
 
+_LOOKAHEAD = 6
 _HEALING_FACTOR = 2
 """How much closer to A's a tensor must come without the matches before it, for those to be given up."""
 
@@ -120,8 +121,10 @@ class _Matcher:
     def _quantizations(self, op: Op, array: np.ndarray) -> Iterator[Quantization]:
         """An op with a quantized result takes that result's scale, and then its zero point."""
         if number_class(array) == "integer" and as_dtype(array.dtype).bits <= 16:
-            constants = [self._operand(value) if value in self._graph.constants else None for value in op.operands]
-            for scale, zero in itertools.pairwise([*constants, None]):
+            constants: list[Any] = [
+                self._operand(x if x in self._graph.constants else None) for x in (*op.operands, None)
+            ]
+            for scale, zero in itertools.pairwise(constants):
                 if number_class(scale) == "float" and scale.size == 1 and scale.item() > 0:
                     has_zero = number_class(zero) is not None and (zero.dtype, zero.size) == (array.dtype, 1)
                     yield Quantization(scale.item(), zero.item() if has_zero else 0)
@@ -143,10 +146,37 @@ class _Matcher:
             if options and (best := min(options))[0] <= NEAR:
                 quantization = best[1]
                 choice = self._chooser.choose(op, result, list(map(quantization.dequantized, arrays)), False)
+        if choice is None and number_class(array) == "float":
+            possible = self._chooser.possible(op, result, array)
+            choice = next((Choice(x, "structure") for x in possible if self._leads_on(result, x, array)), None)
         if choice is None:
             return None
         is_reshaped = self._catalog.forms[choice.value].shape != array.shape
         return Match(choice.value, result, choice.matched_by, quantization, is_reshaped)
+
+    def _leads_on(self, result: Value, candidate: Value, array: np.ndarray) -> bool:
+        """Whether the next ops of B, given this tensor of A for `result`, soon give another of A's tensors.
+
+        That finds an op which was exchanged for another where kinds say nothing, as between two dialects.
+        """
+        known = {value: versions.forced for value, versions in self._values.items()}
+        known[result], pending = in_dtype_of(self._left[candidate], array), list(self._graph.users.get(result, ()))
+        for op in itertools.islice(pending, _LOOKAHEAD):
+            if not all(value in known for value in self._graph.varying_operands(op)):
+                continue
+            try:
+                made = self._engine.step(op, known)
+            except (ExecutionError, ProgramError):
+                continue
+            known |= made
+            for value, own in made.items():
+                pending += self._graph.users.get(value, ())
+                if number_class(own) == "float" and own.size and is_telling(own):
+                    distances = self._catalog.distances([sample(own)], own.size)
+                    near = {x for x, distance in distances.items() if distance <= rounding_distance(own.dtype)}
+                    if near and candidate not in near and near.isdisjoint(self._chooser.claimed):
+                        return True
+        return False
 
     def _settle(self, op: Op, result: Value, versions: _Versions) -> _Versions:
         if not all(map(number_class, versions)) or not versions.forced.size:

@@ -13,7 +13,8 @@ from reprokit.debug.comparing.advice import advise
 from reprokit.debug.comparing.effects import Hybrids
 from reprokit.debug.comparing.engines import OutsideEngine, OwnEngine
 from reprokit.debug.comparing.figures import Figures, worst
-from reprokit.debug.comparing.links import Link, links_of, principal_op
+from reprokit.debug.comparing.links import Link, links_of
+from reprokit.debug.comparing.naming import Namer
 from reprokit.debug.comparing.result import Advice, Source, TensorPair
 from reprokit.ir.graph import Value
 from reprokit.judging.allowances import size_in_bytes
@@ -21,6 +22,7 @@ from reprokit.rewriting import exposing
 
 _WORK_FOR_EFFECTS, _WORK_OF_ANY_OP, _FEWEST_EFFECTS = 32 << 30, 64 << 10, 32
 """Each effect takes a run of the rest of A. Work is counted in bytes, not timed, so every machine measures the same."""
+_HARMFUL_DB = 40
 _WINDOWS = ((2, 0), (2, 1), (4, 0), (4, 2), (8, 0), (8, 4))
 """Sizes and offsets. The shortest come first, so that a bad fusion is named by few ops."""
 
@@ -36,6 +38,11 @@ class _Group:
     @property
     def links(self) -> list[Link]:
         return [part.link for part in self.parts]
+
+    @property
+    def is_fatal(self) -> bool:
+        is_out_of_range = any(part.cause.detail for part in self.parts)
+        return self.effect is not None and self.effect <= (_HARMFUL_DB if is_out_of_range else 0)
 
     @cached_property
     def figures(self) -> Figures:
@@ -109,7 +116,7 @@ class SourceSearch:
         for number, effect in hybrids.each_snr_db([group.links for group in chosen]):
             chosen[number].effect = effect
         if advises:
-            ranked = [(group.links, group.effect) for group in self._ranked()]
+            ranked = [(group.links, group.is_fatal) for group in self._ranked()]
             self.advice = advise(left.graph, right, self.links, ranked, hybrids)
 
     def _ranked(self) -> list[_Group]:
@@ -121,11 +128,17 @@ class SourceSearch:
 
         return sorted(self._groups.values(), key=rank)
 
+    @cached_property
+    def _namer(self) -> Namer:
+        harmless = (op for link in self.links if link.match.right not in self._added for op in link.ops)
+        return Namer(self.pair.left.graph, self.pair.right.graph, self.pair.matching, harmless)
+
     def tensors(self) -> list[TensorPair]:
         left, right, found = self.pair.left.graph, self.pair.right.graph, []
         for link in self.links:
             value = link.match.right
-            op = principal_op(left, right, link.ops, self.pair.matching) if link.ops else right.makers.get(value)
+            is_source = value in self._added and link.ops
+            op = self._namer.principal(link.ops, link.left_ops) if is_source else right.makers.get(value)
             names = left.tensor_name(link.match.left), right.tensor_name(value)
             maker = (right.name(op), op.kind) if op else (names[1], "input")
             shape = list(getattr(self._forms[value], "shape", ()))
@@ -139,14 +152,15 @@ class SourceSearch:
         places = {link.match.right: place for place, link in enumerate(self.links)}
         for group in self._ranked():
             ops = [op for link in group.links for op in link.ops]
-            op = principal_op(left, right, ops, self.pair.matching)
+            left_ops = [op for link in group.links for op in link.left_ops]
+            op = self._namer.principal(ops, left_ops)
             cause = max((part.cause for part in group.parts), key=lambda own: (bool(own.detail), bool(own.name)))
             source = Source(
                 name=right.name(op),
                 op=op.kind,
                 tensor=places[group.links[0].match.right],
                 ops=list(map(right.name, ops)),
-                replaces=[left.name(own) for link in group.links for own in link.left_ops],
+                replaces=list(map(left.name, left_ops)),
                 cause=cause.name,
                 feed=group.feed + 1,
                 max_error=group.figures.max_error,

@@ -12,7 +12,7 @@ def keeping_precision(ops: Sequence[Op], is_quantized: bool) -> tuple[str, str]:
         return "", ""
     names = [op.label for op in ops]
     if not is_quantized:
-        usage = "Give this to convert_float_to_float16 of onnxruntime.transformers:"
+        usage = "Give this to OnnxModel.convert_float_to_float16 of onnxruntime.transformers:"
         return usage, f"node_block_list={json.dumps(names, ensure_ascii=False)}"
     # quantize_dynamic first turns a Gemm into a MatMul of this name, and an Add.
     names += [f"{op.label}_MatMul" for op in ops if op.kind == "onnx.Gemm"]
