@@ -7,6 +7,7 @@ import numpy as np
 
 from reprokit.ir.graph import Op, Value
 from reprokit.ir.types import AnyType, DType, TensorType, TupleType, as_dtype, type_of_array
+from reprokit.ops.rules import MISUSE
 from reprokit.ops.traits import traits_of
 from reprokit.rewriting import surgery
 from reprokit.rewriting.surgery import Example, Values
@@ -37,7 +38,11 @@ def _updated(op: Op, tensors: Mapping[Any, np.ndarray], is_reshaped: bool) -> Op
     traits = traits_of(op)
     if traits.is_constant:
         return traits.with_constant_value(op, tensors[op.results[0]]) if op.results[0] in tensors else op
-    return traits.fitted_to_operands(op, [tensors.get(operand) for operand in op.operands]) if is_reshaped else op
+    try:
+        return traits.fitted_to_operands(op, [tensors.get(operand) for operand in op.operands]) if is_reshaped else op
+    except MISUSE:
+        # An operand has lost the axis that an attribute repeats. Our own run then rejects the candidate.
+        return op
 
 
 def _loosened(declared: AnyType, keep_rank: bool) -> AnyType:

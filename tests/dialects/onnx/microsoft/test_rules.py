@@ -11,9 +11,11 @@ import pytest
 from onnx import helper
 
 import reprokit as rk
+from reprokit.debug.tensors import with_tensors
 from reprokit.dialects.onnx.reader import from_model
 from reprokit.plan import planner
 from reprokit.plan.kernels import byte_size
+from reprokit.rewriting.surgery import Example
 from tests import support
 from tests.support import assert_same_bits
 from tools.contrib_forms import FORMS, GOLDEN, X, bytes_, floats, model_of, scales
@@ -126,3 +128,10 @@ def test_a_users_rule_replaces_ours_once_without_override():
                 rk.register_lowering(kind)(lambda x: x)
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, cwd=GOLDEN.parents[2])
+
+
+@pytest.mark.parametrize("name", ["MatMulNBits of 4 bits", "FusedConv dilated"])
+def test_an_operand_that_loses_all_its_axes_makes_a_candidate_that_our_run_rejects(name):
+    candidate = with_tensors(Example(*FORMS[name]), lambda x: x.reshape(-1)[0])
+    with pytest.raises(rk.ReprokitError):
+        rk.run(*candidate, "reference")
