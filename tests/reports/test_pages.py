@@ -62,7 +62,7 @@ def test_the_plots_show_how_large_errors_are_where_every_element_is_wrong():
         "broken": "M0 0h1v1h-1z",
         "within2": "M5 3h1v1h-1z",
     }
-    bars = {bar.start: bar.count for bar in plots.histogram(difference) if bar.count}
+    bars = {bar.start: bar.elements for bar in plots.histogram(difference) if bar.elements}
     assert bars == {"1/2": 1, "2": 21, "512": 1, "∞": 1}
 
 

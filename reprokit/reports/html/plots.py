@@ -67,7 +67,7 @@ def heat_map(difference: Difference) -> HeatMap:
     first = (_SHADES - steps + 1) // 2
     edges = [least * (most / least) ** (step / steps) for step in range(steps)]
     labels = {
-        "within0": "under 0.01",
+        "within0": "equal" if difference.is_in_ulps else "under 0.01",
         "within1": "under 0.1",
         "within2": "allowed" if difference.is_in_ulps else "under 1",
     }
@@ -96,7 +96,7 @@ class Bar(NamedTuple):
     style: str
     start: str
     """The label of its left edge."""
-    count: int
+    elements: int
     height: float
 
 
@@ -105,7 +105,7 @@ def histogram(difference: Difference) -> list[Bar]:
     *beyond, broken = difference.histogram or [0]
     within = difference.within or [0]
     if difference.is_in_ulps:
-        columns = [("within2", "allowed", sum(within))]
+        columns = [("within2", "0", sum(within))]
     else:
         columns = [("within2", f"1/{1 << len(within) - n}" if n else "0", count) for n, count in enumerate(within)]
     beyond = [sum(beyond[:2]), *beyond[2:]]
@@ -171,7 +171,7 @@ def profile(points: Sequence[Point]) -> Profile:
     """Where there are more ops than columns, each column stands for the worst of its ops."""
     count = min(len(points), _MOST_COLUMNS)
     borders = [len(points) * n // count for n in range(count + 1)]
-    columns, line, places = [], [], {}
+    columns, line, places = [], [], dict[int, float]()
     for n, (start, end) in enumerate(pairwise(borders)):
         x, rows = (n + 0.5) / count, range(start, end)
         row = max(rows, key=lambda own: (points[own].rank is not None, points[own].height, points[own].level or 0))
