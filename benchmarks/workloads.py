@@ -145,9 +145,8 @@ def decoder(tokens, cached, layers=12, width=768, heads=12):
             for part in new
         )
         caches += [key, value]
-        weights = graph.Softmax(
-            graph.Add(graph.Mul(graph.MatMul(query, graph.Transpose(key, perm=[0, 1, 3, 2])), 0.125), mask)
-        )
+        scores = graph.Mul(graph.MatMul(query, graph.Transpose(key, perm=[0, 1, 3, 2])), 0.125)
+        weights = graph.Softmax(graph.Add(scores, mask) if tokens > 1 else scores)
         mixed = graph.Reshape(graph.Transpose(graph.MatMul(weights, value), perm=[0, 2, 1, 3]), [1, tokens, width])
         x = graph.Add(x, linear(mixed, width, width))
         x = graph.Add(

@@ -14,6 +14,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -132,10 +133,20 @@ class Archive:
         is_last = len(list(entry.parent.glob("*/"))) == 1
         shutil.rmtree((entry.parent if is_last else entry).rename(self._hidden_folder()), ignore_errors=True)
 
+    @cached_property
+    def _identities(self) -> set[str]:
+        return {path.name.partition("-")[0] for path in self.folder.glob(f"{ENTRIES}/*")}
+
     def entries_with(self, identity: str) -> dict[Path, set[str]]:
         """The entries with this identity, each with the digests of its failures. A damaged one is left out."""
-        found = {}
-        for path in sorted(self.folder.glob(f"{ENTRIES}/{identity[:_IDENTITY_DIGITS]}*/[!.]*/")):
+        found: dict[Path, set[str]] = {}
+        # Listing a large archive for each new entry would be quadratic. What another writer has added since the first
+        # listing shows in the folder without a suffix, which is always taken first.
+        if (prefix := identity[:_IDENTITY_DIGITS]) not in self._identities:
+            if not (self.folder / ENTRIES / prefix).exists():
+                return found
+            self._identities.add(prefix)
+        for path in sorted(self.folder.glob(f"{ENTRIES}/{prefix}*/[!.]*/")):
             with suppress(FormatError):
                 if not (bundle := read_bundle(self._own(path))).edited:
                     found[path] = bundle.failure_digests()

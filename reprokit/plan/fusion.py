@@ -124,6 +124,7 @@ class Fusion:
     def groups(self, roots: Sequence[Tensor], outer: Container[Step]) -> list[Group | Step]:
         """What has to run, in order: a group for each stored, computed tensor, and other steps as they are."""
         uses: dict[Step, list[tuple[Group, Expr]]] = defaultdict(list)
+        results = set(roots)
         stored: set[Step] = set(roots)
         queue: list[tuple[tuple[int, int], int, Step]] = []
         queued: set[Step] = set()
@@ -154,7 +155,7 @@ class Fusion:
             own = uses.pop(step, [])
             factors = self._integer_factors(step, own)
             if isinstance(step, Tensor) and (
-                step.size == 0 or (step not in roots and not factors and self._fold(step))
+                step.size == 0 or (step not in results and not factors and self._fold(step))
             ):
                 if step.size == 1:
                     for group, load in own:

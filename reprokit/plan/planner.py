@@ -109,11 +109,12 @@ class _Planner:
                 final.append((item, self._flat(item.value())))
             else:
                 self._store(item, self._flat(item.value()), None)
-        reads = [set(loaded_tensors([value, copies[group.root].offset])) for group, value in final]
+        reads = (loaded_tensors([value, copies[group.root].offset]) for group, value in final)
+        last_reads = {buffer: position for position, buffers in enumerate(reads) for buffer in buffers}
         delayed = []
         for position, (group, value) in enumerate(final):
             destination = copies[group.root]
-            if any(destination.buffer in later for later in reads[position + (group.root.size == 1) :]):
+            if last_reads.get(destination.buffer, -1) >= position + (group.root.size == 1):
                 delayed.append((_buffer_for(group.root), destination.buffer))
                 destination = Destination(delayed[-1][0])
             self._store(group, value, destination)
