@@ -8,7 +8,18 @@ It needs the packages in benchmarks/requirements.txt. `gpu` runs only when it is
 import subprocess
 import sys
 
-NAMES = ("execution", "sweep", "replaying", "memory", "objects", "reducing", "scaling", "parsing", "verdicts")
+NAMES = (
+    "execution",
+    "sweep",
+    "replaying",
+    "memory",
+    "objects",
+    "reducing",
+    "minifier",
+    "scaling",
+    "parsing",
+    "verdicts",
+)
 
 for name in sys.argv[1:] or NAMES:
     print(f"\n## {name}", flush=True)

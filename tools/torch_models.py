@@ -13,7 +13,6 @@ from pathlib import Path
 
 import torch
 import transformers as library
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 import reprokit as rk
@@ -89,8 +88,7 @@ def with_backward(make):
             loss = output.tanh().square().mean()
             return output, torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
 
-        graph = make_fx(step, tracing_mode="fake", _allow_non_fake_inputs=True)(parameters, inputs)
-        return graph, {"weights": pytree.tree_map(torch.detach, parameters), "given": inputs}
+        return step, (parameters, inputs)
 
     return joint
 
@@ -116,9 +114,7 @@ def check(name, folder):
     """Whether the model matches eager mode, and its bundle replays."""
     torch.manual_seed(0)
     model, inputs = (SMALL | PRETRAINED)[name]()
-    inputs = tuple(inputs.values()) if isinstance(model, torch.fx.GraphModule) else inputs
-    with torch.no_grad():
-        outputs = model(*inputs) if isinstance(inputs, tuple) else model.eval()(**inputs)
+    outputs = model(*inputs) if isinstance(inputs, tuple) else model.eval()(**inputs)
     expected, path = tuple(pytree.tree_leaves(outputs)), folder / f"{name}.repro.zip"
     recording = rk.record(model, inputs, path, expect=expected)
     counts = recording.bundle.program.op_counts()

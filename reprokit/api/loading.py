@@ -54,7 +54,7 @@ def with_inputs(source: Any, inputs: Any, dimensions: Mapping[str, int] | None, 
     if isinstance(source, Program | Bundle):
         return given
     if not isinstance(source, str | os.PathLike):
-        captured = next(filter(None, (dialect.capture(source, inputs) for dialect in all_dialects())), given)
+        captured = Captured(*next(filter(None, (own.capture(source, inputs) for own in all_dialects())), given))
         return captured._replace(inputs=None) if dimensions and inputs is None else captured
     location, part = _file_and_part(source)
     if dimensions or not (inputs is None or (isinstance(inputs, list | tuple) and not inputs)) or is_bundle(location):

@@ -100,7 +100,7 @@ class Dialect:
         return None
 
     def capture(self, model: Any, inputs: Any) -> Captured | None:
-        """For an object that becomes a program only with example inputs, or that brings its own. None for any other."""
+        """A `(model, inputs)` pair for an object that needs example inputs or brings its own. None for any other."""
         return None
 
     def sample_inputs(self, path: Path, part: str) -> dict[str, Any] | None:

@@ -1,16 +1,20 @@
 """Programs from torch's objects in memory. Only this module of the dialect needs torch."""
 
+import copy
 import inspect
 import os
 import re
 import tempfile
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from reprokit.dialects.torch.origin import MUTATED
@@ -33,7 +37,22 @@ def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition('\n')[0]}"
 
 
+def _plain_spec(spec: Any) -> Any:
+    """With built-in containers only. Torch cannot save a named tuple or a user's class unless it was registered."""
+    if spec.is_leaf():
+        return spec
+    children = [_plain_spec(spec.child(position)) for position in range(spec.num_children)]
+    is_mapping = isinstance(spec.type, type) and issubclass(spec.type, dict) and spec.type is not defaultdict
+    if is_mapping and isinstance(spec.context, list):
+        return pytree.TreeSpec(dict, spec.context, children)
+    return pytree.TreeSpec(list if spec.type is list else tuple, None, children)
+
+
 def _read(exported: Any) -> Program:
+    exported, (root, *_) = copy.copy(exported), exported.module_call_graph
+    specs = {name: _plain_spec(getattr(root.signature, name)) for name in ("in_spec", "out_spec")}
+    exported._module_call_graph = [replace(root, signature=replace(root.signature, **specs))]
+    exported._example_inputs = None
     with tempfile.TemporaryFile() as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -198,6 +217,24 @@ def feed_for(exported: Any, program: Program, call: Call) -> dict[str, Any]:
     return {name: np.array(plain_array(leaf)) if _is_tensor(leaf) else leaf for name, leaf in given.items()}
 
 
+def _below_autograd(model: Any, call: Call) -> Any:
+    """A graph of the flat inputs that has the backward passes which `model` runs, or None if it cannot be traced.
+
+    Export does not follow `torch.autograd.grad` or `torch.func`.
+    """
+    leaves, structure = pytree.tree_flatten(call)
+
+    def flat(*given: Any) -> Any:
+        own = [new if _is_tensor(old) else old for new, old in zip(given, leaves, strict=True)]
+        arguments, keywords = pytree.tree_unflatten(own, structure)
+        return model(*arguments, **keywords)
+
+    try:
+        return make_fx(flat, tracing_mode="fake", _allow_non_fake_inputs=True)(*leaves)
+    except Exception:
+        return None
+
+
 def capture(model: Any, inputs: Any) -> Captured | None:
     if type(model).__name__ == "ONNXProgram":
         examples = getattr(model.exported_program, "example_inputs", None)
@@ -220,6 +257,11 @@ def capture(model: Any, inputs: Any) -> Captured | None:
         for arguments, keywords in calls
     ]
     with without_autocast() as autocasts:
-        exported = export(model, calls, autocasts)
-        program = from_exported(exported)
+        try:
+            program = from_exported(exported := export(model, calls, autocasts))
+        except UnsupportedError:
+            if len(calls) > 1 or autocasts or (traced := _below_autograd(model, calls[0])) is None:
+                raise
+            calls = [(tuple(pytree.tree_leaves(calls[0])), {})]
+            program = from_exported(exported := export(traced, calls, []))
     return Captured(program, [feed_for(exported, program, call) for call in calls])

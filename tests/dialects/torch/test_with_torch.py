@@ -117,6 +117,16 @@ def test_an_exported_program_brings_its_inputs_and_compares_with_its_onnx_export
     assert not rk.compare(module, converted, (x,), backend="reference").agrees
 
 
+def test_gradients_and_named_tuples_are_recorded(torch):
+    def step(weight, x):
+        return torch.autograd.grad((x @ weight).tanh().sum(), weight)
+
+    weight, x = torch.randn(4, 2, requires_grad=True), torch.randn(3, 4)
+    for function, inputs in ((step, (weight, x)), (lambda x: x.max(0), (x,))):
+        recording = rk.record(function, inputs, expect=tuple(function(*inputs)), backend="reference")
+        assert not recording.findings and len(recording.bundle.feeds[0].expected) == 2
+
+
 def test_an_op_with_no_rule_is_decomposed(torch):
     @torch.library.custom_op("reprokit_tests::twice", mutates_args=())
     def twice(x: torch.Tensor) -> torch.Tensor:
