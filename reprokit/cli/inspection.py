@@ -34,7 +34,7 @@ def convert(
 ) -> None:
     """Write a program in another format, or a bundle's inputs as .npz.
 
-    The suffix of TARGET chooses the format: .json, .msgpack, .onnx, .py or .npz.
+    The suffix of TARGET chooses the format: .json, .msgpack, .onnx, .pt2, .py or .npz.
 
     Example: reprokit convert model.onnx model.json
     """

@@ -38,7 +38,7 @@ Backend = Annotated[str, _backend_option(_BACKEND_HELP)]
 OptionalBackend = Annotated[str | None, _backend_option(_BACKEND_HELP)]
 Backends = Annotated[list[str] | None, _backend_option(f"{_BACKEND_HELP} May be repeated.")]
 Bundles = Annotated[list[str], typer.Argument(metavar="PATH", show_default=False)]
-ARRAY_FILES = ".npz, .npy, .safetensors, .json, .pb, or a folder of test data"
+ARRAY_FILES = ".npz, .npy, .safetensors, .json, .pt, .pb, or a folder of test data"
 Feeds = Annotated[list[Path] | None, path_option("--inputs", help=f"A feed: {ARRAY_FILES}. May be repeated.")]
 Weights = Annotated[
     Path | None, path_option("--weights", help="A program's parameters, if they are in a separate file.")

@@ -48,8 +48,8 @@ def trace_function(
 
 
 def _input_type(name: str, given: Any) -> AnyType:
-    if isinstance(given, np.ndarray | np.generic):
-        return type_of_array(np.asarray(given))
+    if is_tensor(given) or isinstance(given, np.generic):
+        return type_of_array(as_array(given))
     if not isinstance(given, TensorType):
         raise ProgramError(
             f"The input {name!r} needs a type such as tensor_type('float32', ['N', 3]), or an example array, "

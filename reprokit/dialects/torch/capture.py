@@ -126,12 +126,13 @@ def _calls(inputs: Any) -> list[Call]:
     """A tuple goes by position and a dictionary by name. A list of these is several calls."""
     if isinstance(inputs, str | os.PathLike):
         if os.path.splitext(inputs)[1].lower() in ARRAY_SUFFIXES:
-            named = read_arrays(inputs)
-            return _calls([tuple(own.values()) if all(key.startswith("arr_") for key in own) else own for own in named])
+            return _calls(read_arrays(inputs))
         with reading(inputs) as stream:
             return _calls(read_tree(stream))
     if isinstance(inputs, list) and inputs and all(isinstance(x, tuple | Mapping | str | os.PathLike) for x in inputs):
         return [call for own in inputs for call in _calls(own)]
+    if isinstance(inputs, Mapping) and list(inputs) == [f"arr_{position}" for position in range(len(inputs))]:
+        return _calls(tuple(inputs.values()))
     if isinstance(inputs, Mapping):
         return [((), pytree.tree_map(_as_tensor, dict(inputs)))]
     return [(pytree.tree_map(_as_tensor, tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)), {})]
@@ -212,6 +213,9 @@ def feed_for(exported: Any, program: Program, call: Call) -> dict[str, Any]:
     leaves = pytree.tree_leaves(call)
     if len(leaves) != len(specs):
         raise InputError(f"The program takes {len(specs)} values, and {len(leaves)} are given.")
+    for spec, leaf in zip(specs, leaves, strict=True):
+        if isinstance(fixed := getattr(spec.arg, "value", None), int | str) and not _is_tensor(leaf) and leaf != fixed:
+            raise InputError(f"The program was exported with {spec.arg.name}={fixed!r}, and is given {leaf!r}.")
     given = {spec.arg.name: leaf for spec, leaf in zip(specs, leaves, strict=True) if spec.arg.name in program.inputs}
     _require_separate(program, given)
     return {name: np.array(plain_array(leaf)) if _is_tensor(leaf) else leaf for name, leaf in given.items()}
