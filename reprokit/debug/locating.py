@@ -61,6 +61,17 @@ def locate_failure(trial: Trial, oracle: Oracle, deadline: float = math.inf, fir
     return _conclude(Diagnosis(oracle.runtime.label, trial.finding.signature), search)
 
 
+def locate_among_kinds(example: Example, oracle: Oracle, signature: str, deadline: float) -> Diagnosis:
+    """Checks only the first op of each kind. Models repeat their ops, and a wrong kernel is often wrong every time."""
+    ops, search = surgery.working_ops(example.program.ops), Search(oracle, deadline, first_only=True)
+    firsts = {op.kind: op for op in reversed(ops) if op.results and not op.regions}
+    if 0 < 2 * len(firsts) <= len(ops):
+        kept = [op for op in ops if firsts.get(op.kind) is op]
+        if sample := surgery.Cutter(example.program).subset(kept, oracle.observe(example), expose=True):
+            search.check_each_op(sample, outputs_hold=False)
+    return _conclude(Diagnosis(oracle.runtime.label, signature), search)
+
+
 def _blame_by_elimination(failing: Trial, inspection: Inspection, search: Search, oracle: Oracle) -> None:
     """If a single op on the way to the wrong outputs could not be checked, and all others are right, it is wrong."""
     assert failing.finding is not None

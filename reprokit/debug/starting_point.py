@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from reprokit.bundles.bundle import Bundle
+from reprokit.debug.blame import WRONG
 from reprokit.debug.diagnosis import Diagnosis
 from reprokit.debug.failures import first_failure
-from reprokit.debug.locating import locate_in_bundle
+from reprokit.debug.locating import locate_among_kinds, locate_in_bundle
 from reprokit.debug.oracle import Oracle, Trial, is_ok, is_small
 from reprokit.debug.stored_outputs import first_stored_failure, kinds_we_cannot_run
 from reprokit.debug.suspects import fault_behind
 from reprokit.errors import InputError
+from reprokit.judging.statuses import DIFFERS
 from reprokit.rewriting.surgery import Example
 
 _LEAST_SECONDS_TO_LOCATE = 1
@@ -39,11 +41,29 @@ class StartingPoint(NamedTuple):
     """Whether it fails only against the outputs that the bundle stores."""
 
 
+def _among_kinds(
+    examples: Sequence[Example], feed: int, oracle: Oracle, signature: str, deadline: float
+) -> StartingPoint | None:
+    """For a program with wrong values: an op that is plainly wrong, found without compiling all the others."""
+    if not (signature.startswith(DIFFERS) and oracle.runtime.compiles_slowly):
+        return None
+    diagnosis = locate_among_kinds(examples[feed], oracle, signature, deadline)
+    diagnosis.feed, fault = feed + 1, fault_behind(diagnosis, oracle)
+    is_plain = fault is not None and all(blame.verdict == WRONG and not blame.cause for blame in fault.blames)
+    return StartingPoint(fault.witness, diagnosis) if fault and is_plain else None
+
+
 def find_starting_point(bundle: Bundle, examples: Sequence[Example], oracle: Oracle, deadline: float) -> StartingPoint:
     """Raises if there is none, saying whether the bundle holds or could not be checked."""
     can_run = not (oracle.runtime.is_outside and kinds_we_cannot_run(bundle.program))
-    if can_run and is_small(examples[0]) and (trial := first_failure(examples, oracle)):
-        return StartingPoint(trial)
+    if can_run and is_small(examples[0]):
+        recorded = bundle.failures.get(oracle.runtime.recorded_name, "") if len(examples) == 1 else ""
+        if point := _among_kinds(examples, 0, oracle, recorded, deadline):
+            return point
+        if trial := first_failure(examples, oracle):
+            signature = trial.finding.signature if trial.finding and not recorded else ""
+            feed = next(position for position, example in enumerate(examples) if example is trial.example)
+            return _among_kinds(examples, feed, oracle, signature, deadline) or StartingPoint(trial)
     # `locate` also finds an op that no output shows, or that is beside one which we cannot run. And in a large
     # program it finds a wrong op sooner than the whole can be judged.
     budget = max(deadline - time.monotonic(), _LEAST_SECONDS_TO_LOCATE)

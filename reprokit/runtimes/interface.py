@@ -28,6 +28,8 @@ class Runtime:
     """The top-level modules that must be installed, which are looked for before any work starts."""
     survives_fork: bool = True
     """False if it keeps a thread pool for the whole process. Workers are then not forked from one that has used it."""
+    compiles_slowly: bool = False
+    """True if each op adds much to the time that preparing takes. `reduce` then first tries one op of each kind."""
 
     def version(self) -> str:
         """For the environment that a bundle records. It is called first, so an error here is one of the set-up."""

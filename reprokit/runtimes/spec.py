@@ -148,6 +148,10 @@ class BackendSpec:
         return all(value == theirs[key] for key, value in ours.items() if key != THREADS or key in stated)
 
     @property
+    def compiles_slowly(self) -> bool:
+        return self.is_outside and self._host.runtime.compiles_slowly
+
+    @property
     def _host(self) -> Host:
         python = self.options.get(PYTHON)
         return host_of(self.name, None if python is None else str(python))

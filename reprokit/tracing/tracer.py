@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from reprokit.errors import ProgramError
+from reprokit.ir import tensors
 from reprokit.ir.builder import Builder
 from reprokit.ir.nodes import brief
 from reprokit.ir.program import Program
@@ -48,8 +49,8 @@ def trace_function(
 
 
 def _input_type(name: str, given: Any) -> AnyType:
-    if is_tensor(given) or isinstance(given, np.generic):
-        return type_of_array(as_array(given))
+    if tensors.is_tensor(given) or isinstance(given, np.generic):
+        return type_of_array(tensors.as_array(given))
     if not isinstance(given, TensorType):
         raise ProgramError(
             f"The input {name!r} needs a type such as tensor_type('float32', ['N', 3]), or an example array, "

@@ -321,6 +321,7 @@ inductor = SimpleNamespace(
         "mode": ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
         "shapes": ("exported", "static", "dynamic"),
     },
+    compiles_slowly=True,
     version=version,
     prepare=prepare,
     classify=classify,
