@@ -66,9 +66,7 @@ def locate_among_kinds(example: Example, oracle: Oracle, signature: str, deadlin
     ops, search = surgery.working_ops(example.program.ops), Search(oracle, deadline, first_only=True)
     firsts = {op.kind: op for op in reversed(ops) if op.results and not op.regions}
     if 0 < 2 * len(firsts) <= len(ops):
-        kept = [op for op in ops if firsts.get(op.kind) is op]
-        if sample := surgery.Cutter(example.program).subset(kept, oracle.observe(example), expose=True):
-            search.check_each_op(sample, outputs_hold=False)
+        search.search_sample(example, [op for op in ops if firsts.get(op.kind) is op])
     return _conclude(Diagnosis(oracle.runtime.label, signature), search)
 
 

@@ -108,6 +108,21 @@ class Search:
             self._search_by_cutting(cutter, self._try_alone(cutter, ops, values, inside), failing, values, inside)
         self.report()
 
+    def search_sample(self, example: Example, ops: Sequence[Op]) -> None:
+        """Runs these ops together, and then alone each one whose results are not plainly ours."""
+        cutter, values = Cutter(example.program), self._oracle.observe(example)
+        sample = cutter.subset(ops, values, expose=True)
+        outcome = sample and self._oracle.theirs([sample])[0]
+        if not isinstance(outcome, Outcome) or not is_ok(outcome):
+            return
+        got = dict(zip((x for op in ops for x in cutter.results_of(op)), outcome.outputs.values(), strict=True))
+        for op in ops:
+            ours, theirs = (
+                {str(n): own[x] for n, x in enumerate(op.results) if x in got and x in values} for own in (values, got)
+            )
+            if differing_tensors(theirs, ours, scaled(self._oracle.policy)):
+                self._try_alone(cutter, [op], values, ())
+
     def _inspect(self, example: Example, inside: Sequence[str]) -> Inspection | None:
         """One run of the runtime with every value exposed checks all ops at once."""
         if not self._oracle.runtime.is_outside:

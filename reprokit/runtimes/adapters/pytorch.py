@@ -7,6 +7,7 @@ names of our own, from operators and arguments that torch itself knows.
 from __future__ import annotations
 
 import json
+import logging
 import math
 import operator
 import re
@@ -269,6 +270,10 @@ def _weights(archive: zipfile.ZipFile, count: int) -> list[Any]:
     return [found[f"weight_{number}"].detach() for number in range(count)]
 
 
+def _is_from_main_thread(record: logging.LogRecord) -> bool:
+    return record.threadName == "MainThread"
+
+
 def _on_new_thread(function: Callable[..., Any], *arguments: Any) -> Any:
     """OpenMP keeps a pool for each thread that has used it, and in a forked worker the inherited pool would hang.
 
@@ -277,6 +282,9 @@ def _on_new_thread(function: Callable[..., Any], *arguments: Any) -> Any:
     with ThreadPoolExecutor(1) as thread, warnings.catch_warnings():
         # Torch warns of its own uses of what it has deprecated.
         warnings.simplefilter("ignore")
+        # One logs a stack for each error that is raised anyway, and the other misses CUDA where none is wanted.
+        for name in ("torch._subclasses.fake_tensor", "torch.utils.cpp_extension"):
+            logging.getLogger(name).addFilter(_is_from_main_thread)
         return thread.submit(copy_context().run, function, *arguments).result()
 
 
