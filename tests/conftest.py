@@ -10,6 +10,7 @@ from reprokit.backends.cuda.gpu import find_gpu
 from reprokit.selfcheck.checking import has_cuda_extra
 
 pytest_plugins = ["pytester"]
+collect_ignore = [] if has_cuda_extra() else ["backends/cuda"]
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

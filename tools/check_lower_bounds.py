@@ -9,16 +9,9 @@ import argparse
 import os
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 from tools.commands import ROOT, run, scripts_of
-
-
-def oldest_releases(extras: list[str]) -> list[str]:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    requirements = [*project["dependencies"], *(line for e in extras for line in project["optional-dependencies"][e])]
-    return [requirement.replace(">=", "==", 1) for requirement in requirements]
 
 
 def main() -> None:
@@ -27,13 +20,16 @@ def main() -> None:
     parser.add_argument("--extras", default="onnx,cuda,cluster")
     parser.add_argument("tests", nargs="*", metavar="PYTEST ARGUMENTS")
     options = parser.parse_args()
-    folder, oldest = options.folder.resolve(), oldest_releases(options.extras.split(","))
+    folder = options.folder.resolve()
     python = scripts_of(folder) / "python"
     if not python.parent.exists():
         run(sys.executable, "-m", "venv", folder, folder=ROOT)
-    # A release with no wheel for this Python would need a compiler, so a bound that names one is not true.
-    install = ("install", "--only-binary", ":all:", "--editable", f".[{options.extras},dev]")
-    run(python, "-m", "pip", *install, *oldest, folder=ROOT)
+    run(python, "-m", "pip", "install", "uv", folder=ROOT)
+    # Only uv can resolve to the lowest releases. One with no wheel for this Python is one that no user has.
+    extras = [f"--extra={extra}" for extra in options.extras.split(",")]
+    resolve = ("compile", "pyproject.toml", *extras, "--resolution=lowest-direct", "--only-binary=:all:", "--quiet")
+    oldest = run(python, "-m", "uv", "pip", *resolve, "--no-annotate", "--no-header", folder=ROOT).split()
+    run(python, "-m", "uv", "pip", "install", "--editable", ".[dev]", *oldest, folder=ROOT)
     print("Installed", ", ".join(oldest), flush=True)
     environment = os.environ | {"REPROKIT_CACHE_DIR": str(folder / "cache")}
     sys.exit(subprocess.run([python, "-m", "pytest", "--quiet", *options.tests], cwd=ROOT, env=environment).returncode)
