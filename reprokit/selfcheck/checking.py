@@ -61,8 +61,11 @@ def _start(task: tuple[str, bool]) -> Verdict:
     try:
         own_backend(backend)
     except SetupError as error:
-        is_absent = isinstance(error, NoGpuError) or (backend == "cuda-emulated" and not has_cuda_extra())
-        return Verdict(NOT_RUN if is_absent and not is_required else UNCHECKED, str(error))
+        if not is_required and isinstance(error, NoGpuError):
+            return Verdict(NOT_RUN, "there is no GPU.")
+        if not is_required and backend == "cuda-emulated" and not has_cuda_extra():
+            return Verdict(NOT_RUN, "the cuda extra is not installed.")
+        return Verdict(UNCHECKED, str(error))
     return Verdict(PASSED)
 
 
