@@ -35,7 +35,11 @@ def _descendants(pid: int) -> Iterator[int]:
 def kill_tree(pid: int) -> None:
     """The process, its descendants, and the process group that it leads."""
     if sys.platform == "win32":
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
+        # Only taskkill finds the descendants. Where it fails or is missing, the caller must still not wait for ever.
+        with suppress(OSError):
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
+        with suppress(OSError):
+            os.kill(pid, signal.SIGTERM)
         return
     for member in [pid, *_descendants(pid)]:
         for kill in (os.killpg, os.kill):
