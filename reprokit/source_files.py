@@ -18,10 +18,11 @@ def is_ours(definition: object) -> bool:
     return getattr(definition, "__module__", "").partition(".")[0] == __package__
 
 
-def _python_files(folder: str) -> Iterator[str]:
+def _python_files(folder: str) -> Iterator[tuple[str, os.stat_result]]:
     for entry in os.scandir(folder):
         if entry.name.endswith(".py"):
-            yield entry.path
+            # On Windows the listing already holds this, while `os.stat` would open each file.
+            yield entry.path, entry.stat()
         elif entry.name != "__pycache__" and entry.is_dir():
             yield from _python_files(entry.path)
 
@@ -29,7 +30,7 @@ def _python_files(folder: str) -> Iterator[str]:
 def _stamps() -> dict[str, tuple[int, ...]]:
     """For each file, what any write or replacement changes. Empty if the files cannot be listed."""
     try:
-        statuses = {path: os.stat(path) for path in ([_ZIP_FILE] if _ZIP_FILE else _python_files(_PACKAGE_FOLDER))}
+        statuses = {_ZIP_FILE: os.stat(_ZIP_FILE)} if _ZIP_FILE else dict(_python_files(_PACKAGE_FOLDER))
     except OSError:
         return {}
     return {path: (own.st_ino, own.st_size, own.st_mtime_ns, own.st_ctime_ns) for path, own in statuses.items()}
