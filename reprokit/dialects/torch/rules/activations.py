@@ -9,10 +9,13 @@ from reprokit.dialects.torch.rules.axes import as_vector, axis_of
 from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
 from reprokit.dialects.torch.rules.promotion import Scalar, cast, converted, floating, pointwise
 from reprokit.dialects.torch.rules.registration import aten
+from reprokit.dialects.torch.rules.traits import Arguments, undefined_by
 from reprokit.ir.types import DType, float32
 from reprokit.loops import Expr, Select, Tensor
 from reprokit.ops import activations, reduction, shapes
 from reprokit.ops.rules import wide
+from reprokit.ops.traits import Undefined, Values
+from reprokit.ops.undefined import is_nan
 
 Approximation = Literal["none", "tanh"]
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -161,12 +164,20 @@ def log_softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dt
     return cast(grad_output - loops.exp(output) * _total(grad_output, dim), input_dtype)
 
 
+def _gradient_at_nan(arguments: Arguments, results: Values) -> Undefined:
+    """A kernel's vector code and its scalar code put NaN on different sides of a comparison."""
+    return Undefined("the gradient at NaN", [is_nan(arguments.get("x", arguments.get("self_or_result")))])
+
+
+_AT_NAN = undefined_by(_gradient_at_nan)
+
+
 @aten("threshold_backward")
 def threshold_backward(grad_output: Tensor, x: Tensor, threshold: Scalar) -> Tensor:
     return pointwise(lambda grad, a: Select(a <= converted(threshold, a.dtype), 0, grad), (grad_output, x))
 
 
-@aten("hardtanh_backward")
+@aten("hardtanh_backward", _AT_NAN)
 def hardtanh_backward(grad_output: Tensor, x: Tensor, min_val: Scalar, max_val: Scalar) -> Tensor:
     return floating(lambda grad, a: Select((a <= min_val) | (a >= max_val), 0, grad), grad_output, x)
 
@@ -184,7 +195,7 @@ def prelu_backward(grad_output: Tensor, x: Tensor, weight: Tensor) -> tuple[Tens
     )
 
 
-@aten("elu_backward")
+@aten("elu_backward", _AT_NAN)
 def elu_backward(
     grad_output: Tensor, alpha: Scalar, scale: Scalar, input_scale: Scalar, is_result: bool, self_or_result: Tensor
 ) -> Tensor:
@@ -221,12 +232,12 @@ def mish_backward(grad_output: Tensor, x: Tensor) -> Tensor:
     return floating(element, grad_output, x)
 
 
-@aten("hardsigmoid_backward")
+@aten("hardsigmoid_backward", _AT_NAN)
 def hardsigmoid_backward(grad_output: Tensor, x: Tensor) -> Tensor:
     return floating(lambda grad, a: Select(abs(a) < 3, grad / 6, 0), grad_output, x)
 
 
-@aten("hardswish_backward")
+@aten("hardswish_backward", _AT_NAN)
 def hardswish_backward(grad_output: Tensor, x: Tensor) -> Tensor:
     return floating(lambda grad, a: Select(a <= -3, 0, Select(a < 3, grad * (a / 3 + 0.5), grad)), grad_output, x)
 
@@ -241,12 +252,12 @@ def log_sigmoid_backward(grad_output: Tensor, x: Tensor) -> Tensor:
     return floating(lambda grad, a: grad * loops.sigmoid(-a), grad_output, x)
 
 
-@aten("hardshrink_backward")
+@aten("hardshrink_backward", _AT_NAN)
 def hardshrink_backward(grad_out: Tensor, x: Tensor, lambd: Scalar) -> Tensor:
     return floating(lambda grad, a, limit: Select(abs(a) <= limit, 0, grad), grad_out, x, lambd)
 
 
-@aten("softshrink_backward")
+@aten("softshrink_backward", _AT_NAN)
 def softshrink_backward(grad_output: Tensor, x: Tensor, lambd: Scalar) -> Tensor:
     return hardshrink_backward(grad_output, x, lambd)
 

@@ -192,6 +192,8 @@ def multivariate_lgamma(x: Tensor, p: int) -> Tensor:
 
 @aten("ldexp.Tensor")
 def ldexp(x: Tensor, other: Tensor) -> Tensor:
+    if other.dtype.is_float:
+        return multiply(x, power(2.0, other))
     return cast(multiply(cast(x, float64), power(2.0, cast(other, float64))), float_type(x, other))
 
 

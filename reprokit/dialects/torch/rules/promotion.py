@@ -79,7 +79,7 @@ def cast(x: Any, dtype: DType) -> Any:
         x = Cast(float32, x)
     elif dtype is uint8 and x.dtype.is_float:
         x = Cast(int64, x)
-    return Cast(dtype, x, saturate=False)
+    return Cast(dtype, x, saturate=dtype.name == "float8_e4m3fn")
 
 
 def converted(x: Operand, dtype: DType) -> Any:

@@ -22,6 +22,8 @@ from reprokit.ops import contraction, resampling, shapes
 from reprokit.ops.rules import normalize_axis, replaced, wide
 from reprokit.ops.traits import Undefined, Values
 
+_LARGEST_SMALL_IMAGE, _FEWEST_VECTOR_CHANNELS = 128, 4
+Scales = Sequence[float | None]
 Resize = Callable[..., Tensor]
 """Takes a tensor, an `axis`, its new extent as `count`, the user's `scale` for it, and `align_corners`."""
 
@@ -32,11 +34,31 @@ def _step(extent: int, count: int, scale: float | None, kind: type[np.floating])
 
 
 def _nearest(x: Tensor, axis: int, count: int, scale: float | None, align_corners: bool) -> Tensor:
-    extent, steps = x.shape[axis], np.arange(count)
-    if count in (extent, 2 * extent) and x.ndim == 4:
-        # The kernel for images takes these two cases apart, and ignores the scale in them.
-        return resampling.pick(x, axis, steps * extent // count)
-    return resampling.pick(x, axis, np.floor(steps.astype(np.float32) * _step(extent, count, scale, np.float32)))
+    steps = np.arange(count, dtype=np.float32)
+    return resampling.pick(x, axis, np.floor(steps * _step(x.shape[axis], count, scale, np.float32)))
+
+
+def _without_near_misses(space: Size, size: Size, scales: Scales) -> Scales:
+    """Some kernels for `nearest` ignore the scale of an axis that keeps its extent or doubles it."""
+    parts = zip(space, size, scales, strict=True)
+    return [None if count in (extent, 2 * extent) else scale for extent, count, scale in parts]
+
+
+def _is_small_image(size: Size) -> bool:
+    """For these the CPU always takes such a kernel. For other results, it does if their channels lie innermost."""
+    return len(size) == 2 and sum(size) <= _LARGEST_SMALL_IMAGE
+
+
+def _depends_on_layout(arguments: Arguments, results: Values) -> str | None:
+    x, size = arguments["x"], results[0].shape[2:]
+    scales = arguments.get("scale_factors") or [arguments.get(f"scales_{axis}") for axis in "dhw"[-len(size) :]]
+    if len(size) == 1 or _is_small_image(size) or x.shape[1] < _FEWEST_VECTOR_CHANNELS:
+        return None
+    parts = zip(x.shape[2:], size, scales, strict=True)
+    is_near_miss = any(
+        scale and count in (extent, 2 * extent) and count != extent * scale for extent, count, scale in parts
+    )
+    return "a scale that only some kernels apply" if is_near_miss else None
 
 
 def _nearest_exact(x: Tensor, axis: int, count: int, scale: float | None, align_corners: bool) -> Tensor:
@@ -97,15 +119,17 @@ def _register(name: str, rank: int, resize: Resize) -> None:
     def scales_of(scales: float | None, depth: float | None, height: float | None, width: float | None) -> list[Any]:
         return [scales] if rank == 1 else [depth, height, width][-rank:]
 
-    def resized(x: Tensor, size: Size, scales: Sequence[float | None], align_corners: bool) -> Tensor:
+    def resized(x: Tensor, size: Size, scales: Scales, align_corners: bool) -> Tensor:
         if not x.ndim - 2 == len(size) == rank or not all((*x.shape[2:], *size)):
             raise ShapeError(f"{x!r} cannot be resized to {list(size)} in {rank} axes.")
+        if resize is _nearest and _is_small_image(size):
+            scales = _without_near_misses(x.shape[2:], size, scales)
         y = x
         for axis in reversed(range(rank)):
             y = resize(y, axis + 2, size[axis], scales[axis], align_corners)
         return y
 
-    def rounded(x: Tensor, size: Size, scales: Sequence[float | None], align_corners: bool) -> Tensor:
+    def rounded(x: Tensor, size: Size, scales: Scales, align_corners: bool) -> Tensor:
         y = resized(x, size, scales, align_corners)
         if y.dtype is not x.dtype:
             # The weights are held in the narrow type.
@@ -140,8 +164,12 @@ def _register(name: str, rank: int, resize: Resize) -> None:
         scales_h: float | None = None,
         scales_w: float | None = None,
     ) -> Tensor:
+        given: Scales = scales_of(scales, scales_d, scales_h, scales_w)
+        if resize is _nearest:
+            given = _without_near_misses(input_size[2:], grad_output.shape[2:], given)
+
         def spread(grad: Tensor) -> Tensor:
-            for axis, scale in enumerate(scales_of(scales, scales_d, scales_h, scales_w), start=2):
+            for axis, scale in enumerate(given, start=2):
                 along = functools.partial(
                     resize, axis=2, count=grad.shape[axis], scale=scale, align_corners=align_corners
                 )
@@ -150,7 +178,7 @@ def _register(name: str, rank: int, resize: Resize) -> None:
 
         return added_up(spread, grad_output)
 
-    traits = None if "nearest" in name else _WEIGHTED
+    traits = {_nearest: undefined_by(_depends_on_layout), _nearest_exact: None}.get(resize, _WEIGHTED)
     aten(f"{name}.vec", traits)(by_list)
     aten(name, traits)(forward)
     aten(f"{name}_backward", ignored=["output_size"])(backward)
