@@ -38,7 +38,7 @@ class Graph(graph.Graph):
                     self.add("with_strides", Op(schema.WITH_STRIDES, (x.value,), (Value(UnknownType()),), facts))
                 ]
 
-    def op(self, overload: str, x: Any, results: int = 1, **arguments: Any) -> Item:
+    def op(self, overload: str, x: Any, results: int = 1, /, **arguments: Any) -> Item:
         """Adds a node and returns its last result."""
         name = overload.partition(".")[0]
         self.require_admitted(name)

@@ -6,15 +6,16 @@ from typing import Literal
 
 from reprokit import loops
 from reprokit.dialects.torch.rules.axes import as_vector, axis_of
+from reprokit.dialects.torch.rules.creation import uninitialized
 from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
-from reprokit.dialects.torch.rules.promotion import Scalar, cast, converted, floating, pointwise
+from reprokit.dialects.torch.rules.promotion import Scalar, cast, converted, declared_type, floating, pointwise
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.dialects.torch.rules.traits import Arguments, undefined_by
 from reprokit.ir.types import DType, float32
 from reprokit.loops import Expr, Select, Tensor
 from reprokit.ops import activations, reduction, shapes
 from reprokit.ops.rules import wide
-from reprokit.ops.traits import Undefined, Values
+from reprokit.ops.traits import PADDED, Undefined, Values
 from reprokit.ops.undefined import is_nan
 
 Approximation = Literal["none", "tanh"]
@@ -106,6 +107,13 @@ def softplus(x: Tensor, beta: Scalar = 1, threshold: Scalar = 20) -> Tensor:
 @aten("log_sigmoid")
 def log_sigmoid(x: Tensor) -> Tensor:
     return floating(lambda a: -activations.softplus(-a), x)
+
+
+@aten("log_sigmoid_forward", PADDED)
+def log_sigmoid_forward(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The second result is the kernel's own: like `x` on the CPU, and empty on a GPU."""
+    is_empty = getattr(declared_type(1), "shape", None) == (0,)
+    return log_sigmoid(x), uninitialized((0,) if is_empty else x.shape, x.dtype)
 
 
 @aten("hardshrink")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from reprokit import loops
 from reprokit.dialects.torch.rules.narrow_steps import from_float64
@@ -161,7 +162,7 @@ def _cosine_window(*coefficients: float) -> Callable[..., Tensor]:
         if window_length == 1:
             return full((1,), 1, dtype or default_float())
         angles = Cast(float64, shapes.arange(window_length)) * (2 * math.pi / (window_length - (not periodic)))
-        total = sum(weight * loops.cos(angles * number) for number, weight in enumerate(coefficients))
+        total: Any = sum(weight * loops.cos(angles * number) for number, weight in enumerate(coefficients))
         return from_float64(total, dtype or default_float(), 2.0)
 
     return rule

@@ -1,12 +1,13 @@
 """Reading at positions that are data."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from reprokit import loops
 from reprokit.dialects.torch.rules import views
 from reprokit.dialects.torch.rules.axes import as_vector, axis_of, flat
-from reprokit.dialects.torch.rules.creation import full
+from reprokit.dialects.torch.rules.creation import Size, full
 from reprokit.dialects.torch.rules.promotion import Operand, converted
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.ir.types import ShapeError, boolean, int64, uint8
@@ -169,3 +170,9 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return Select(
         spread, shapes.reshape(indexing.take(values, Select(flat(spread), ranks + 1, 0)), target.shape), target
     )
+
+
+@aten("masked_scatter_backward")
+def masked_scatter_backward(grad_output: Tensor, mask: Tensor, sizes: Size) -> Tensor:
+    used = masked_select(grad_output, mask)
+    return shapes.reshape(shapes.pad(used, before=(0,), after=(math.prod(sizes) - used.size,)), sizes)

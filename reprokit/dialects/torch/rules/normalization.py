@@ -14,6 +14,7 @@ from reprokit.errors import ProgramError
 from reprokit.ir.graph import Op
 from reprokit.ir.types import ShapeError, float64, uint8
 from reprokit.loops import Cast, Tensor
+from reprokit.loops.approximations import approximate
 from reprokit.ops import reduction, shapes
 from reprokit.ops.rules import Ints, wide
 
@@ -44,7 +45,9 @@ def _with_statistics(y: Tensor, x: Tensor, *statistics: Tensor) -> Any:
 def _standardized_gradient(grad: Tensor, standard: Tensor, scale: Tensor, axes: Ints) -> Tensor:
     """From the gradient of `standard = (x - mean) * scale` to that of `x`."""
     shift, slope = (reduction.mean(each, axes=axes, keepdims=True) for each in (grad, grad * standard))
-    return grad * scale - (shift + standard * slope) * scale
+    # Kernels multiply first, so a constant gradient, as that of a sum is, leaves a rounding error where we have 0.
+    error = abs(grad * scale) * (2.0**-52 if grad.dtype is float64 else 2.0**-23)
+    return approximate((grad - shift - standard * slope) * scale, error)
 
 
 def _gradients(by_input: Tensor, by_weight: Tensor, by_bias: Tensor, x: Tensor, weight: MaybeTensor) -> Three:
@@ -222,7 +225,7 @@ def _batch_norm_rule(is_training: bool, result_count: int, is_functional: bool =
         running_mean: MaybeTensor = None,
         running_var: MaybeTensor = None,
         training: bool = is_training,
-    ) -> tuple[Tensor, ...]:
+    ) -> tuple[Any, ...]:
         if not x.size and result_count == 1:
             return with_writes([x], {"running_mean": running_mean, "running_var": running_var})
         given = (x, weight, bias, running_mean, running_var, eps)

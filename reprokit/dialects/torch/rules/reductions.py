@@ -9,7 +9,7 @@ from reprokit.dialects.torch.rules import views
 from reprokit.dialects.torch.rules.arithmetic import add, clamp, divide, multiply, raised, subtract
 from reprokit.dialects.torch.rules.axes import Dims, flat, listed_axes, reduced_axes
 from reprokit.dialects.torch.rules.creation import Size
-from reprokit.dialects.torch.rules.promotion import Scalar, cast, computing_type, float_type
+from reprokit.dialects.torch.rules.promotion import Scalar, cast, computing_type, declared_float, float_type
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.dialects.torch.rules.traits import ARITHMETIC
 from reprokit.errors import UnsupportedError
@@ -193,10 +193,29 @@ def renorm(x: Tensor, p: Scalar, dim: int, maxnorm: Scalar) -> Tensor:
     return cast(x * Select(norms > maxnorm, maxnorm / (norms + 1e-7), 1), x.dtype)
 
 
+def _outside(v: Tensor, dim: int) -> Ints:
+    """To weight normalisation a `dim` of -1 means none."""
+    return tuple(axis for axis in range(v.ndim) if dim == -1 or axis not in listed_axes(v, dim))
+
+
 @aten("_weight_norm")
 def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
-    axes = tuple(axis for axis in range(v.ndim) if dim == -1 or axis not in listed_axes(v, dim))
-    return cast(v * (g / _norm(v, 2, axes, True)), v.dtype)
+    return weight_norm_and_norms(v, g, dim)[0]
+
+
+@aten("_weight_norm_interface")
+def weight_norm_and_norms(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    norms = _norm(v, 2, _outside(v, dim), True)
+    return cast(v * (g / norms), v.dtype), cast(norms, declared_float(1, norms.dtype))
+
+
+@aten("_weight_norm_interface_backward")
+def weight_norm_backward(
+    grad_w: Tensor, saved_v: Tensor, saved_g: Tensor, saved_norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    by_gain = reduction.sum_(grad_w * saved_v, axes=_outside(saved_v, dim), keepdims=True) / saved_norms
+    by_direction = saved_g / saved_norms * (grad_w - saved_v * (by_gain / saved_norms))
+    return cast(by_direction, saved_v.dtype), cast(by_gain, saved_g.dtype)
 
 
 @aten("dist")

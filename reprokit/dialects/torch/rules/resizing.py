@@ -68,7 +68,8 @@ def _nearest_exact(x: Tensor, axis: int, count: int, scale: float | None, align_
 
 def _smooth(cubic: float | None, antialias: bool = False) -> Resize:
     def resize(x: Tensor, axis: int, count: int, scale: float | None, align_corners: bool) -> Tensor:
-        extent, kind = x.shape[axis], np.float64 if x.dtype is float64 else np.float32
+        extent = x.shape[axis]
+        kind: Any = np.float64 if x.dtype is float64 else np.float32
         if not x.dtype.is_float:
             raise UnsupportedError(f"Interpolating {x.dtype}, which is done in fixed point, is not supported.")
         if count == extent and (cubic is None or antialias):

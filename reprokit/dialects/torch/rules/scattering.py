@@ -1,6 +1,8 @@
 """Writing at positions that are data, or into a view. Updates are applied in the order of their indices."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -226,6 +228,12 @@ def _into_view(view: Callable[[Tensor], Tensor]) -> Write:
 @aten("diagonal_scatter")
 def diagonal_scatter(x: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     return _into_view(lambda positions: views.diagonal(positions, offset, dim1, dim2))(x, src, "none")
+
+
+@aten("fill_diagonal_")
+def fill_diagonal(x: Tensor, fill_value: Operand, wrap: Literal[False] = False) -> Tensor:
+    is_diagonal = compute(x.shape, lambda first, *others: functools.reduce(operator.and_, (i == first for i in others)))
+    return Select(is_diagonal, as_tensor(fill_value, x.dtype), x)
 
 
 def _at_strides(size: Size, stride: Size, offset: int | None) -> Write:

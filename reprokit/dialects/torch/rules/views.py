@@ -19,6 +19,8 @@ from reprokit.ops import shapes
 from reprokit.ops.lowering import integers
 from reprokit.ops.rules import normalize_axis, replaced
 
+_MOST_PARTS = 1 << 16
+
 
 def _shared_out(count: int, extents: Sequence[int]) -> list[int]:
     """Extents whose product is `count`, as near to the given ones as it allows. The first takes what is left."""
@@ -219,6 +221,12 @@ def as_strided(x: Tensor, size: Size, stride: Size, storage_offset: int | None =
     return compute(size, lambda *index: storage[position(index)])
 
 
+def _parts(count: int) -> range:
+    if count > _MOST_PARTS:
+        raise UnsupportedError(f"It splits a tensor into more than {_MOST_PARTS:,} parts.")
+    return range(count)
+
+
 @aten("split_with_sizes{,_copy} unsafe_split_with_sizes")
 def split_with_sizes(x: Tensor, split_sizes: Size, dim: int = 0) -> list[Tensor]:
     return shapes.split(x, dim, split_sizes)
@@ -229,22 +237,21 @@ def split(x: Tensor, split_size: int | Size, dim: int = 0) -> list[Tensor]:
     if not isinstance(split_size, int):
         return shapes.split(x, dim, split_size)
     extent = x.shape[normalize_axis(dim, x.ndim)]
-    return shapes.split(
-        x, dim, [min(split_size, extent - at) for at in range(0, extent, split_size)] if extent else [0]
-    )
+    sizes = [min(split_size, extent - part * split_size) for part in _parts(-(-extent // max(split_size, 1)))]
+    return shapes.split(x, dim, sizes or [0])
 
 
 @aten("chunk unsafe_chunk")
 def chunk(x: Tensor, chunks: int, dim: int = 0) -> list[Tensor]:
     extent = x.shape[normalize_axis(dim, x.ndim)]
-    return split(x, -(-extent // chunks) if extent else [0] * chunks, dim)
+    return split(x, -(-extent // chunks) if extent else [0 for _ in _parts(chunks)], dim)
 
 
 @aten("tensor_split.{sections,indices}")
 def tensor_split(x: Tensor, sections: int | None = None, indices: Size = (), dim: int = 0) -> list[Tensor]:
     if sections is not None:
         size, longer = divmod(x.shape[normalize_axis(dim, x.ndim)], sections)
-        indices = [part * size + min(part, longer) for part in range(1, sections)]
+        indices = [part * size + min(part, longer) for part in _parts(sections)[1:]]
     return [slice_(x, dim, start, end) for start, end in pairwise([None, *indices, None])]
 
 
@@ -255,7 +262,7 @@ aten("dsplit.{int,array}")(lambda x, sections=None, indices=(): tensor_split(x, 
 
 @aten("unbind{,_copy}.int")
 def unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
-    return [select(x, dim, index) for index in range(x.shape[normalize_axis(dim, x.ndim)])]
+    return [select(x, dim, index) for index in _parts(x.shape[normalize_axis(dim, x.ndim)])]
 
 
 def at_least(x: Tensor, rank: int) -> Tensor:
