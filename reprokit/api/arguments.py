@@ -59,7 +59,7 @@ def _by_position(arrays: Sequence[Any]) -> Source:
 def as_sources(given: Source | Sequence[Source] | None) -> list[Source]:
     if given is None:
         return []
-    sources = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    sources: list[Any] = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
     if any(is_tensor(own) and (isinstance(given, tuple) or not isinstance(own, np.ndarray)) for own in sources):
         sources = [tuple(sources)]
     sources = [_by_position(own) if isinstance(own, tuple) and any(map(is_tensor, own)) else own for own in sources]

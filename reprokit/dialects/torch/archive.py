@@ -107,7 +107,7 @@ def write_package(
     stream: BinaryIO, document: Any, configs: Mapping[str, Any], storages: Mapping[str, memoryview]
 ) -> None:
     """`configs` is by group, and `storages` by the path below `data/`."""
-    members = {
+    members: dict[str, bytes | memoryview] = {
         "archive_format": b"pt2",
         "archive_version": b"0",
         "byteorder": b"little",

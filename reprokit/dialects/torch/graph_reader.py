@@ -288,7 +288,7 @@ class GraphReader:
 
     def _region(self, graph: Any, captured: Sequence[Any]) -> Region:
         """Torch passes what a subgraph uses from outside as its last inputs. A region uses those values directly."""
-        outer = [cell for argument in captured for cell in items_of(Cell, argument) or [None]]
+        outer = [next(iter(items_of(Cell, argument)), None) for argument in captured]
         borrowed = [cell and Cell(self.memory.read(cell), cell.layout, cell.device) for cell in outer]
         inner = self._bind(graph, borrowed, Memory(), self._autocast)
         own = list(map(inner.declared, graph["inputs"][: len(graph["inputs"]) - len(captured)]))

@@ -1,5 +1,6 @@
 """From a program to a `.pt2` file that `torch.export.load` takes."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -58,7 +59,7 @@ class _Sizes:
 
     def product(self, factors: Sequence[int | str]) -> dict[str, Any]:
         hints = list(map(self.hint, factors))
-        hint = None if None in hints else int(np.prod(hints, dtype=object))  # type: ignore[arg-type]
+        hint = None if None in hints else math.prod(hints)  # type: ignore[arg-type]
         if all(isinstance(factor, int) for factor in factors):
             return {"as_int": hint}
         return sizes.expression(f"Mul({', '.join(map(str, factors))})" if factors[1:] else str(factors[0]), hint)
@@ -250,7 +251,9 @@ class _ProgramWriter:
         module, writer, call = self._module, self._graph, self._call()
         for variable in module.graph.inputs:
             writer.declare(variable, "argument", is_input=True)
-        inputs = [(writer.reference(x), {"user_input": {"arg": writer.reference(x)}}) for x in module.graph.inputs]
+        inputs: list[tuple[Any, Any]] = [
+            (writer.reference(x), {"user_input": {"arg": writer.reference(x)}}) for x in module.graph.inputs
+        ]
         for position, name, literal in call.get("constant_inputs", ()):
             union = schema.literal_to("", literal)
             inputs.insert(
@@ -267,7 +270,7 @@ class _ProgramWriter:
         for position, _, literal in call.get("constant_outputs", ()):
             graph["outputs"].insert(position, schema.literal_to("", literal))
         names = call.get("names")
-        signature = {
+        signature: dict[str, Any] = {
             "inputs": [],
             "outputs": [],
             "in_spec": spec_text(call["inputs"] if call else flat_call(len(inputs))),
