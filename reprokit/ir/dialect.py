@@ -116,6 +116,10 @@ class Dialect:
         """
         return None
 
+    def is_called_plainly(self, program: Program) -> bool:
+        """False if a call needs more than each array as a tensor, so that a script must have the whole adapter."""
+        return True
+
     def model_text(self, path: Path) -> str | None:
         """A small file of `write_model` in the source's own readable syntax, which a script shows beside its bytes."""
         return None

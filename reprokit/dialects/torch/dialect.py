@@ -74,6 +74,11 @@ class TorchDialect(Dialect):
 
         return model_source(program, array_source)
 
+    def is_called_plainly(self, program: Program) -> bool:
+        from reprokit.dialects.torch.placement import as_module
+
+        return as_module(program).is_called_plainly
+
     def from_model(self, model: Any) -> Program | None:
         if type(model).__name__ != "ExportedProgram":
             return None

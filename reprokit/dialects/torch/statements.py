@@ -77,6 +77,13 @@ class Module(NamedTuple):
     is_as_exported: bool
     is_symbolic: bool
 
+    @property
+    def is_called_plainly(self) -> bool:
+        """It takes and gives contiguous tensors of fixed shapes, and keeps no state."""
+        convention = self.calling_convention([""] * len(self.weights))
+        has_facts = any(convention["inputs"]) or convention["changed"] or self.is_symbolic
+        return not has_facts and not any(output.scalar for output in self.graph.outputs)
+
     def calling_convention(self, weight_names: Sequence[str]) -> dict[str, Any]:
         """What the runtime's adapter has to know besides the graph. It holds no text of the program's."""
 

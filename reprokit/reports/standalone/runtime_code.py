@@ -51,9 +51,10 @@ def adapter_code(
     """Of a runtime that ships with reprokit. `is_plain` says that all values are arrays of NumPy's own numbers."""
     found = find_runtime(name)
     module, declared = found.module, found.runtime.options
-    is_usual = all(options[key] == default_of(declared[key]) for key in getattr(module, "guarded_options", ()))
-    entry = "prepare_plainly" if is_plain and is_usual and hasattr(module, "prepare_plainly") else "prepare"
-    entry = "prepare_object" if is_object else entry
+    guarded = declared.keys() & getattr(module, "guarded_options", ())
+    is_usual = all(options[key] == default_of(declared[key]) for key in guarded)
+    entry = "prepare_object" if is_object else "prepare"
+    entry += "_plainly" * (is_plain and is_usual and hasattr(module, f"{entry}_plainly"))
     wanted = ["version", entry, *["classify"] * (classifies and hasattr(module, "classify"))]
     part = excerpt(module, wanted)
     if is_inline or part.source.count("\n") <= _MOST_COPIED_LINES:

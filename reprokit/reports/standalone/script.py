@@ -168,7 +168,7 @@ def _script(subject: Subject, is_inline: bool) -> Script | None:
         subject.runtime,
         subject.options,
         is_object=is_object,
-        is_plain=are_plain,
+        is_plain=are_plain and dialect.is_called_plainly(program),
         is_inline=is_inline,
         classifies="must_raise" in fields,
     )

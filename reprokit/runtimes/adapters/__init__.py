@@ -5,6 +5,6 @@ The runtime is imported on first use: reading an adapter's declarations must be 
 
 An exported script gets a copy of `version` and `prepare`, with the definitions that they use. To keep that short, an
 adapter may offer `prepare_plainly`, for inputs and outputs that are all arrays of NumPy's own numbers. It is not
-used if one of the `guarded_options` is set, which only `prepare` checks. An adapter's `prepare_object` takes the model
-that `Dialect.model_source` builds.
+used if one of the `guarded_options` is set, which only `prepare` checks. An adapter's `prepare_object` and
+`prepare_object_plainly` take the model that `Dialect.model_source` builds.
 """

@@ -26,6 +26,7 @@ import numpy as np
 dialects = ("torch",)
 packages = ("torch",)
 options = {"device": "cpu", "tf32": False, "threads": 0}
+guarded_options = ("device", "threads", "mode", "shapes")
 
 _DTYPES = {
     1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64",
@@ -143,6 +144,13 @@ def prepare_object(model: Any, options: Mapping[str, Any]) -> Callable[[dict[str
             return list(map(_to_array, call(*map(argument, feed.values(), model.convention["inputs"]))))
 
     return run
+
+
+def prepare_object_plainly(model: Any, options: Mapping[str, Any]) -> Callable[[dict[str, Any]], Any]:
+    import torch
+
+    call = torch.compile(model, fullgraph=True, dynamic=False) if "mode" in options else model
+    return lambda feed: [y.numpy() for y in call(*map(torch.tensor, feed.values()))]
 
 
 def _entry(union: Mapping[str, Any]) -> tuple[str, Any]:

@@ -10,7 +10,7 @@ import pytest
 
 import reprokit as rk
 from reprokit.runtimes.adapters import pytorch as adapter
-from tests.dialects.torch.files import NAMES, assert_close, assert_like_eager, edited, load, nodes_of
+from tests.dialects.torch.files import DIALECT, NAMES, assert_close, assert_like_eager, edited, load, nodes_of
 from tests.dialects.torch.test_files import cuts, run
 
 pytestmark = pytest.mark.outside_runtime
@@ -33,6 +33,16 @@ def test_the_runtime_gives_what_eager_mode_gave_on_each_call(name):
     compiled = rk.compile(program, "torch")
     for _ in range(2):
         assert_like_eager(compiled(feed), name)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_source_for_a_script_gives_what_eager_mode_gave(name):
+    (program, feed), weights = load(name), []
+    source = DIALECT.model_source(program, lambda array: weights.append(array) or f"weights[{len(weights) - 1}]")
+    exec(source, names := {"np": np, "weights": weights})
+    outputs = adapter.prepare_object(names["model"], adapter.options)(feed)
+    dtypes = [declared.dtype.numpy for declared in program.outputs.values()]
+    assert_like_eager(dict(enumerate(map(np.ndarray.view, outputs, dtypes))), name)
 
 
 def test_torch_loads_what_we_write_and_it_is_called_as_before(torch, tmp_path):
@@ -186,7 +196,7 @@ def test_a_planted_fault_is_located_reduced_and_exported(torch, wrong_relu, tmp_
     assert (reduction.ops[1], reduction.elements[1]) == (1, 1)
     rk.export(tmp_path / "small.repro.zip", "torch", tmp_path / "bug")
     script = (tmp_path / "bug" / "repro.py").read_text()
-    assert "aten.relu.default(x)" in script and "import reprokit" not in script
+    assert "aten.relu.default(x)" in script and "import reprokit" not in script and script.count("\n") < 100
     assert subprocess.run([sys.executable, "repro.py"], cwd=tmp_path / "bug").returncode == 0
 
 
