@@ -17,6 +17,7 @@ NAMES = (
     "reducing",
     "minifier",
     "scaling",
+    "jitted",
     "parsing",
     "verdicts",
 )

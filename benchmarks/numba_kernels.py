@@ -1,11 +1,14 @@
 """Kernels of the kinds that users of Numba write. The tests run them small, and `benchmarks.jitted` runs them large."""
 
+import itertools
 import math
 from typing import NamedTuple
 
 import numba
 import numpy as np
 from numba import njit, prange
+
+import reprokit as rk
 
 SOBEL = np.array([[-1.0, 0.0, 1.0], [-2.0, 0.0, 2.0], [-1.0, 0.0, 1.0]])
 SOFTENING = 0.01
@@ -33,6 +36,26 @@ def example(arguments, is_exact=True):
 
 def arguments_of(name, is_large):
     return EXAMPLES[name].arguments(np.random.default_rng(0), lambda small, large: large if is_large else small)
+
+
+_numbers = itertools.count()
+
+
+def is_input(argument):
+    return isinstance(argument, np.ndarray | np.generic)
+
+
+def program_of(function, arguments, is_symbolic=False):
+    """A program that calls the jitted function, and its inputs. Arguments that are not arrays are constants of it."""
+    entry = rk.register_func(f"example.{function.__name__}.{next(_numbers)}", function)
+    inputs = {f"x{n}": np.asarray(own) for n, own in enumerate(arguments) if is_input(own)}
+    types = {name: rk.tensor_type(x.dtype, [None] * x.ndim if is_symbolic else x.shape) for name, x in inputs.items()}
+
+    def call(x0=None, x1=None, x2=None, x3=None, x4=None):
+        traced = (x0, x1, x2, x3, x4)
+        return entry(*(traced[n] if is_input(own) else own for n, own in enumerate(arguments)))
+
+    return rk.trace(**types)(call), inputs
 
 
 @example(lambda r, size: [r.standard_normal(size((7, 9), (2000, 500)), np.float32)])

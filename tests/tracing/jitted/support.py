@@ -1,27 +1,7 @@
-import itertools
-
 import numpy as np
 
 import reprokit as rk
-
-_numbers = itertools.count()
-
-
-def is_input(argument):
-    return isinstance(argument, np.ndarray | np.generic)
-
-
-def program_of(function, arguments, is_symbolic=False):
-    """A program that calls the jitted function, and its inputs. Arguments that are not arrays are constants of it."""
-    entry = rk.register_func(f"test.{function.__name__}.{next(_numbers)}", function)
-    inputs = {f"x{n}": np.asarray(own) for n, own in enumerate(arguments) if is_input(own)}
-    types = {name: rk.tensor_type(x.dtype, [None] * x.ndim if is_symbolic else x.shape) for name, x in inputs.items()}
-
-    def call(x0=None, x1=None, x2=None, x3=None, x4=None):
-        traced = (x0, x1, x2, x3, x4)
-        return entry(*(traced[n] if is_input(own) else own for n, own in enumerate(arguments)))
-
-    return rk.trace(**types)(call), inputs
+from benchmarks.numba_kernels import is_input, program_of
 
 
 def by_numba(function, arguments):
