@@ -210,30 +210,35 @@ def _is_plain_division(x: Expr, y: Expr) -> bool:
     return not x.dtype.is_float and bounds(x)[0] >= 0 and bounds(y)[0] > 0
 
 
-def _needs_floor(x: Expr, y: Expr) -> Expr:
-    return (fmod(x, y) != 0) & ((fmod(x, y) < 0) ^ (y < 0))
+def _needs_floor(y: Expr, truncated: Expr) -> Expr:
+    return (truncated != 0) & ((truncated < 0) ^ (y < 0))
+
+
+def floored_remainder(y: Expr, truncated: Expr) -> Expr:
+    """`truncated` is `fmod(x, y)`."""
+    result = Select(_needs_floor(y, truncated), truncated + y, truncated)
+    return Select(result == 0, copysign(0, y), result) if y.dtype.is_float else result
+
+
+def floored_quotient(x: Expr, y: Expr, truncated: Expr) -> Expr:
+    correction = Cast(x.dtype, _needs_floor(y, truncated))
+    if not x.dtype.is_float:
+        return truncate_divide(x, y) - correction
+    nearly = (x - truncated) / y - correction
+    rounded = floor(nearly) + Cast(x.dtype, nearly - floor(nearly) > 0.5)
+    return Select(y == 0, x / y, Select(nearly == 0, copysign(0, x / y), rounded))
 
 
 @function("if")
 def remainder(x: Expr, y: Expr) -> Expr:
     """The remainder with the sign of `y`, as in Python."""
-    if _is_plain_division(x, y):
-        return raw("residue", x, y)
-    result = Select(_needs_floor(x, y), fmod(x, y) + y, fmod(x, y))
-    return Select(result == 0, copysign(0, y), result) if x.dtype.is_float else result
+    return raw("residue", x, y) if _is_plain_division(x, y) else floored_remainder(y, fmod(x, y))
 
 
 @function("if")
 def floor_divide(x: Expr, y: Expr) -> Expr:
     """The quotient rounded down, as in Python."""
-    if _is_plain_division(x, y):
-        return raw("quotient", x, y)
-    correction = Cast(x.dtype, _needs_floor(x, y))
-    if not x.dtype.is_float:
-        return truncate_divide(x, y) - correction
-    nearly = (x - fmod(x, y)) / y - correction
-    rounded = floor(nearly) + Cast(x.dtype, nearly - floor(nearly) > 0.5)
-    return Select(y == 0, x / y, Select(nearly == 0, copysign(0, x / y), rounded))
+    return raw("quotient", x, y) if _is_plain_division(x, y) else floored_quotient(x, y, fmod(x, y))
 
 
 def _shift(op: str, x: Expr, count: Expr, beyond: Any) -> Expr:

@@ -10,6 +10,7 @@ from reprokit.loops.statements import For, Forever, If, Scope, Statement, Store
 from reprokit.loops.tensors import Buffer, loaded_tensors
 
 Index = tuple[Expr, ...]
+_CHEAP = ("negative", "absolute", "sign", "copysign", "ceil", "trunc", "maximum", "minimum")
 _ASSUMED_ROUNDS = 32
 _MOST_POSSIBLE_ROUNDS = 1 << 24
 
@@ -30,10 +31,14 @@ def most_rounds(loop: For) -> int:
 
 
 def _has_usable_extent(loop: For, is_first: bool) -> bool:
-    """An extent that varies, as in a triangle, will do for the outermost loop if it has a near bound."""
+    """The extent of the outermost loop may vary as in a triangle, where about half of the most rounds are run."""
     if isinstance(loop.variable.extent, int):
         return loop.variable.size > 0
-    return is_first and not loaded_tensors([loop.extent]) and 0 < most_rounds(loop) <= _MOST_POSSIBLE_ROUNDS
+    return is_first and _is_triangular(loop) and 0 < most_rounds(loop) <= _MOST_POSSIBLE_ROUNDS
+
+
+def _is_triangular(loop: For) -> bool:
+    return all(isinstance(term, Var) for term in terms_of(loop.extent)[0])
 
 
 class _Rounds:
@@ -89,6 +94,12 @@ class _Rounds:
         return max(-least, most) < abs(stride) if stride else least > 0 or most < 0
 
 
+def is_elementary_function(node: Expr) -> bool:
+    """Such as `exp`, which takes dozens of instructions."""
+    is_defined = node.dtype.is_float and node.op in SIGNATURES and SIGNATURES[node.op].definition is not None
+    return is_defined and node.op not in _CHEAP
+
+
 def work_of(statement: Statement) -> int:
     """A rough count of scalar operations."""
     own = _work_of_expressions(list(statement.parts(Expr)))
@@ -106,8 +117,7 @@ def _work_of_expressions(expressions: Sequence[Expr]) -> int:
     axes = {node.args[0] for node in nodes if node.op in BINDERS}
 
     def work(node: Expr) -> int:
-        is_function = node.dtype.is_float and node.op in SIGNATURES and SIGNATURES[node.op].definition
         rounds = math.prod(axis.size for axis in node.free & axes if isinstance(axis, Var))
-        return rounds * (16 if is_function else 1)
+        return rounds * (40 if is_elementary_function(node) else 1)
 
     return sum(work(node) for node in nodes if node.args)

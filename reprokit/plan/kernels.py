@@ -38,6 +38,8 @@ class Options:
     """From a dtype and a number of columns, the width in which a contraction's right operand is packed."""
     stack_bytes: int = 512
     """The size up to which the local buffers of explicit loops lie on a thread's stack."""
+    has_vectors: bool = False
+    """Whether it pays to move work out of a loop that runs in order, into one that can be vectorized."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Placing temporaries in one arena, so that those which are never alive together share memory."""
 
 import bisect
+from collections import Counter
 from collections.abc import Sequence
 
 from reprokit.loops import Buffer
@@ -39,7 +40,9 @@ def _lifetimes(actions: Sequence[Action]) -> dict[Buffer, list[int]]:
 
 def write_outputs_early(plan: Plan) -> None:
     """Move each kernel that writes an output up to its last dependency, which shortens its operands' live ranges."""
-    outputs, written_at, places = set(plan.outputs), dict[Buffer, float](), list[float]()
+    # An output that explicit loops work in is also read, or written more than once, and all that must stay in order.
+    uses = Counter(buffer for kernel in kernels_in(plan.actions) for buffer in kernel.parameters)
+    outputs, written_at, places = {own for own in plan.outputs if uses[own] == 1}, dict[Buffer, float](), list[float]()
     for position, action in enumerate(plan.actions):
         if isinstance(action, Kernel) and outputs.issuperset(action.written):
             places.append(max((written_at.get(buffer, -1) for buffer in action.read), default=-1) + 0.5)

@@ -16,7 +16,7 @@ from reprokit.loops import Buffer, Cast, Expr, Placeholder, Tensor, Var
 from reprokit.loops.control import Body, Branch, Loop, MadeBefore
 from reprokit.loops.evaluator import evaluate
 from reprokit.loops.expressions import BINDERS, postorder, zero_bits
-from reprokit.loops.simplify import affine, integer, rewrite
+from reprokit.loops.simplify import affine, integer, rewrite, within
 from reprokit.loops.statements import Procedure
 from reprokit.loops.tensors import Computed, Produced, Producer, Step, loaded_tensors
 from reprokit.plan.fusion import SMALL, Fusion, Group
@@ -53,6 +53,7 @@ def make_plan(inputs: Sequence[Placeholder], outputs: Sequence[Tensor], options:
         plan.inputs = [planner.allocate(tensor).buffer for tensor in inputs]
         plan.outputs = [_buffer_for(tensor) for tensor in outputs]
         plan.output_shapes = [tensor.shape for tensor in outputs]
+        planner.fill_in_place(outputs)
         plan.actions = planner.scope(outputs, [Destination(buffer) for buffer in plan.outputs], set(inputs))
         write_outputs_early(plan)
         assign_offsets(plan)
@@ -76,6 +77,19 @@ def _storage_order(group: Group, value: Expr, tiling: Tiling | None) -> list[Var
     return sorted(preferred_order(group.axes, value), key=lambda axis: axis is group.paired_axis)
 
 
+def _copied_from(output: Tensor) -> Tensor:
+    """The tensor that has the same elements, but for the bits of a NaN."""
+    if not isinstance(output, Computed):
+        return output
+    load = output.body.args[0] if output.body.op == "canonical" else output.body
+    if load.op != "load" or load.value.shape != output.shape:
+        return output
+    pairs = zip(load.args, output.axes, strict=True)
+    return (
+        load.value if all(index is axis or (axis.size == 1 and within(index, 1)) for index, axis in pairs) else output
+    )
+
+
 class _Planner:
     def __init__(self, options: Options) -> None:
         self.plan, self._options, self._fusion = Plan(), options, Fusion(options)
@@ -84,6 +98,13 @@ class _Planner:
         self._constant: set[Buffer] = set()
         self._actions: list[Action] = []
         self._folded = 0
+        self._in_place: dict[tuple[Step, int], Buffer] = {}
+
+    def fill_in_place(self, outputs: Sequence[Tensor]) -> None:
+        """Where an output is a buffer of explicit loops, they work in the output's own memory, which saves a copy."""
+        for output, buffer in zip(outputs, self.plan.outputs, strict=True):
+            if isinstance(source := _copied_from(output), Produced) and isinstance(source.producer, Procedure):
+                self._in_place.setdefault((source.producer, source.position), buffer)
 
     def allocate(self, tensor: Tensor) -> Placement:
         self._placements[tensor] = Placement.dense(_buffer_for(tensor), tensor.shape)
@@ -218,7 +239,10 @@ class _Planner:
             self._branch(step)
 
     def _results(self, producer: Producer) -> list[Placement]:
-        self._produced[producer] = [Placement.dense(_buffer_for(result), result.shape) for result in producer.results()]
+        self._produced[producer] = [
+            Placement.dense(self._in_place.get((producer, position), _buffer_for(result)), result.shape)
+            for position, result in enumerate(producer.results())
+        ]
         return self._produced[producer]
 
     def _procedure(self, procedure: Procedure) -> None:

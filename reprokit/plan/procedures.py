@@ -50,7 +50,7 @@ class _Cutter:
         self._flattener = Flattener(
             lambda tensor: self._placements.get(tensor) or placement_of(tensor),
             procedure.is_checked,
-            options.stack_bytes,
+            options,
         )
         self._counters: dict[Expr, Expr] = {}
         self._flattener.replacements = self._counters

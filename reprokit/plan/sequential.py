@@ -11,8 +11,9 @@ from reprokit.loops.simplify import inside, rewrite, within
 from reprokit.loops.statements import Labeled, Locals, Scope, Statement, map_statement, sequence
 from reprokit.loops.tensors import loaded_tensors
 from reprokit.plan.chunking import chunk_reductions
-from reprokit.plan.kernels import Kernel, byte_size
+from reprokit.plan.kernels import Kernel, Options, byte_size
 from reprokit.plan.schedule import Placement
+from reprokit.plan.strips import Speculative, with_functions_ahead
 
 
 def is_overwritten(buffer: Buffer, statement: Statement, axes: frozenset[Expr] = frozenset()) -> bool:
@@ -82,21 +83,22 @@ def _always_evaluated(expressions: Sequence[Expr]) -> Iterator[Expr]:
 class Flattener:
     """Rewrites statements on tensors as statements on flat buffers."""
 
-    def __init__(self, placement_of: Callable[[Any], Placement], is_checked: bool, stack_bytes: int) -> None:
-        self._placement_of, self._is_checked, self._stack_bytes = placement_of, is_checked, stack_bytes
+    def __init__(self, placement_of: Callable[[Any], Placement], is_checked: bool, options: Options) -> None:
+        self._placement_of, self._is_checked, self._options = placement_of, is_checked, options
         self.replacements: Mapping[Expr, Expr] = {}
         """What stands for the variables of loops that are outside the kernel."""
         self._own: dict[Any, tuple[Placement, Sequence[Var]]] = {}
 
     def kernel(self, axes: Sequence[Var], body: Statement) -> Kernel:
         points = math.prod(axis.size for axis in axes)
+        body = with_functions_ahead(body) if self._options.has_vectors else body
         # Each point of the axes has its own copy of a local buffer.
         self._own = {
             buffer: (
                 Placement.dense(Buffer(buffer.dtype, [points * buffer.size]), [*(a.size for a in axes), *buffer.shape]),
                 axes,
             )
-            for buffer in off_the_stack(body, self._stack_bytes)
+            for buffer in off_the_stack(body, self._options.stack_bytes)
         }
         return Kernel(tuple(axes), self._statement(body), is_sequential=True)
 
@@ -126,7 +128,7 @@ class Flattener:
 
     def _statement(self, statement: Statement) -> Statement:
         if isinstance(statement, Store):
-            return self.store(statement, self._is_checked)
+            return self.store(statement, self._is_checked and not isinstance(statement, Speculative))
         if isinstance(statement, Scope):
             on_stack = {b: Buffer(b.dtype, [b.size]) for b in statement.buffers if b not in self._own}
             self._own |= {buffer: (Placement.dense(flat, buffer.shape), ()) for buffer, flat in on_stack.items()}

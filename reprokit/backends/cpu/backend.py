@@ -34,7 +34,9 @@ class CpuBackend:
         from reprokit.plan.kernels import Options
         from reprokit.plan.planner import make_plan
 
-        options = Options(fusion=self.fusion, staging=True, panel_width=self.target.panel_width, stack_bytes=1 << 16)
+        options = Options(
+            fusion=self.fusion, staging=True, panel_width=self.target.panel_width, stack_bytes=1 << 16, has_vectors=True
+        )
         return self.runner(*compile_plan(make_plan(inputs, outputs, options), self.target))
 
     def runner(self, compiled: CompiledPlan, constants: list[np.ndarray]) -> CpuRunner:

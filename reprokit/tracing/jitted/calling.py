@@ -125,9 +125,8 @@ def record_call(reference: EnvFunc, function: Any, arguments: Sequence[Any], key
     _require_writable(reference.name, arrays, effects)
     constants |= {WRITTEN: tuple(effects.written)} if effects.written else {}
     attributes = {"function": reference, **({"keywords": constants} if constants else {})}
-    results = (
-        builder().op("core.call", [own.value for own in operands], attributes, list(body.outputs.values())).results
-    )
+    values, declared = [own.value for own in operands], list(body.outputs.values())
+    results = builder().op("core.call", values, attributes, declared, label=reference.name).results
     count = len(effects.viewed)
     for number, value in zip(effects.written, results[count:], strict=True):
         if isinstance(given[number], Array):

@@ -24,7 +24,7 @@ from reprokit.tracing.jitted.values import Shape, Untranslatable, View, as_int, 
 _LARGEST_REPEATED = 32
 """An integer expression of up to this many nodes is written out at each use, where index analysis can see it."""
 _MOST_RESERVED, _MOST_RESERVED_IN_LOOP = 1 << 26, 1 << 12
-_FIRST_CAPACITY_IN_LOOP, _FIRST_CAPACITY = 256, 1024
+_FIRST_CAPACITY_IN_LOOP, _FIRST_CAPACITY = 256, 4096
 
 
 class Capacity(NamedTuple):
@@ -36,11 +36,12 @@ class Capacity(NamedTuple):
 
 
 class Emitter:
-    def __init__(self, dimensions: Sequence[Var], largest_operand: int) -> None:
+    def __init__(self, dimensions: Sequence[Var]) -> None:
         self.statements: list[Statement] = []
         self.place, self.end, self.sharing = Place("", 0), Label(), Sharing()
         self.capacities: list[Capacity] = []
-        self._dimensions, self._largest_operand = frozenset(dimensions), largest_operand
+        self._dimensions = frozenset(dimensions)
+        self._rooms: dict[Expr | None, Expr] = {}
         self._constants: dict[int, tuple[np.ndarray, Constant]] = {}
 
     def add(self, statement: Statement) -> None:
@@ -141,9 +142,10 @@ class Emitter:
                 is_bounded = extent is not None and bounds(extent)[1] <= most
                 extents.append(max(bounds(extent)[1], 0) if extent is not None and is_bounded else None)
         row = max(math.prod(extent for extent in extents if isinstance(extent, int)), 1)
-        first = _FIRST_CAPACITY_IN_LOOP if self.sharing.is_in_loop else max(_FIRST_CAPACITY, self._largest_operand)
+        first = _FIRST_CAPACITY_IN_LOOP if self.sharing.is_in_loop else _FIRST_CAPACITY
         first = max(first // row, 16) if sum(not isinstance(extent, int) for extent in extents) == 1 else 16
-        buffer = Buffer(dtype, [self._capacity(first) if extent is None else extent for extent in extents] or [1], "a")
+        rooms = [self._room(own, first) if room is None else room for room, own in zip(extents, shape, strict=True)]
+        buffer = Buffer(dtype, rooms or [1], "a")
         self.sharing.note_allocation(buffer)
         return buffer
 
@@ -151,9 +153,12 @@ class Emitter:
         """A buffer is made even where the code that would use it does not run."""
         return extent if extent in self._dimensions or not self.is_static(extent) else simple(maximum(extent, 0))
 
-    def _capacity(self, first: int) -> Expr:
-        self.capacities.append(Capacity(Placeholder(int64, (), "capacity"), Buffer(int64, (), "needed"), first))
-        return self.capacities[-1].given[()]
+    def _room(self, extent: Expr | None, first: int) -> Expr:
+        """Arrays of one extent share a capacity, since each capacity that is too small costs a run."""
+        if extent is None or extent not in self._rooms:
+            self.capacities.append(Capacity(Placeholder(int64, (), "capacity"), Buffer(int64, (), "needed"), first))
+            self._rooms[extent] = self.capacities[-1].given[()]
+        return self._rooms[extent]
 
     def require_room(self, buffer: Buffer, shape: Shape) -> None:
         for room, extent in zip(buffer.shape, shape, strict=False):

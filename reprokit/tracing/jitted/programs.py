@@ -12,7 +12,7 @@ from numba import types
 
 from reprokit.errors import ProgramError, UnsupportedError
 from reprokit.ir.types import int64
-from reprokit.loops import Buffer, Expr, LoopOp, Placeholder, Var
+from reprokit.loops import Buffer, Expr, LoopOp, Placeholder, Tensor, Var, compute, define
 from reprokit.loops.statements import Labeled, Procedure, sequence, with_buffers_replaced
 from reprokit.numba_internals import Jitted, Place, Signature, resolve_call
 from reprokit.ops.lowering import DEFINITION
@@ -83,7 +83,7 @@ class _Translation:
         self._dimensions = list(
             dict.fromkeys(extent for x in parameters for extent in x.shape if isinstance(extent, Var))
         )
-        self.emit = Emitter(self._dimensions, max([x.size for x in parameters if isinstance(x.size, int)], default=0))
+        self.emit = Emitter(self._dimensions)
         self.emit.place = Place(function.python.__code__.co_filename, function.python.__code__.co_firstlineno)
         self._translator = Translator(self.emit, varying)
         # Which arrays are written to is known only at the end, so each starts as a buffer.
@@ -168,10 +168,7 @@ class _Translation:
 
     def _run(self, form: LoopOp, operands: Sequence[Array]) -> Sequence[Array]:
         def attempt(capacities: Sequence[Array]) -> list[Array]:
-            values = [own.value for own in (*operands, *capacities)]
-            return list(
-                map(Array, builder().op(KIND, values, {DEFINITION: form}, list(map(type_of, form.results))).results)
-            )
+            return _apply(self._function.python.__name__, form, [*operands, *capacities])
 
         count = len(self.emit.capacities)
         if not count:
@@ -212,9 +209,19 @@ def _shares(value: Expr | View, buffers: set[Buffer]) -> bool:
     return isinstance(value, View) and not value.is_lazy and bool(storages(value) & buffers)
 
 
+def _apply(name: str, form: LoopOp, operands: Sequence[Array]) -> list[Array]:
+    values, declared = [own.value for own in operands], list(map(type_of, form.results))
+    return list(map(Array, builder().op(KIND, values, {DEFINITION: form}, declared, label=name).results))
+
+
 def _trimmed(arrays: Mapping[Buffer, Array], result: _Result) -> Array:
     array = arrays[result.buffer]
-    if result.is_scalar:
-        return array[0]
-    ends = [arrays[result.extents[axis]] if axis in result.extents else None for axis in range(array.ndim)]
-    return array[tuple(slice(end) for end in ends)] if result.extents else array
+    if not result.extents:
+        return array[0] if result.is_scalar else array
+
+    def start_of(x: Tensor, *counts: Tensor) -> Tensor:
+        extents = {axis: count[()] for axis, count in zip(result.extents, counts, strict=True)}
+        return compute([extents.get(axis, own) for axis, own in enumerate(x.shape)], lambda *index: x[index])
+
+    operands = [array, *(arrays[count] for count in result.extents.values())]
+    return _apply("", define(start_of, *placeholders([own.type for own in operands])), operands)[0]

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numba
-import numpy as np
 
 routine = numba.njit(error_model="numpy")
 
@@ -29,22 +28,6 @@ def greatest_common_divisor(first: Any, second: Any) -> Any:
     while second != 0:
         first, second = second, first % second
     return abs(first)
-
-
-@routine
-def complementary_error_function(given: Any) -> Any:
-    """From 1 up, `1 - erf(x)` would cancel, so Laplace's continued fraction takes over."""
-    x = np.float64(given)
-    if not x >= 1:
-        return 1 - math.erf(x)
-    if x > 30:
-        return 0.0
-    fraction = x
-    for term in range(12 + int(220 / (x * x)), 0, -1):
-        fraction = x + 0.5 * term / fraction
-    # The square of the leading bits is exact, and exp would magnify an error in it.
-    head = np.floor(x * 2.0**20) * 2.0**-20
-    return math.exp(-head * head) * math.exp((head - x) * (head + x)) / (math.sqrt(math.pi) * fraction)
 
 
 @routine

@@ -12,10 +12,10 @@ from numba import types
 from reprokit import loops
 from reprokit.ir.types import boolean, float64, int64, uint64
 from reprokit.loops import Expr, Select, constant
-from reprokit.loops.arithmetic import signbit
+from reprokit.loops.arithmetic import floored_quotient, floored_remainder, signbit
 from reprokit.loops.expressions import SIGNATURES, apply
 from reprokit.numba_internals import ufunc_signature
-from reprokit.tracing.jitted import routines
+from reprokit.tracing.jitted import routines, special
 from reprokit.tracing.jitted.calls import Call
 from reprokit.tracing.jitted.values import Complex, Untranslatable, cast, converted, dtype_of, numba_type, simple
 
@@ -33,23 +33,17 @@ def lesser_of(first: Expr, second: Expr) -> Expr:
     return Select(second < first, second, first) if first.dtype.is_float else loops.minimum(first, second)
 
 
-def hypot(x: Expr, y: Expr) -> Expr:
-    """With the correction step from Borges, "An Improved Algorithm for hypot(a,b)"."""
-    a, b = (abs(cast(float64, part)) for part in (x, y))
-    large, small = Select(a < b, b, a), Select(a < b, a, b)
-    scale = Select(large > 2.0**500, 2.0**-600, Select(large < 2.0**-450, 2.0**600, constant(1, float64)))
-    large, small = large * scale, small * scale
-    root = loops.sqrt(loops.fma(large, large, small * small))
-    excess = loops.fma(-small, small, root * root - large * large) + loops.fma(root, root, -(root * root))
-    corrected = root - (excess - loops.fma(large, large, -(large * large))) / (root + root)
-    result = Select(root == 0, root, corrected) * (1 / scale)
-    return cast(x.dtype, Select(loops.isinf(a) | loops.isinf(b), math.inf, result))
-
-
 def _floor_divide(x: Expr, y: Expr) -> Expr:
-    quotient = x // y
-    is_signed_integer = x.dtype.is_integer and x.dtype.is_signed
-    return Select((y == -1) & (x == x.dtype.limits[0]), 0, quotient) if is_signed_integer else quotient
+    """Of integers."""
+    return Select((y == -1) & (x == x.dtype.limits[0]), 0, x // y) if x.dtype.is_signed else x // y
+
+
+def _divmod(call: Call, x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    if not x.dtype.is_float:
+        return _floor_divide(x, y), x % y
+    x, y = call.emit.kept((x, y))
+    truncated = special.fmod(call.emit, x, y)
+    return floored_quotient(x, y, truncated), floored_remainder(y, truncated)
 
 
 def _logaddexp(x: Expr, y: Expr) -> Expr:
@@ -68,13 +62,6 @@ def _logical(function: Callable[..., Expr]) -> Callable[..., Expr]:
     return lambda *operands: function(*(cast(boolean, operand) for operand in operands))
 
 
-def _cube_root(x: Expr) -> Expr:
-    size = abs(cast(float64, x))
-    first = loops.power(size, 1 / 3)
-    better = first - (first - size / (first * first)) / 3
-    return loops.copysign(cast(x.dtype, Select((size == 0) | loops.isinf(size), size, better)), x)
-
-
 UFUNCS: dict[str, Callable[..., Expr]] = {
     **{name: partial(apply, name) for name in SIGNATURES},
     **{name: _on_floats(partial(apply, name), lambda x: x) for name in ("floor", "ceil", "trunc", "rint")},
@@ -88,7 +75,8 @@ UFUNCS: dict[str, Callable[..., Expr]] = {
     "greater": operator.gt,
     "greater_equal": operator.ge,
     "floor_divide": _on_floats(lambda x, y: loops.floor(x / y), _floor_divide),
-    "float_power": loops.power,
+    "float_power": special.power,
+    "power": special.power,
     "maximum": _on_floats(lambda x, y: Select((x >= y) | loops.isnan(x), x, y), loops.maximum),
     "minimum": _on_floats(lambda x, y: Select((x <= y) | loops.isnan(x), x, y), loops.minimum),
     "fmax": _on_floats(lambda x, y: Select((x >= y) | loops.isnan(y), x, y), loops.maximum),
@@ -97,8 +85,11 @@ UFUNCS: dict[str, Callable[..., Expr]] = {
     "square": lambda x: x * x,
     "reciprocal": _on_floats(lambda x: 1 / x, lambda x: cast(x.dtype, 1 / cast(float64, x))),
     "exp2": lambda x: loops.power(2, x),
-    "cbrt": _cube_root,
-    "hypot": hypot,
+    "cbrt": special.cube_root,
+    "erfc": special.erfc,
+    "gamma": special.gamma,
+    "lgamma": special.log_gamma,
+    "hypot": special.hypot,
     "logaddexp": _logaddexp,
     "isinf": _on_floats(loops.isinf, lambda _: constant(False, boolean)),
     "isfinite": _on_floats(lambda x: abs(x) < math.inf, lambda _: constant(True, boolean)),
@@ -127,8 +118,10 @@ def ufunc(call: Call, function: np.ufunc, operands: Sequence[Any], output: Any =
     operands = list(map(converted, operands, loop.arguments))
     if name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"):
         return _compare(UFUNCS[name], *operands)
-    if name == "divmod":
-        return _floor_divide(*operands), loops.remainder(*operands)
+    if name in ("divmod", "remainder"):
+        return _divmod(call, *operands) if name == "divmod" else _divmod(call, *operands)[1]
+    if name == "fmod" and operands[0].dtype.is_float:
+        return special.fmod(call.emit, *operands)
     if name == "gcd":
         return call.inline(routines.greatest_common_divisor, *operands)
     if name == "power" and not operands[0].dtype.is_float:
@@ -140,14 +133,13 @@ def ufunc(call: Call, function: np.ufunc, operands: Sequence[Any], output: Any =
 
 def math_function(call: Call, function: Callable[..., Any], operands: Sequence[Expr]) -> Expr:
     name = _MATH_NAMES.get(function.__name__, function.__name__)
-    if name in ("gcd", "erfc"):
-        routine = routines.greatest_common_divisor if name == "gcd" else routines.complementary_error_function
-        return call.inline(routine, *operands)
+    if name == "gcd":
+        return call.inline(routines.greatest_common_divisor, *operands)
     if name not in UFUNCS or (name == "log" and len(operands) > 1):
         raise Untranslatable(f"math.{function.__name__}")
     if isinstance(call.result, types.Float):
         operands = [converted(operand, call.result) for operand in operands]
-    return UFUNCS[name](*operands)
+    return special.fmod(call.emit, *operands) if name == "fmod" else UFUNCS[name](*operands)
 
 
 def _compare(function: Callable[..., Expr], left: Expr, right: Expr) -> Expr:
@@ -171,7 +163,7 @@ def _divisor(call: Call, value: Expr) -> Expr:
 def _power(call: Call, base: Expr, exponent: Expr) -> Expr:
     """An integer exponent gives repeated squaring, in the base's own type."""
     if exponent.dtype.is_float:
-        return loops.power(base, exponent)
+        return special.power(base, exponent)
     if exponent.op == "const" and 0 <= exponent.value <= _LARGEST_UNROLLED_POWER:
         squares = [base]
         for _ in range(exponent.value.bit_length()):
@@ -224,7 +216,7 @@ def _complex_operator(call: Call, function: Any, operands: Sequence[Any]) -> Any
         is_equal = (left.real == right.real) & (left.imag == right.imag)
         return is_equal if function is operator.eq else ~is_equal
     if function is abs:
-        return hypot(left.real, left.imag)
+        return special.hypot(left.real, left.imag)
     if function in (operator.mul, operator.truediv):
         return _complex_product(left, right) if function is operator.mul else _complex_quotient(call, left, right)
     if (
@@ -257,9 +249,10 @@ def python_operator(call: Call, function: Any, operands: Sequence[Any]) -> Any:
     left, right = (cast(dtype, operand) for operand in operands)
     if function in (operator.truediv, operator.floordiv, operator.mod, divmod):
         right = _divisor(call, right)
-    if function is divmod:
-        return _floor_divide(left, right), left % right
-    return _floor_divide(left, right) if function is operator.floordiv else function(left, right)
+    if function in (operator.floordiv, operator.mod, divmod):
+        both = _divmod(call, left, right)
+        return both if function is divmod else both[function is operator.mod]
+    return function(left, right)
 
 
 def rounded(value: Expr, digits: Expr) -> Expr:
