@@ -1,5 +1,6 @@
 """Kernels of the kinds that users of Numba write. The tests run them small, and `benchmarks.jitted` runs them large."""
 
+import inspect
 import itertools
 import math
 from typing import NamedTuple
@@ -51,10 +52,10 @@ def program_of(function, arguments, is_symbolic=False):
     inputs = {f"x{n}": np.asarray(own) for n, own in enumerate(arguments) if is_input(own)}
     types = {name: rk.tensor_type(x.dtype, [None] * x.ndim if is_symbolic else x.shape) for name, x in inputs.items()}
 
-    def call(x0=None, x1=None, x2=None, x3=None, x4=None):
-        traced = (x0, x1, x2, x3, x4)
-        return entry(*(traced[n] if is_input(own) else own for n, own in enumerate(arguments)))
+    def call(**traced):
+        return entry(*(traced.get(f"x{n}", own) for n, own in enumerate(arguments)))
 
+    call.__signature__ = inspect.Signature([inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in inputs])
     return rk.trace(**types)(call), inputs
 
 

@@ -6,17 +6,20 @@ Numba, which a run from the cache does not need.
 """
 
 import operator
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numba.core import compiler, ir, typed_passes
 from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
 from numba.core.errors import CompilerError, NumbaError, NumbaWarning
+from numba.core.inline_closurecall import length_of_iterator
 from numba.core.registry import cpu_target
 from numba.core.typing.npydecl import (
     NumpyRulesArrayOperator,
@@ -25,10 +28,13 @@ from numba.core.typing.npydecl import (
 )
 from numba.np.numpy_support import ufunc_find_matching_loop
 from numba.np.ufunc.dufunc import DUFunc
+from numba.np.unsafe.ndarray import empty_inferred
 
 from reprokit.errors import ProgramError
 
 compiler_lock = global_compiler_lock
+STAND_INS = {length_of_iterator: len, empty_inferred: np.empty}
+"""Numba rewrites `np.array([... for ...])` as a loop with calls of these, each of which does what its value does."""
 
 
 class CodeGenerator(JITCPUCodegen):
@@ -117,8 +123,17 @@ class Jitted(NamedTuple):
     fixed_signatures: tuple[Signature, ...]
     """Those that it was declared with, if it takes no others."""
 
+    @property
+    def ufunc(self) -> np.ufunc:
+        """Of an elementwise function."""
+        return self.compiled.ufunc if isinstance(self.compiled, DUFunc) else self.compiled
+
 
 def as_jitted(function: Any) -> Jitted | None:
+    if isinstance(function, np.ufunc) and function.signature is None and "__wrapped__" in vars(function):
+        loops = [[numba.from_dtype(np.dtype(code)) for code in own.replace("->", "")] for own in function.types]
+        declared = tuple(Signature(tuple(kinds[:-1]), kinds[-1]) for kinds in loops)
+        return Jitted(function, vars(function)["__wrapped__"], {"nopython": True, "locals": {}}, True, declared)
     if not isinstance(function, Dispatcher | DUFunc):
         return None
     is_elementwise = isinstance(function, DUFunc)
@@ -139,7 +154,8 @@ def _typing(purpose: str) -> Iterator[None]:
             warnings.simplefilter("ignore", NumbaWarning)
             yield
     except NumbaError as error:
-        raise ProgramError(f"Numba cannot compile {purpose}: {error}") from None
+        without_colours = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+        raise ProgramError(f"Numba cannot compile {purpose}: {without_colours.strip()}") from None
 
 
 def resolve_call(function: Any, arguments: Sequence[Any]) -> Signature:
@@ -157,10 +173,10 @@ def elementwise_signature(function: Jitted, arguments: Sequence[Any]) -> Signatu
     """Of the scalar function that a `vectorize` function runs for elements of these types."""
     if not function.fixed_signatures:
         return Signature(tuple(arguments), None)
-    found, _ = function.compiled.find_ewise_function(tuple(arguments))
+    found = ufunc_find_matching_loop(function.ufunc, arguments)
     if found is None:
         raise ProgramError(f"{function.python.__name__} has no signature for ({', '.join(map(str, arguments))}).")
-    return _signature(found)
+    return Signature(tuple(found.inputs), found.outputs[0])
 
 
 def ufunc_signature(ufunc: np.ufunc, arguments: Sequence[Any], result: Any = None) -> Signature:

@@ -44,6 +44,8 @@ class Diagnosis:
     """What could not be checked, each with the reason."""
     is_out_of_time: bool = False
     first_non_finite: str = ""
+    changes: list[str] = field(default_factory=list)
+    """What each of the runtime's switches, such as fast math, changes in an op. That need not be a fault."""
     errors: list[tuple[str, float]] = field(default_factory=list)
     """For each top-level op by itself, its largest error as a share of its allowance."""
     witnesses: dict[int, Trial] = field(default_factory=dict, repr=False)

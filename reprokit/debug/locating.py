@@ -15,6 +15,7 @@ from reprokit.debug.failures import reason_untried, stored_failure
 from reprokit.debug.non_finite import first_non_finite
 from reprokit.debug.oracle import Oracle, Trial, is_ok, is_small
 from reprokit.debug.searching import Search
+from reprokit.debug.switches import changes_by_switches
 from reprokit.errors import ReprokitError, UnsupportedError
 from reprokit.ir.graph import Op
 from reprokit.judging.comparison import compare_within, differing_tensors
@@ -169,8 +170,17 @@ def locate_in_bundle(
     first_only: bool = False,
 ) -> Diagnosis:
     """Searches the first feed that fails. If none does, every op is checked on each feed all the same."""
+    deadline = time.monotonic() + (budget or math.inf)
+    diagnosis = _search_feeds(
+        bundle, oracle, Search(oracle, deadline, first_only, always_measure, on_finding), first_only
+    )
+    if not first_only:
+        diagnosis.changes = list(changes_by_switches(examples_of(bundle)[(diagnosis.feed or 1) - 1], oracle, deadline))
+    return diagnosis
+
+
+def _search_feeds(bundle: Bundle, oracle: Oracle, search: Search, first_only: bool) -> Diagnosis:
     examples, diagnosis = examples_of(bundle), Diagnosis(oracle.runtime.label)
-    search = Search(oracle, time.monotonic() + (budget or math.inf), first_only, always_measure, on_finding)
     has_obstacles = oracle.runtime.is_outside and any(obstacles(examples[0].program))
     trials: list[Trial | None] = []
     for number, example in enumerate(examples, start=1):

@@ -15,6 +15,7 @@ import numpy as np
 from reprokit.errors import FingerprintWarning, ProgramError, RegistryError, suggestion
 from reprokit.ir.context import Interned, convert_foreign
 from reprokit.ir.fingerprint import fingerprint, fingerprints_conflict
+from reprokit.ir.jitted import JittedEntry, is_jitted, note_definition, registered_function
 from reprokit.ir.nodes import field
 from reprokit.ir.types import DType, as_dtype
 
@@ -60,6 +61,7 @@ def register_func(name: Any, function: Any = None, override: bool = False, *, ho
         raise RegistryError(f"{function!r} cannot be registered as {name!r}: it is not callable.")
 
     function = registered_function(function)
+    note_definition(function)
 
     @functools.wraps(function)
     def entry(*arguments: Any, **keywords: Any) -> Any:
@@ -68,7 +70,7 @@ def register_func(name: Any, function: Any = None, override: bool = False, *, ho
             return function(*arguments, **keywords)
         return call_traced(traced, EnvFunc.get(name), arguments, keywords)
 
-    registration = Registration(function, _JittedEntry(function, entry) if is_jitted(function) else entry, host)
+    registration = Registration(function, JittedEntry(function, entry) if is_jitted(function) else entry, host)
     with _lock:
         if name in _registry and not override:
             raise RegistryError(f"An env function {name!r} is already registered. Pass override=True to replace it.")
@@ -76,41 +78,8 @@ def register_func(name: Any, function: Any = None, override: bool = False, *, ho
     return registration.entry
 
 
-def is_jitted(function: Any) -> bool:
-    """Whether one of Numba's decorators made it. This does not import Numba."""
-    return type(function).__module__.partition(".")[0] == "numba"
-
-
-class _JittedEntry:
-    """It has the attributes of the jitted function and equals it, so that Numba takes it for that in other kernels."""
-
-    def __init__(self, function: Any, call: Callable[..., Any]) -> None:
-        self.__wrapped__, self._call = function, call
-        functools.update_wrapper(self, function, updated=())
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._call(*arguments, **keywords)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
-
-    def __eq__(self, other: object) -> bool:
-        return registered_function(other) is self.__wrapped__
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
-
-    def __reduce__(self) -> Any:
-        """Numba pickles the globals of a function for its cache. Those need the jitted function, not the name."""
-        return self.__wrapped__.__reduce__()
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-
-def registered_function(value: Any) -> Any:
-    """The jitted function that `register_func` has returned `value` for, or else `value`."""
-    return value.__wrapped__ if isinstance(value, _JittedEntry) else value
+def jitted_registrations() -> dict[str, Registration]:
+    return {name: own for name, own in list(_registry.items()) if is_jitted(own.function)}
 
 
 def find_registration(name: str) -> Registration | None:

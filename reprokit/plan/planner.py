@@ -16,12 +16,13 @@ from reprokit.loops import Buffer, Cast, Expr, Placeholder, Tensor, Var
 from reprokit.loops.control import Body, Branch, Loop, MadeBefore
 from reprokit.loops.evaluator import evaluate
 from reprokit.loops.expressions import BINDERS, postorder, zero_bits
-from reprokit.loops.simplify import affine, integer, rewrite, within
+from reprokit.loops.simplify import affine, integer, rewrite
 from reprokit.loops.statements import Procedure
 from reprokit.loops.tensors import Computed, Produced, Producer, Step, loaded_tensors
 from reprokit.plan.fusion import SMALL, Fusion, Group
 from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat, byte_size
 from reprokit.plan.memory import assign_offsets, write_outputs_early
+from reprokit.plan.outputs import InPlace, canonical_pass, is_only_written, outputs_in_place, with_canonical_stores
 from reprokit.plan.procedures import procedure_actions
 from reprokit.plan.schedule import (
     Placement,
@@ -53,7 +54,7 @@ def make_plan(inputs: Sequence[Placeholder], outputs: Sequence[Tensor], options:
         plan.inputs = [planner.allocate(tensor).buffer for tensor in inputs]
         plan.outputs = [_buffer_for(tensor) for tensor in outputs]
         plan.output_shapes = [tensor.shape for tensor in outputs]
-        planner.fill_in_place(outputs)
+        planner.in_place = outputs_in_place(outputs, plan.outputs)
         plan.actions = planner.scope(outputs, [Destination(buffer) for buffer in plan.outputs], set(inputs))
         write_outputs_early(plan)
         assign_offsets(plan)
@@ -77,19 +78,6 @@ def _storage_order(group: Group, value: Expr, tiling: Tiling | None) -> list[Var
     return sorted(preferred_order(group.axes, value), key=lambda axis: axis is group.paired_axis)
 
 
-def _copied_from(output: Tensor) -> Tensor:
-    """The tensor that has the same elements, but for the bits of a NaN."""
-    if not isinstance(output, Computed):
-        return output
-    load = output.body.args[0] if output.body.op == "canonical" else output.body
-    if load.op != "load" or load.value.shape != output.shape:
-        return output
-    pairs = zip(load.args, output.axes, strict=True)
-    return (
-        load.value if all(index is axis or (axis.size == 1 and within(index, 1)) for index, axis in pairs) else output
-    )
-
-
 class _Planner:
     def __init__(self, options: Options) -> None:
         self.plan, self._options, self._fusion = Plan(), options, Fusion(options)
@@ -98,13 +86,7 @@ class _Planner:
         self._constant: set[Buffer] = set()
         self._actions: list[Action] = []
         self._folded = 0
-        self._in_place: dict[tuple[Step, int], Buffer] = {}
-
-    def fill_in_place(self, outputs: Sequence[Tensor]) -> None:
-        """Where an output is a buffer of explicit loops, they work in the output's own memory, which saves a copy."""
-        for output, buffer in zip(outputs, self.plan.outputs, strict=True):
-            if isinstance(source := _copied_from(output), Produced) and isinstance(source.producer, Procedure):
-                self._in_place.setdefault((source.producer, source.position), buffer)
+        self.in_place: dict[tuple[Step, int], InPlace] = {}
 
     def allocate(self, tensor: Tensor) -> Placement:
         self._placements[tensor] = Placement.dense(_buffer_for(tensor), tensor.shape)
@@ -127,6 +109,8 @@ class _Planner:
             if not isinstance(item, Group):
                 self._step(item)
             elif item.root in copies:
+                if any(own.output is copies[item.root].buffer for own in self.in_place.values()):
+                    continue
                 final.append((item, self._flat(item.value())))
             else:
                 self._store(item, self._flat(item.value()), None)
@@ -239,20 +223,28 @@ class _Planner:
             self._branch(step)
 
     def _results(self, producer: Producer) -> list[Placement]:
-        self._produced[producer] = [
-            Placement.dense(self._in_place.get((producer, position), _buffer_for(result)), result.shape)
-            for position, result in enumerate(producer.results())
-        ]
-        return self._produced[producer]
+        placements = self._produced[producer] = []
+        for position, result in enumerate(producer.results()):
+            in_place = self.in_place.get((producer, position))
+            placements.append(
+                Placement.dense(_buffer_for(result) if in_place is None else in_place.output, result.shape)
+            )
+        return placements
 
     def _procedure(self, procedure: Procedure) -> None:
-        for buffer, placement, start in zip(
-            procedure.buffers, self._results(procedure), procedure.initial, strict=True
-        ):
+        body, last_passes = procedure.body, []
+        for position, placement in enumerate(self._results(procedure)):
+            buffer, start = procedure.buffers[position], procedure.initial[position]
             self._placements[buffer] = placement
-            if not is_overwritten(buffer, procedure.body):
+            if not is_overwritten(buffer, body):
                 self._copy(None if start is None else self._placements[start], placement.buffer, buffer.shape)
-        self._actions += procedure_actions(procedure, self._placements.__getitem__, self._options)
+            if (in_place := self.in_place.get((procedure, position))) and in_place.has_canonical_nans:
+                if is_only_written(procedure, position):
+                    body = with_canonical_stores(body, buffer)
+                else:
+                    last_passes.append(canonical_pass(in_place.output))
+        final = Procedure(procedure.buffers, body, procedure.initial, procedure.is_checked)
+        self._actions += [*procedure_actions(final, self._placements.__getitem__, self._options), *last_passes]
 
     def _body(
         self, body: Body, pairs: Sequence[tuple[Tensor, Destination]], given: Sequence[Step] = ()

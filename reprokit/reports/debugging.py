@@ -49,6 +49,7 @@ def conclusion(diagnosis: Diagnosis) -> Iterator[str]:
         yield f"No fault of {backend} was found, but the search is not complete."
     if diagnosis.first_non_finite:
         yield f"Note: {diagnosis.first_non_finite}."
+    yield from (f"Note: {change}." for change in diagnosis.changes)
     yield from (f"Could not check {what.rstrip('.')}." for what in diagnosis.unchecked)
     if diagnosis.is_out_of_time:
         yield "The time ran out before every op was checked. Give a larger --budget."

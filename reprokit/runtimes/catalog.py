@@ -17,6 +17,7 @@ from reprokit.runtimes.user_modules import import_user_module
 ENTRY_POINT_GROUP = "reprokit.runtimes"
 BUILT_IN = {
     "inductor": ("reprokit.runtimes.adapters.pytorch:inductor", "torch"),
+    "numba": ("reprokit.runtimes.jitted", ""),
     "onnxruntime": ("reprokit.runtimes.adapters.onnx_runtime", "onnx"),
     "openvino": ("reprokit.runtimes.adapters.open_vino", "openvino"),
     "paddle": ("reprokit.runtimes.adapters.paddle_paddle", ""),
@@ -24,6 +25,8 @@ BUILT_IN = {
     "tvm": ("reprokit.runtimes.adapters.apache_tvm", "tvm"),
 }
 """For each name, its adapter as MODULE or MODULE:OBJECT, and the extra that installs the runtime."""
+NEEDS_REPROKIT = frozenset({"numba"})
+"""Those that are no adapter, and so run neither in another environment nor in an exported script."""
 _NEEDS_OLDER_PYTHON = {"paddle": ("paddlepaddle", "3.13")}
 """For a runtime that no extra can install, its package and the last Python that it has a build for."""
 _made: dict[int, tuple[Any, Runtime]] = {}

@@ -16,7 +16,7 @@ from typing import Any
 
 from reprokit.errors import InputError, SetupError
 from reprokit.runtimes import serving
-from reprokit.runtimes.catalog import UserFunction, find_runtime, require_packages
+from reprokit.runtimes.catalog import NEEDS_REPROKIT, UserFunction, find_runtime, require_packages
 from reprokit.runtimes.failures import RuntimeFailure, as_exception
 from reprokit.runtimes.forking import forbid_forking
 from reprokit.runtimes.interface import SETUP, SortedError, sort_error
@@ -41,9 +41,13 @@ class LocalHost:
     def is_loaded(self) -> bool:
         return "version" in vars(self)
 
+    def _survives_fork(self) -> bool:
+        declared = self.runtime.survives_fork
+        return declared() if callable(declared) else declared
+
     def require_installed(self) -> None:
         require_packages(self.name)
-        if not self.runtime.survives_fork and any(package in sys.modules for package in self.runtime.packages[:1]):
+        if not self._survives_fork() and any(package in sys.modules for package in self.runtime.packages[:1]):
             # The caller's own code may have run it.
             forbid_forking()
 
@@ -51,7 +55,7 @@ class LocalHost:
     def version(self) -> str:
         """Asking for it loads the runtime."""
         require_packages(self.name)
-        if not self.runtime.survives_fork:
+        if not self._survives_fork():
             forbid_forking()
         try:
             return str(self.runtime.version())
@@ -87,6 +91,10 @@ class OtherEnvironment:
         found, interpreter = find_runtime(name), shutil.which(os.path.expanduser(python))
         if isinstance(found.runtime, UserFunction):
             raise InputError(f"{name} is a function, which takes no options. For python=, give it a method `prepare`.")
+        if name in NEEDS_REPROKIT:
+            raise InputError(
+                f"{name} runs your functions inside reprokit, so it takes no python=. Install reprokit there."
+            )
         if interpreter is None:
             raise SetupError(f"python={python}: there is no such program.")
         self.name, self.runtime = f"{name},python={python}", found.runtime

@@ -26,10 +26,13 @@ class Runtime:
     """The options that a bundle never stores or sets. List here any that names a file, a module or a library."""
     packages: tuple[str, ...] = ()
     """The top-level modules that must be installed, which are looked for before any work starts."""
-    survives_fork: bool = True
-    """False if it keeps a thread pool for the whole process. Workers are then not forked from one that has used it."""
     compiles_slowly: bool = False
     """True if each op adds much to the time that preparing takes. `reduce` then first tries one op of each kind."""
+    survives_fork: bool | Callable[[], bool] = True
+    """False if it keeps a thread pool for the whole process. Workers are then not forked from one that has used it.
+    A function is asked each time, where that depends on what the process has done."""
+    switches: Mapping[str, Mapping[str, Any]] = {}
+    """For each flag that the user's own functions may have, the options that turn it off. `locate` tries those."""
 
     def version(self) -> str:
         """For the environment that a bundle records. It is called first, so an error here is one of the set-up."""

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Self
 from reprokit.errors import SetupError
 from reprokit.progress import report_progress
 from reprokit.runtimes import messages
-from reprokit.runtimes.forking import can_fork
+from reprokit.runtimes.forking import can_fork, functions_of_parent, pickled_jitted_functions
 from reprokit.runtimes.in_worker import Checkpoint, Progress, Raised, Ready, Spoiled, scratch_folder, serve
 from reprokit.runtimes.watchdog import Watchdog, kill_tree
 
@@ -58,22 +58,25 @@ def cause_of_death(exit_code: int) -> str:
     return f"the process was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
 
 
-def _start_serving(connection: Any, imports: Sequence[str], folder: str) -> None:
+def _start_serving(connection: Any, imports: Sequence[str], folder: str, jitted: dict[str, bytes]) -> None:
     global _starting
     # A forked worker has a copy of the lock that its parent held.
     _starting = threading.Lock()
+    functions_of_parent.update(jitted)
     serve(connection, imports, folder)
 
 
 class _Worker:
     def __init__(self, imports: Sequence[str], may_fork: bool) -> None:
-        context: Any = multiprocessing.get_context("fork" if may_fork and can_fork() else "spawn")
+        is_forked = may_fork and can_fork()
+        context: Any = multiprocessing.get_context("fork" if is_forked else "spawn")
+        jitted = {} if is_forked else pickled_jitted_functions()
         self._folder = scratch_folder()
         # A scheduler's own workers are daemons, which multiprocessing forbids to have children for fear of orphans.
         own = multiprocessing.current_process()
         with _starting, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             self.connection, theirs = context.Pipe()
-            self.process = context.Process(target=_start_serving, args=(theirs, imports, self._folder.name))
+            self.process = context.Process(target=_start_serving, args=(theirs, imports, self._folder.name, jitted))
             is_daemon, own.daemon = own.daemon, False
             self.process.start()
             own.daemon = is_daemon

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from reprokit.errors import ProgramError, ReprokitError
-from reprokit.ir.functions import EnvFunc, call_traced, get_registration, is_jitted
+from reprokit.ir.functions import EnvFunc, call_traced, get_registration
+from reprokit.ir.jitted import is_jitted
 from reprokit.ir.program import Program
 from reprokit.ir.types import AnyType, tensor_type
 from reprokit.ops.lowering import activated

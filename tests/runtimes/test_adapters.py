@@ -15,7 +15,7 @@ from reprokit.dialects.onnx.reader import from_model
 from reprokit.errors import SetupError
 from reprokit.runtimes import interface, serving
 from reprokit.runtimes.adapters import onnx_runtime, open_vino
-from reprokit.runtimes.catalog import BUILT_IN, find_runtime, installed_runtimes
+from reprokit.runtimes.catalog import BUILT_IN, NEEDS_REPROKIT, find_runtime, installed_runtimes
 from reprokit.runtimes.spec import BackendSpec
 from reprokit.runtimes.workers import Workers
 from tests.support import FIXTURES, PADDLE, assert_same_bits, feeds_in, model_of, node_program
@@ -31,7 +31,10 @@ def outcome():
         yield lambda backend, program, inputs: BackendSpec.parse(backend).isolated(workers, program, inputs)[0]
 
 
-@pytest.mark.parametrize("module", [interface, serving, *dict.fromkeys(find_runtime(name).module for name in BUILT_IN)])
+@pytest.mark.parametrize(
+    "module",
+    [interface, serving, *dict.fromkeys(find_runtime(name).module for name in BUILT_IN if name not in NEEDS_REPROKIT)],
+)
 def test_a_file_for_other_environments_imports_only_its_runtime_and_numpy(module):
     tree = ast.parse(Path(module.__file__).read_text(), feature_version=(3, 8))
     names = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]

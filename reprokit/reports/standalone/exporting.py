@@ -17,7 +17,7 @@ from reprokit.backends import OWN_BACKENDS
 from reprokit.bundles.bundle import Bundle
 from reprokit.debug.oracle import Oracle
 from reprokit.debug.reduction import reduce_bundle
-from reprokit.errors import SetupError
+from reprokit.errors import InputError, SetupError
 from reprokit.files import write_file
 from reprokit.formats.arrays import write_npz
 from reprokit.judging.statuses import CRASH, DIFFERS, ERROR, PASSED, TIMEOUT
@@ -26,7 +26,7 @@ from reprokit.reports.standalone.evidence import FeedEvidence, HiddenFaultError,
 from reprokit.reports.standalone.runtime_code import unloaded_user_code, user_code
 from reprokit.reports.standalone.script import Subject, inline_script, is_small, shortest_script
 from reprokit.reports.text import listed
-from reprokit.runtimes.catalog import BUILT_IN, find_runtime
+from reprokit.runtimes.catalog import BUILT_IN, NEEDS_REPROKIT, find_runtime
 from reprokit.runtimes.in_worker import checkpoint, scratch_folder
 from reprokit.runtimes.interface import Runtime
 from reprokit.runtimes.options import PYTHON, split_options
@@ -170,6 +170,10 @@ def export_bundle(bundle: Bundle, oracle: Oracle, folder: Path, is_installed: bo
 
 def _export(bundle: Bundle, oracle: Oracle, folder: Path, is_installed: bool) -> Export:
     runtime = oracle.runtime
+    if runtime.name in NEEDS_REPROKIT:
+        raise InputError(
+            f"{runtime.name} runs your own functions, so a script cannot stand alone. Send those with the bundle."
+        )
     recorded = _recorded_outcomes(bundle, runtime.find_recorded(bundle.failures | bundle.known_failures))
     dialect = dialect_for(runtime.name, find_runtime(runtime.name).runtime, bundle.program)
     outcomes = _current_outcomes(bundle, oracle) if is_installed else recorded
@@ -198,7 +202,7 @@ def _export(bundle: Bundle, oracle: Oracle, folder: Path, is_installed: bool) ->
 def script_for_issue(bundle: Bundle, recorded_name: str, timeout: float | None) -> str | None:
     """An inline script for a recorded failure, or None if there can be none. No runtime is loaded."""
     (name, written), options = split_options(recorded_name), dict[str, Any]()
-    if not is_small(bundle):
+    if not is_small(bundle) or name in NEEDS_REPROKIT:
         return None
     if name in BUILT_IN:
         remembered = {name: bundle.runtime_options.get(recorded_name, {}) | dict(written)}

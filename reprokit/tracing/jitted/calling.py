@@ -24,7 +24,7 @@ WRITTEN = "@written"
 def _require_jitted(function: Any) -> Jitted:
     if (jitted := as_jitted(function)) is None:
         raise UnsupportedError(
-            f"A {type(function).__name__} of Numba's cannot be translated. Write it with njit or vectorize, "
+            f"{function!r} cannot be translated. Write it with njit or vectorize, register it where it is defined, "
             "or register it with host=True to run it in Python."
         )
     return jitted

@@ -12,10 +12,11 @@ from typing import Any, Protocol
 import numpy as np
 from numba import types
 
-from reprokit.ir.functions import registered_function
+from reprokit.ir.jitted import registered_function
 from reprokit.ir.types import boolean
 from reprokit.loops import Expr, constant
 from reprokit.numba_internals import (
+    STAND_INS,
     Instruction,
     Jitted,
     Literal,
@@ -126,13 +127,15 @@ def _attribute(call: Call, value: Any, kind: Any, name: str) -> Any:
     if not isinstance(value, View | Expr | Complex | tuple | Items | slice):
         found = getattr(value, name, None)
         return call.emit.constant(found) if isinstance(found, np.ndarray) else found
-    if isinstance(value, View | Complex) and name in ("shape", "ndim", "size", "dtype", "real", "imag"):
+    if isinstance(value, View | Complex) and name in ("shape", "ndim", "size", "real", "imag"):
         if hasattr(value, name):
             return getattr(value, name)
     elif isinstance(value, Expr) and name in ("real", "imag"):
         return value if name == "real" else constant(0, value.dtype)
-    elif isinstance(value, View) and name in ("T", "flat", "itemsize"):
-        return {"T": transposed(call, value), "flat": indexing.flat(value), "itemsize": value.dtype.itemsize}[name]
+    elif isinstance(value, View) and name in ("T", "flat"):
+        return transposed(call, value) if name == "T" else indexing.flat(value)
+    elif isinstance(value, View) and name in ("dtype", "itemsize"):
+        return value.dtype.numpy if name == "dtype" else value.dtype.itemsize
     elif name in LIBRARY:
         return Method(value, name)
     raise Untranslatable(f"The attribute {name!r} of {kind}")
@@ -178,7 +181,7 @@ def _call(
         return _operator(inline, call, function, arguments, signature)
     if getattr(function, "__module__", None) == "math" and not any(isinstance(own, Complex) for own in arguments):
         return scalars.math_function(call, function, arguments)
-    return _library_function(call, function, arguments, keywords)
+    return _library_function(call, STAND_INS.get(function, function), arguments, keywords)
 
 
 def _library_function(call: Call, key: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -225,9 +228,7 @@ def _operator(inline: Inline, call: Call, function: Any, operands: Sequence[Any]
         tests = [_operator(inline, call, operator.eq, pair, None) for pair in zip(*operands, strict=False)]
         is_equal = reduce(operator.and_, tests, constant(len(operands[0]) == len(operands[1]), boolean))
         return is_equal if function is operator.eq else ~is_equal
-    if function in (abs, operator.neg, operator.pos) and isinstance(operands[0], View):
-        return elementwise_function(inline, call, np.absolute if function is abs else ufunc_of(function), operands)
-    if all(isinstance(own, str) for own in operands) and function in (operator.eq, operator.ne):
+    if all(isinstance(own, str | np.dtype | type) for own in operands) and function in (operator.eq, operator.ne):
         return function(*operands)
     if function is operator.contains or not all(isinstance(own, Expr | Complex) for own in operands):
         raise Untranslatable(f"The operator {function.__name__} on these operands")

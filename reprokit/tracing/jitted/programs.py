@@ -193,7 +193,7 @@ def _elementwise_types(function: Jitted, values: Sequence[Any]) -> Sequence[Any]
         type(own) if type(own) in (int, float) else np.dtype(str(kind)) for own, kind in zip(values, kinds, strict=True)
     ]
     try:
-        chosen = function.compiled.ufunc.resolve_dtypes((*given, None))
+        chosen = function.ufunc.resolve_dtypes((*given, None))
     except TypeError as error:
         raise ProgramError(f"{function.python.__name__} has no signature for these operands: {error}") from None
     return [numba_type(own.type()) for own in chosen[:-1]]

@@ -81,7 +81,7 @@ UFUNCS: dict[str, Callable[..., Expr]] = {
     "minimum": _on_floats(lambda x, y: Select((x <= y) | loops.isnan(x), x, y), loops.minimum),
     "fmax": _on_floats(lambda x, y: Select((x >= y) | loops.isnan(y), x, y), loops.maximum),
     "fmin": _on_floats(lambda x, y: Select((x <= y) | loops.isnan(y), x, y), loops.minimum),
-    "sign": lambda x: Select(x == 0, constant(0, x.dtype), loops.sign(x)),
+    "sign": lambda x: Select(x == 0, x, loops.sign(x)),
     "square": lambda x: x * x,
     "reciprocal": _on_floats(lambda x: 1 / x, lambda x: cast(x.dtype, 1 / cast(float64, x))),
     "exp2": lambda x: loops.power(2, x),
