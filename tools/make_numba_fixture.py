@@ -1,4 +1,4 @@
-"""Writes fixtures/numba/kernels.repro.zip, whose stored bodies hold every kind of statement. Later releases must run it."""
+"""Writes fixtures/numba/kernels.repro.zip, which later releases must run. Its bodies hold each statement."""
 
 import reprokit as rk
 from benchmarks.numba_kernels import EXAMPLES, arguments_of

@@ -94,7 +94,8 @@ class _CompiledByNumba(Functions):
 
         if find_registration(function.name) is None and function.name in functions_of_parent:
             sent, is_host = pickle.loads(functions_of_parent[function.name])
-            register_func(function.name, sent, host=is_host)
+            # Unpickling may have imported the module that registers it.
+            register_func(function.name, sent, override=True, host=is_host)
         registration = get_registration(function.name)
         if not is_jitted(registration.function):
             return registration

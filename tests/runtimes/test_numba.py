@@ -47,7 +47,8 @@ def test_locate_says_what_the_parallel_flag_changed_even_after_this_process_has_
 
 
 def test_a_write_to_an_argument_is_a_result(tmp_path):
-    assert rk.replay(record(tmp_path / "a.repro.zip"), ["numba,parallel=off"]).ok
+    (result,) = rk.replay(record(tmp_path / "a.repro.zip"), ["numba,parallel=off"]).results
+    assert (result.status, result.message) == ("passed", "")
 
 
 def test_a_program_without_a_jitted_function_cannot_pass():

@@ -37,7 +37,8 @@ def test_called_directly_it_is_the_jitted_function_and_other_kernels_can_call_it
     @rk.register_func("test.caller")
     @numba.njit
     def caller(x):
-        scale_in_place(y := halved(x), 4)
+        y = halved(x)
+        scale_in_place(y, 4)
         return y
 
     assert caller(X).tolist() == outputs(lambda x: caller(x))[0] == [6, -2, 4]
