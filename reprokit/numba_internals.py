@@ -124,7 +124,7 @@ class Jitted(NamedTuple):
     """Those that it was declared with, if it takes no others."""
 
     @property
-    def ufunc(self) -> np.ufunc:
+    def ufunc(self) -> Any:
         """Of an elementwise function."""
         return self.compiled.ufunc if isinstance(self.compiled, DUFunc) else self.compiled
 
@@ -136,9 +136,8 @@ def as_jitted(function: Any) -> Jitted | None:
         return Jitted(function, vars(function)["__wrapped__"], {"nopython": True, "locals": {}}, True, declared)
     if not isinstance(function, Dispatcher | DUFunc):
         return None
-    is_elementwise = isinstance(function, DUFunc)
-    inner = function._dispatcher if is_elementwise else function
-    is_fixed = function._frozen if is_elementwise else not function._can_compile
+    inner, is_elementwise = getattr(function, "_dispatcher", function), isinstance(function, DUFunc)
+    is_fixed = function._frozen if isinstance(function, DUFunc) else not inner._can_compile
     signatures = tuple(_signature(own.signature) for own in inner.overloads.values()) if is_fixed else ()
     return Jitted(function, inner.py_func, {**inner.targetoptions, "locals": inner.locals}, is_elementwise, signatures)
 
@@ -173,15 +172,14 @@ def elementwise_signature(function: Jitted, arguments: Sequence[Any]) -> Signatu
     """Of the scalar function that a `vectorize` function runs for elements of these types."""
     if not function.fixed_signatures:
         return Signature(tuple(arguments), None)
-    found = ufunc_find_matching_loop(function.ufunc, arguments)
-    if found is None:
-        raise ProgramError(f"{function.python.__name__} has no signature for ({', '.join(map(str, arguments))}).")
-    return Signature(tuple(found.inputs), found.outputs[0])
+    return ufunc_signature(function.ufunc, arguments)
 
 
 def ufunc_signature(ufunc: np.ufunc, arguments: Sequence[Any], result: Any = None) -> Signature:
-    """Of the loop that Numba picks for one of NumPy's functions."""
-    loop = ufunc_find_matching_loop(ufunc, [*arguments, *([] if result is None else [result] * ufunc.nout)])
+    """Of the loop that Numba picks for elements of these types."""
+    loop: Any = ufunc_find_matching_loop(ufunc, (*arguments, *(() if result is None else (result,) * ufunc.nout)))
+    if loop is None:
+        raise ProgramError(f"{ufunc.__name__} has no signature for ({', '.join(map(str, arguments))}).")
     return Signature(tuple(loop.inputs), loop.outputs[0])
 
 

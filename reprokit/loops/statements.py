@@ -285,7 +285,7 @@ def map_statement(
     return statement.restore({name: changed(getattr(statement, name)) for name in statement._fields})
 
 
-def with_buffers_replaced(statement: Statement, replacements: Mapping[Any, Buffer]) -> Statement:
+def with_buffers_replaced(statement: Statement, replacements: Mapping[Any, Any]) -> Statement:
     def change(part: Any) -> Any:
         if not isinstance(part, Expr):
             return replacements.get(part, part) if isinstance(part, Buffer) else part

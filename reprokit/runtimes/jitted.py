@@ -19,7 +19,6 @@ from reprokit.ir.functions import (
     Registration,
     find_registration,
     get_registration,
-    register_func,
 )
 from reprokit.ir.jitted import is_jitted, registered_function
 from reprokit.plan.functions import Functions
@@ -79,6 +78,18 @@ def _without(flags: frozenset[str], function: Any) -> Any:
     return numba.jit(signatures or None, **kept)(copy)
 
 
+@cache
+def _sent_by_parent(name: str) -> Registration:
+    """It stays out of the registry, because compiling it may import the module that registers it."""
+    function, is_host = pickle.loads(functions_of_parent[name])
+    return Registration(function, function, is_host)
+
+
+def _registration(name: str) -> Registration:
+    is_only_in_parent = name in functions_of_parent and find_registration(name) is None
+    return _sent_by_parent(name) if is_only_in_parent else get_registration(name)
+
+
 class _CompiledByNumba(Functions):
     """Takes each jitted function for a host function."""
 
@@ -92,11 +103,7 @@ class _CompiledByNumba(Functions):
     def _resolve(self, function: EnvFunc) -> Registration:
         from reprokit.tracing.jitted.calling import call_compiled
 
-        if find_registration(function.name) is None and function.name in functions_of_parent:
-            sent, is_host = pickle.loads(functions_of_parent[function.name])
-            # Unpickling may have imported the module that registers it.
-            register_func(function.name, sent, override=True, host=is_host)
-        registration = get_registration(function.name)
+        registration = _registration(function.name)
         if not is_jitted(registration.function):
             return registration
         compiled = _without(self._flags_off, registration.function) if self._flags_off else registration.function

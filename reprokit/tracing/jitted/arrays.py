@@ -301,7 +301,7 @@ def _roll(call: Call, a: View, shift: Expr) -> View:
 @translates(np.nonzero, "nonzero")
 def _nonzero(call: Call, a: View) -> tuple[View, ...]:
     found = indexing.true_positions(call.emit, a)
-    return tuple(found.mapped(lambda place, axis=axis: coordinates(place, a.shape)[axis]) for axis in range(a.ndim))
+    return tuple(replace(found, element=simple(own), is_lazy=True) for own in coordinates(found.element, a.shape))
 
 
 translates(np.flatnonzero)(lambda call, a: indexing.true_positions(call.emit, a))

@@ -12,7 +12,8 @@ from reprokit.loops.simplify import integer
 from reprokit.tracing.jitted.emitter import Emitter
 from reprokit.tracing.jitted.values import Shape, Untranslatable, View, as_int, leaves, rebuilt, simple, storages
 
-OUT_OF_RANGE = "an index is out of range"
+Locate = Callable[..., Sequence[Expr]]
+_MASK_MISFIT = "a mask does not have the shape of its array"
 
 
 def position(emit: Emitter, index: Any, extent: Expr) -> Expr:
@@ -20,7 +21,7 @@ def position(emit: Emitter, index: Any, extent: Expr) -> Expr:
     given = as_expression(index)
     kept = emit.kept(as_int(given) if given.dtype.is_signed or given.dtype is boolean else simple(as_index(given)))
     wrapped = simple(Select(kept < 0, kept + extent, kept))
-    emit.fail_if((wrapped < 0) | (wrapped >= extent), OUT_OF_RANGE)
+    emit.fail_if((wrapped < 0) | (wrapped >= extent), "an index is out of range")
     return wrapped
 
 
@@ -67,16 +68,6 @@ def require_shape(emit: Emitter, shape: Sequence[Expr], expected: Sequence[Expr]
             emit.fail_if(extent != other, message)
 
 
-def _selection(emit: Emitter, item: View, extents: Shape) -> tuple[Shape, Callable[..., Sequence[Expr]]]:
-    """For an index that is an array: its own axes, and the position on the indexed axes for each of its elements."""
-    if item.dtype is boolean:
-        require_shape(emit, item.shape, extents, "a mask does not have the shape of its array")
-        found = true_positions(emit, item)
-        return found.shape, lambda index: coordinates(found.at(index), extents)
-    checked = emit.fill(emit.allocate(int64, item.shape), lambda *index: position(emit, item.at(*index), extents[0]))
-    return item.shape, lambda *index: [checked.at(*index)]
-
-
 def _expanded(key: Any, ndim: int) -> list[Any]:
     items = list(key) if isinstance(key, tuple) else [key]
     if any(isinstance(item, tuple) for item in items):
@@ -96,26 +87,31 @@ def _axes_taken(item: Any) -> int:
     return item.ndim if isinstance(item, View) and item.dtype is boolean else int(item is not None)
 
 
+def _part(emit: Emitter, item: Any, extents: Shape) -> tuple[Shape, Locate]:
+    """The axes that one item of an index gives the result, and where they lead on the axes that it takes."""
+    if item is None:
+        return (integer(1),), lambda _: []
+    if isinstance(item, slice):
+        start, step, length = _slice(emit, item, extents[0])
+        return (length,), lambda index: [start + index * step]
+    if not isinstance(item, View):
+        found = position(emit, item, extents[0])
+        return (), lambda: [found]
+    if item.dtype is boolean:
+        require_shape(emit, item.shape, extents, _MASK_MISFIT)
+        chosen = true_positions(emit, item)
+        return chosen.shape, lambda index: coordinates(chosen.at(index), extents)
+    checked = emit.fill(emit.allocate(int64, item.shape), lambda *index: position(emit, item.at(*index), extents[0]))
+    return item.shape, lambda *index: [checked.at(*index)]
+
+
 def indexed(emit: Emitter, view: View, key: Any) -> View:
     """It shares the view's memory, also for an index that is an array, so that it can be stored to."""
-    shape: list[Expr] = []
-    parts: list[tuple[slice, Callable[..., Sequence[Expr]]]] = []
-    extents = list(view.shape)
+    shape, parts, extents = list[Expr](), list[tuple[slice, Locate]](), view.shape
     for item in _expanded(key, view.ndim):
-        taken, extents = tuple(extents[: _axes_taken(item)]), extents[_axes_taken(item) :]
-        own: Sequence[Expr]
-        if item is None:
-            own, locate = [integer(1)], lambda _: []
-        elif isinstance(item, slice):
-            start, step, length = _slice(emit, item, taken[0])
-            own, locate = [length], lambda index, start=start, step=step: [start + index * step]
-        elif isinstance(item, View):
-            own, locate = _selection(emit, item, taken)
-        else:
-            found = position(emit, item, taken[0])
-            own, locate = [], lambda found=found: [found]
+        own, locate = _part(emit, item, extents[: _axes_taken(item)])
         parts.append((slice(len(shape), len(shape) + len(own)), locate))
-        shape += own
+        shape, extents = [*shape, *own], extents[_axes_taken(item) :]
     return view.viewed(shape, lambda *index: [own for axes, locate in parts for own in locate(*index[axes])])
 
 
@@ -187,7 +183,7 @@ def write(emit: Emitter, target: View, element: Callable[..., Any]) -> None:
 
 def assign(emit: Emitter, view: View, key: Any, value: Any) -> None:
     if isinstance(key, View) and key.dtype is boolean and key.ndim == view.ndim and isinstance(value, Expr):
-        require_shape(emit, key.shape, view.shape, "a mask does not have the shape of its array")
+        require_shape(emit, key.shape, view.shape, _MASK_MISFIT)
         mask, kept = apart_from(emit, view, replace(key, shape=view.shape)), emit.kept(Cast(view.dtype, value))
         return write(emit, view, lambda *index: Select(mask.at(*index), kept, view.at(*index)))
     target = indexed(emit, view, key)
@@ -205,7 +201,7 @@ def assign(emit: Emitter, view: View, key: Any, value: Any) -> None:
 
 def from_items(emit: Emitter, items: Any, dtype: Any) -> View:
     """An array of nested tuples, as `np.array` makes it."""
-    shape, first = [], items
+    shape, first = list[int](), items
     while isinstance(first, tuple):
         shape, first = [*shape, len(first)], first[0] if first else None
     if isinstance(first, View):

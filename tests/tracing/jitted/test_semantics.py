@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from tools.jitted_programs import check_seed
 
 import reprokit as rk
 from tools.jitted_forms import FORMS, by_numba, by_us, check_form, jitted
+from tools.jitted_programs import check_seed
 
 STATEMENTS = [form for form in FORMS if "\n" in form]
 SCALARS = [form for form in FORMS if form.startswith(("return u[0]", "return y[0]", "return k[4]", "return x[1:]"))]
