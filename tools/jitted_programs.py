@@ -28,7 +28,9 @@ class _Writer:
 
     def index(self):
         counter = self.pick([*self._counters, "2"])
-        return self.pick([counter, counter, f"-1 - {counter}", f"{counter} - 1", f"np.int64({self.integer(1)}) % {SIZE}"])
+        return self.pick(
+            [counter, counter, f"-1 - {counter}", f"{counter} - 1", f"np.int64({self.integer(1)}) % {SIZE}"]
+        )
 
     def integer(self, depth):
         if not depth:
@@ -74,16 +76,27 @@ class _Writer:
         kind = self.pick(["scalar", "store", "store", "slice", *["loop", "loop", "branch", "jump"] * bool(depth)])
         if kind == "scalar":
             whole = f"{self.pick('pq')} = np.int16({self.integer(2)})"
-            return [self.pick([whole, f"{self.pick('uv')} {self.pick(['=', '+=', '*='])} {self.real(2)}", "u, v = v, u"])]
+            return [
+                self.pick([whole, f"{self.pick('uv')} {self.pick(['=', '+=', '*='])} {self.real(2)}", "u, v = v, u"])
+            ]
         if kind == "store":
             whole = f"{self.pick('ab')}[{self.index()}] {self.pick(['=', '+=', '^='])} np.int8({self.integer(2)})"
             return [self.pick([whole, f"{self.pick('xy')}[{self.index()}] {self.pick(['=', '-='])} {self.real(2)}"])]
         if kind == "slice":
-            return [self.pick(["x[1:] = x[:-1]", "y[::2] += x[1::2]", f"x[: {self.index()}] = u", "y[:] = y[::-1] * v"])]
+            return [
+                self.pick(["x[1:] = x[:-1]", "y[::2] += x[1::2]", f"x[: {self.index()}] = u", "y[:] = y[::-1] * v"])
+            ]
         if kind == "branch":
-            return [f"if {self.condition()}:", *self.block(depth - 1), *self.pick([[], ["else:", *self.block(depth - 1)]])]
+            return [
+                f"if {self.condition()}:",
+                *self.block(depth - 1),
+                *self.pick([[], ["else:", *self.block(depth - 1)]]),
+            ]
         if kind == "jump":
-            return [f"if {self.condition()}:", "    " + self.pick([_RETURN, *["break", "continue"] * len(self._counters)])]
+            return [
+                f"if {self.condition()}:",
+                "    " + self.pick([_RETURN, *["break", "continue"] * len(self._counters)]),
+            ]
         name, outer = f"i{self._random.randrange(1000)}", self.pick([*self._counters, "1"])
         bounds = self.pick([str(SIZE), f"{outer}, {SIZE}", outer, f"{SIZE - 1}, {outer}, -2"])
         heads = [f"for {name} in range({bounds}):"], [f"for {name} in prange({SIZE}):"]
