@@ -26,10 +26,10 @@ from benchmarks.verdicts.planted_faults import healthy
 
 _PLANTED = {
     "minilm": "another activation",
-    "resnet50": "weights 1% larger",
+    "resnet50": "weights cut to 7 bits",
     "dinov2": "another axis",
     "whisper": "an op more",
-    "smollm2": "weights cut to 7 bits",
+    "smollm2": "weights 1% larger",
 }
 _VARIANTS = ("minilm_slim", "minilm_opt", "minilm_int8", "resnet50_qdq")
 

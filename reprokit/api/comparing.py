@@ -50,6 +50,7 @@ def compare(
     inputs: Source | Sequence[Source] | None = None,
     *,
     backend: Names = None,
+    budget: float | None = None,
     weights: PathLike | None = None,
     policy: Policy | None = None,
     seed: int | None = None,
@@ -62,7 +63,7 @@ def compare(
     """Run two programs on the same inputs, and find where `b` leaves `a`. Each is whatever `record` takes.
 
     One `backend` runs both, and of two the first runs `a`. Without `b`, `a` is compared with itself on two backends,
-    the first of which is `cpu` if only one is given. `weights` belongs to `a`.
+    the first of which is `cpu` if only one is given. `weights` belongs to `a`. `budget` is in seconds.
     """
     modules, notes = import_user_modules(as_names(imports)), list[str]()
     runtimes = [BackendSpec.parse(name, threads, options) for name in _backend_names(backend, b is not None)]
@@ -92,6 +93,6 @@ def compare(
             replace(Oracle.for_bundle(bundle or Bundle(program, []), runtime, workers, policy), seed=seed)
             for program, bundle, runtime in zip((left, right), (left_bundle, right_bundle), runtimes, strict=True)
         ]
-        found = compare_programs((left, right), oracles, names, feeds)
+        found = compare_programs((left, right), oracles, names, feeds, budget)
     found.notes[:0] = notes
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -42,6 +43,12 @@ class Pair(NamedTuple):
     """The left side's."""
     policy: Policy
     """For inner values."""
+    deadline: float
+    """A time of `time.monotonic`, after which no op is run on A's values any more."""
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() >= self.deadline
 
     @property
     def is_one_program(self) -> bool:
@@ -134,7 +141,11 @@ class _SideBySide:
             figures = self._found.figures[match.right] = figures_of(got, want)
             is_tiny = size_in_bytes(own) <= _TINY_BYTES
             self._found.forms.setdefault(match.right, own if is_tiny or isinstance(own, list) else form_of(own))
-            if link.ops and (self._keeps_fusions or not (figures == Figures() or self._rounding.is_plain(got, want))):
+            if (
+                link.ops
+                and not self._pair.is_out_of_time
+                and (self._keeps_fusions or not (figures == Figures() or self._rounding.is_plain(got, want)))
+            ):
                 self._measure_added(link, own, want)
             uses.subtract(link.origins)
             for origin in link.origins:

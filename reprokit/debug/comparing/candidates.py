@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,7 +21,7 @@ NEAR = 0.3
 """The largest relative error at which two tensors are taken for the same by their values alone."""
 _FEWEST_NEAR_ELEMENTS = 8
 _HINT_ADVANTAGE, _NEGLIGIBLE = 1.5, 1e-7
-_LEAST_WEIGHTS = 16
+_LEAST_WEIGHTS, _MOST_OPS_BACK = 16, 16
 
 
 def rounding_distance(dtype: np.dtype[Any]) -> float:
@@ -140,16 +141,18 @@ class Chooser:
     def choose(self, op: Op, result: Value, arrays: Sequence[np.ndarray], is_conversion: bool) -> Choice | None:
         """`arrays` are what the result may be: the first on A's values, and the others with fewer of them."""
         array = arrays[0]
-        distances = self._catalog.distances([sample(own) for own in arrays], array.size)
         hints = self._hints(op, result, array)
-        if may_be_shape(array) or (array.ndim == 0 and number_class(array) == "integer"):
-            # Two shapes that differ may mean the same, as -1 does.
-            equal = [value for value in hints if not distances[value]]
-            return self._choice(self._best(equal, result, array), result, "structure") if equal else None
-        if (named := self._named.get(result.name)) in hints and self._has_same_users(named, result):
+        is_shape = may_be_shape(array) or (array.ndim == 0 and number_class(array) == "integer")
+        named = None if is_shape else self._named.get(result.name)
+        if named is not None and named in hints and self._has_same_users(named, result):
             maker = self._left.makers[named]
             if maker.kind == op.kind and any(maker is own for own in self._siblings(op)):
                 return Choice(named, "name")
+        distances = self._catalog.distances([sample(own) for own in arrays], array.size)
+        if is_shape:
+            # Two shapes that differ may mean the same, as -1 does.
+            equal = [value for value in hints if not distances[value]]
+            return self._choice(self._best(equal, result, array), result, "structure") if equal else None
         tells, is_float = any(map(is_telling, arrays)), number_class(array) == "float"
         reach = NEAR if is_float and array.size >= _FEWEST_NEAR_ELEMENTS else rounding_distance(array.dtype) * is_float
         near = {value: distance for value, distance in distances.items() if distance <= reach and tells}
@@ -171,8 +174,17 @@ class Chooser:
         return self._choice(self._best(tied, result, array), result, "structure" if hinted else "value")
 
     def possible(self, op: Op, result: Value, array: np.ndarray) -> list[Value]:
-        """What A makes of the same operands, in the same shape, and has not been matched."""
-        values = self._results_like([own for own in self._siblings(op) if not self._is_spoken_for(own, op)], op, result)
+        """What A makes of the nearest matched tensors before this op, in the same shape, and has not been matched."""
+        origins, pending = set[Value](), [op]
+        for own in itertools.islice(pending, _MOST_OPS_BACK):
+            for value in self._right.varying_operands(own):
+                if value in self._partners:
+                    origins.add(self._partners[value])
+                elif value in self._right.makers:
+                    pending.append(self._right.makers[value])
+        users = {self._left.position(user): user for value in origins for user in self._left.users.get(value, ())}
+        related = [user for _, user in sorted(users.items()) if not self._is_spoken_for(user, op)]
+        values = self._results_like(related, op, result)
         forms = {value: self._catalog.forms[value] for value in values if value not in self.claimed}
         return [x for x, form in forms.items() if form.shape == array.shape and number_class(form) == "float"]
 

@@ -25,7 +25,7 @@ from reprokit.ir.graph import Op, Value
 from reprokit.ir.types import as_dtype
 from reprokit.progress import report_progress
 
-_LOOKAHEAD = 6
+_LOOKAHEAD, _CLEAR_FACTOR = 6, 100
 _HEALING_FACTOR = 2
 """How much closer to A's a tensor must come without the matches before it, for those to be given up."""
 
@@ -67,7 +67,7 @@ def _distance(value: np.ndarray, counterpart: np.ndarray) -> float:
 class _Matcher:
     def __init__(self, left: OwnEngine, right: OwnEngine, interface: Interface, feed: Mapping[str, Any]) -> None:
         self._engine, self._graph, self._outputs = right, right.graph, interface.outputs
-        self._left = Run(left, feed)
+        self._left, self._left_graph = Run(left, feed), left.graph
         self._catalog = Catalog(left.graph, self._left)
         self._partners = dict(interface.inputs)
         self._chooser = Chooser(left.graph, right.graph, self._catalog, self._partners)
@@ -200,9 +200,16 @@ class _Matcher:
                 self._withdraw_before(op, _HEALING_FACTOR * distances.doubted + rounding, "forced")
                 local, distances = versions.doubted, distances._replace(forced=distances.doubted)
             self._distances[result] = distances
+        elif distances.free <= rounding and not self._is_same_op(op, match.left):
+            # A mask may be applied later in B. Applying it twice does no harm, so A's values would not show that.
+            self._withdraw_before(op, _CLEAR_FACTOR * rounding, "free")
         is_unchanged = not distances.free and np.array_equal(versions.free, forced)
         doubted = local if distances.forced > rounding else forced
         return _Versions(forced, doubted, forced if is_unchanged else versions.free)
+
+    def _is_same_op(self, op: Op, partner: Value) -> bool:
+        maker = self._left_graph.makers.get(partner)
+        return maker is not None and self._left_graph.signature(maker) == self._graph.signature(op)
 
     def _withdraw_before(self, op: Op, most: float, version: str) -> None:
         """B makes up for an earlier difference here, as after a scale that was moved. So that was no difference, and

@@ -94,10 +94,15 @@ class SourceSearch:
         if fresh:
             self._measure_effects(fresh, feeds[0], measured, advises=is_first and differs)
 
+    def feeds_with_sources(self) -> set[int]:
+        return {group.feed for group in self._groups.values()}
+
     def _bad_fusions(self, feeds: Sequence[Mapping[str, Any]]) -> dict[Value, Added]:
         """A runtime does not fuse ops whose results it must show. So ever longer chains of ops run whole."""
         pair = self.pair
         for size, offset in _WINDOWS if any(isinstance(engine, OutsideEngine) for engine in pair[:2]) else ():
+            if pair.is_out_of_time:
+                break
             borders = exposing.window_borders(pair.right.graph.program, size, offset)
             links = links_of(pair.left.graph, pair.right.graph, pair.matching, borders)
             if added := measure(pair, links, feeds, keeps_fusions=True).added:
@@ -115,6 +120,8 @@ class SourceSearch:
         chosen = sorted(fitting, key=lambda own: own.figures.snr_db)[: max(_WORK_FOR_EFFECTS // work, _FEWEST_EFFECTS)]
         for number, effect in hybrids.each_snr_db([group.links for group in chosen]):
             chosen[number].effect = effect
+            if self.pair.is_out_of_time:
+                return
         if advises:
             ranked = [(group.links, group.is_fatal) for group in self._ranked()]
             self.advice = advise(left.graph, right, self.links, ranked, hybrids)

@@ -152,3 +152,10 @@ def test_a_value_that_was_dropped_is_computed_again(monkeypatch):
     first, second = (model(*a, *b, node("Add", "Neg Relu", "y"), inputs=inputs) for a, b in (branches, branches[::-1]))
     found = rk.compare(first, second, inputs)
     assert [(own.left, own.max_error) for own in found.tensors] == [(own.name, 0) for own in second.graph.node]
+
+
+def test_a_search_that_runs_out_of_time_keeps_its_verdict_and_clears_nothing():
+    first, second = (model(node(kind, "x", "a"), node("Sqrt", "a", "y")) for kind in ("Tanh", "Sinh"))
+    for x, status in ((np.abs(X["x"]), 1), (-np.abs(X["x"]), 2)):
+        found = rk.compare(first, second, {"x": x}, budget=0)
+        assert (found.exit_status, found.sources) == (status, []) and "the time ran out" in found.notes[-1]

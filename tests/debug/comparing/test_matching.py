@@ -175,6 +175,18 @@ def test_a_torch_module_against_its_onnx_export():
     exported = torch.onnx.export(layer, inputs, verbose=False).model_proto
     for found in (rk.compare(layer, exported, inputs), rk.compare(exported, layer, inputs)):
         assert (found.exit_status, found.sources) == (0, []) and len(found.tensors) > 10
-    for change in ("weights 1% larger", "another activation", "another axis"):
+    for change in ("weights 1% larger", "another activation", "an op more"):
         other, culprit = changed(exported, change, 0.9, is_renamed=True)
         assert names(rk.compare(layer, other, inputs)) == [culprit]
+    other, culprit = changed(exported, "another axis", 0, is_renamed=True)
+    (source,) = rk.compare(layer, other, inputs).sources
+    assert culprit in source.ops and source.replaces[-1] == "self_attn/scaled_dot_product_attention"
+
+
+def test_tensors_that_are_equal_on_one_feed_only_are_not_matched():
+    inputs = X | {"mask": np.ones((8, 1), np.float32)}
+    early = model(node("Mul", "x mask", "a"), node("MatMul", "a w", "b"), node("Sin", "b", "y"), inputs=inputs, w=W)
+    late = model(node("MatMul", "x w", "p"), node("Mul", "p mask", "q"), node("Sin", "q", "y"), inputs=inputs, w=W)
+    found = rk.compare(early, late, [inputs, X | {"mask": np.float32(np.arange(8) % 2).reshape(8, 1)}])
+    assert (found.exit_status, found.sources) == (0, [])
+    assert [(own.left, own.right) for own in found.tensors] == [("b", "q"), ("y", "y")]
