@@ -111,7 +111,7 @@ def arange(end: Scalar, start: Scalar = 0, step: Scalar = 1, dtype: DType | None
     exact = float64 if dtype.is_float else int64
     y = converted(start, exact) + Cast(exact, shapes.arange(int(count))) * converted(step, exact)
     is_exact = all(float(number * _EXACT_FRACTIONS).is_integer() for number in (start, step))
-    return cast(y, dtype) if is_exact else from_float64(y, dtype, abs(y) + abs(start))
+    return cast(y, dtype) if is_exact or not dtype.is_float else from_float64(y, dtype, abs(y) + abs(start))
 
 
 @rule_for_kinds(["prims.iota.default"], ignored=["requires_grad"])

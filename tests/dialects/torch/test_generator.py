@@ -1,0 +1,37 @@
+"""Generated PyTorch programs."""
+
+import pytest
+
+import reprokit as rk
+from reprokit.dialects.filters import Filters, NameFilter
+from reprokit.dialects.torch.generator import OP_NAMES, generate
+from reprokit.ir.equality import structural_digest
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_program_runs_and_survives_its_file_format(seed, tmp_path):
+    program, inputs = generate(seed, portable=True)
+    rk.save(program, tmp_path / "model.pt2")
+    loaded = rk.load(tmp_path / "model.pt2")
+    again = rk.run(loaded, dict(zip(loaded.inputs, inputs.values(), strict=True)), "reference")
+    outputs = rk.run(program, inputs, "reference")
+    # An input that an op in place has changed is one more output of the file.
+    assert structural_digest(list(again.values())[: len(outputs)]) == structural_digest(list(outputs.values()))
+
+
+def test_a_seed_keeps_its_program_and_inputs():
+    assert (
+        structural_digest([tuple(generate(seed, portable=True)) for seed in range(10)])[:8].hex() == "fad212a8bdabf5e2"
+    )
+
+
+@pytest.mark.parametrize("name", OP_NAMES[::4])
+def test_an_op_can_be_asked_for(name):
+    program, _ = generate(0, filters=Filters(NameFilter.parse(f"aten.{name}", ())))
+    assert name in {kind.split(".")[1] for kind in program.op_counts()}
+
+
+@pytest.mark.outside_runtime
+def test_eager_pytorch_takes_the_programs_and_agrees(tmp_path):
+    report = rk.fuzz(tmp_path, "torch", count=40)
+    assert (report.compared, report.findings) == (40, {})
