@@ -62,22 +62,22 @@ class _Check:
             try:
                 with torch.random.fork_rng(list(devices)):
                     found = make(self._graph, compiled, arguments)
-                    verdict = found and self._judge(found, BackendSpec.parse(_RUNTIME, None, options), direction)
+                    verdict = found and self._judge(found, BackendSpec.parse(_RUNTIME, None, options), direction, name)
             # Tracing runs the user's code, which may raise anything. That must not end their run.
             except Exception as error:
                 reason = error if isinstance(error, UnsupportedError) else first_line(error)
                 verdict = f"it could not be checked. {reason}"
             if verdict:
                 warnings.warn(f"{name}: {verdict}", CompileCheckWarning, stacklevel=1)
-            elif verdict is not None:
-                print(f"reprokit: PASSED  {name}", file=sys.stderr)
 
-    def _judge(self, found: Pass, runtime: BackendSpec, direction: str) -> str:
-        """Why it is no pass, or nothing."""
+    def _judge(self, found: Pass, runtime: BackendSpec, direction: str, name: str) -> str:
+        """Reports a pass, or returns why there is none."""
         expected, outcome = _run(BackendSpec("cpu"), found.program, found.feed), _outcome(found.outputs)
         judge = Judge(found.program, self._policy, run_on=lambda program, inputs: _run(runtime, program, inputs))
         feed = Feed(found.feed, [expected], [outcome])
         verdict = judge.check(outcome, feed)
+        if not verdict.findings and not verdict.unchecked:
+            print(f"reprokit: PASSED  {name}", *verdict.notes, sep="\n  ", file=sys.stderr)
         if not verdict.findings:
             return verdict.unchecked and f"it could not be checked: {verdict.unchecked}"
         signature = verdict.findings[0].signature

@@ -325,8 +325,12 @@ def classify(error: BaseException) -> str:
 
 def headline(message: str) -> str:
     """The compiler's stages each wrap the cause. For C++ that does not compile, it is the first error."""
-    rejected = re.search(r"\berror: .*", message) if "CppCompileError" in message else None
-    return rejected[0] if rejected else _CAUSE_PREFIX.sub("", message.strip()).partition("\n")[0]
+    rejected = re.search(r"\berror: (.*)", message) if "CppCompileError" in message else None
+    return (
+        f"the C++ does not compile: {rejected[1]}"
+        if rejected
+        else _CAUSE_PREFIX.sub("", message.strip()).partition("\n")[0]
+    )
 
 
 inductor = SimpleNamespace(
