@@ -6,6 +6,9 @@ import reprokit as rk
 from reprokit.dialects.filters import Filters, NameFilter
 from reprokit.dialects.torch.generator import OP_NAMES, generate
 from reprokit.ir.equality import structural_digest
+from tests.support import FIXTURES
+
+KNOWN_FAILURES = FIXTURES / "known-failures-inductor"
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -35,3 +38,14 @@ def test_an_op_can_be_asked_for(name):
 def test_eager_pytorch_takes_the_programs_and_agrees(tmp_path):
     report = rk.fuzz(tmp_path, "torch", count=40)
     assert (report.compared, report.findings) == (40, {})
+
+
+def test_the_known_failures_of_inductor_hold_on_our_side():
+    assert rk.replay(KNOWN_FAILURES, "reference").counts == {"passed": len(list(KNOWN_FAILURES.iterdir()))}
+
+
+@pytest.mark.outside_runtime
+def test_eager_pytorch_sides_with_us_on_them_and_inductor_still_has_them():
+    count = len(list(KNOWN_FAILURES.iterdir()))
+    assert rk.replay(KNOWN_FAILURES, "torch").counts == {"passed": count}
+    assert rk.replay(KNOWN_FAILURES, "inductor").counts == {"known-failure": count}
