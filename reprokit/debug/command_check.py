@@ -86,7 +86,7 @@ class CommandCheck:
             process.wait()
             watchdog.dismiss()
             log.seek(max(log.tell() - _SHOWN_OUTPUT, 0))
-            return status, log.read().decode(errors="replace").strip()
+            return status, log.read().decode(errors="replace").replace("\r\n", "\n").strip()
 
     def _trial(self, example: Example, ours: Any) -> Trial | None:
         if not is_valid(ours):
