@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from reprokit.ir.types import DType, boolean, float32, float64, int8, uint8, uint32
+from reprokit.ir.types import DType, boolean, float32, float64, int8, int32, uint8, uint32
 from reprokit.loops.arithmetic import bits_of, convert, exponent_bias, mantissa_bits, reinterpret, sign_bit
 from reprokit.loops.expressions import Expr, Select, canonical, constant, is_narrow, unsigned_type
 
@@ -111,6 +111,10 @@ def _exponent_only(x: Expr, target: DType, saturate: bool) -> Expr:
 
 def _float_to_integer(x: Expr, target: DType, limits: tuple[int, int]) -> Expr:
     low, high = limits
+    if target.bits <= 16:
+        # Both limits are exact floats, so clamping first takes fewer instructions. A NaN fails the first test.
+        raised = Select(x > float(low), x, Select(x == x, constant(low, x.dtype), 0) if low else 0)
+        return convert(target, convert(int32, Select(raised < float(high), raised, float(high))))
     above, below = x >= float(high + 1), x <= float(low)
     inside = convert(target, Select((x > float(low)) & (x < float(high + 1)), x, 0))
     return Select(above, high, Select(below, low, inside))

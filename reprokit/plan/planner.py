@@ -23,6 +23,7 @@ from reprokit.plan.fusion import SMALL, Fusion, Group
 from reprokit.plan.kernels import Action, Choose, Kernel, Options, Plan, Repeat, byte_size
 from reprokit.plan.memory import assign_offsets, write_outputs_early
 from reprokit.plan.outputs import InPlace, canonical_pass, is_only_written, outputs_in_place, with_canonical_stores
+from reprokit.plan.packing import tiled_kernel
 from reprokit.plan.procedures import procedure_actions
 from reprokit.plan.schedule import (
     Placement,
@@ -32,7 +33,6 @@ from reprokit.plan.schedule import (
     is_stored_across,
     map_kernel,
     preferred_order,
-    tiled_kernel,
     with_constants_transposed,
 )
 from reprokit.plan.sequential import is_overwritten

@@ -26,7 +26,8 @@ from reprokit.loops.statements import (
     with_buffers_replaced,
 )
 from reprokit.plan.kernels import Action, Choose, Kernel, Options, Repeat
-from reprokit.plan.schedule import Placement, find_tiling, map_kernel, stride_in, tiled_kernel
+from reprokit.plan.packing import tiled_kernel
+from reprokit.plan.schedule import Placement, find_tiling, map_kernel, stride_in
 from reprokit.plan.sequential import Flattener, off_the_stack, zeroing
 
 _MOST_LOCAL_ELEMENTS = 1 << 26
