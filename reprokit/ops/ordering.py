@@ -99,7 +99,7 @@ def _first_in_order(x: Tensor, axis: int, descending: bool, count: Any) -> Tenso
     def key(row: Expr, column: Expr) -> Expr:
         return ~order_key(matrix[row, column]) if descending else order_key(matrix[row, column])
 
-    return move_axis(reshape(least_positions(key, *matrix.shape, count), (*moved.shape[:-1], count)), -1, axis)
+    return move_axis(reshape(least_positions(key, matrix.shape, count), (*moved.shape[:-1], count)), -1, axis)
 
 
 @core_op(traits=undefined_if(nan_along(axis_attribute(-1))))

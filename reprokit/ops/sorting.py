@@ -162,23 +162,23 @@ def _least_by_blocks(keys: Keys, rows: int, length: int, count: int) -> Tensor:
 
     inner = loops.reduce_axis(size)
     minima = compute((rows, -(-length // size)), lambda row, block: loops.min(padded(row, block * size + inner), inner))
-    chosen = least_positions(lambda row, block: minima[row, block], *minima.shape, count)
+    chosen = least_positions(lambda row, block: minima[row, block], minima.shape, count)
     # In their first order, so that equal keys keep theirs.
     blocks = reorder(chosen, sorting_order(chosen), 1)
 
     def column_of(row: Expr, place: Expr) -> Expr:
         return blocks[row, place // size] * size + place % size
 
-    places = least_positions(lambda row, place: padded(row, column_of(row, place)), rows, count * size, count, True)
+    places = least_positions(lambda row, place: padded(row, column_of(row, place)), (rows, count * size), count, True)
     return compute(places.shape, lambda row, rank: column_of(row, places[row, rank]))
 
 
-def least_positions(keys: Keys, rows: int, length: int, count: int, is_gathered: bool = False) -> Tensor:
+def least_positions(keys: Keys, shape: Sequence[int], count: int, is_gathered: bool = False) -> Tensor:
     """The first `count` columns of the sorting order, found without sorting the rest.
 
     Keys are computed where they are read, unless `is_gathered` says that reading them is dearer than storing them.
     """
-    matrix = compute((rows, length), keys)
+    matrix, (rows, length) = compute(shape, keys), shape
     if length >= max(_LEAST_BLOCKED_LENGTH, 32 * count):
         return _least_by_blocks((lambda row, column: matrix[row, column]) if is_gathered else keys, rows, length, count)
     if count <= _MOST_ROUNDS and matrix.dtype.bits <= 32:

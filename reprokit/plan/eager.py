@@ -96,7 +96,7 @@ class EagerLowering(Lowering):
         # The results of loops are stored anyway. Keeping them spares a rule that asks for a count from sorting twice.
         kept = {x: array for x, array in self._computed.items() if isinstance(x, Produced) and not needs_every_step}
         steps = ancestors(missing, kept)
-        given = {step: step.array for step in steps if isinstance(step, _Given)} | kept
+        given: dict[Any, np.ndarray] = {step: step.array for step in steps if isinstance(step, _Given)} | kept
         known = given | self._computed
         if self._reads_varying:
             recorder.stop()

@@ -113,8 +113,8 @@ def _in_pairs(
 
     left = narrowed(left, even)
     if not (_is_separable(left, even, row) and moves_within_pairs(left.args[0], even)):
-        order = (batch, row, even)
-        left = repacked(left, order, add).load(_live(order, order))
+        rows = (batch, row, even)
+        left = repacked(left, rows, add).load(_live(rows, rows))
     panel, pair, lane = Var("panel", -(-column.size // width)), Var("pair", even.size // 2), Var("lane", 2 * width)
     (place, parity), order = unravel(lane, (width, 2)), (batch, panel, pair, lane)
     inside = affine([(panel, width), (place, 1)])
