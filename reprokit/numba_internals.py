@@ -10,6 +10,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 import numba
@@ -26,6 +27,7 @@ from numba.core.typing.npydecl import (
     NumpyRulesInplaceArrayOperator,
     NumpyRulesUnaryArrayOperator,
 )
+from numba.core.unsafe import eh
 from numba.np.numpy_support import ufunc_find_matching_loop
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.unsafe.ndarray import empty_inferred
@@ -33,8 +35,13 @@ from numba.np.unsafe.ndarray import empty_inferred
 from reprokit.errors import ProgramError
 
 compiler_lock = global_compiler_lock
+_HANDLER_MARKERS = (eh.mark_try_block, eh.end_try_block, eh.exception_check)
 STAND_INS = {length_of_iterator: len, empty_inferred: np.empty}
 """Numba rewrites `np.array([... for ...])` as a loop with calls of these, each of which does what its value does."""
+
+
+class NumbaRefusal(ProgramError):
+    """Numba itself cannot compile a function for these types."""
 
 
 class CodeGenerator(JITCPUCodegen):
@@ -142,6 +149,18 @@ def as_jitted(function: Any) -> Jitted | None:
     return Jitted(function, inner.py_func, {**inner.targetoptions, "locals": inner.locals}, is_elementwise, signatures)
 
 
+def jitted_form(function: Any, kind: Any) -> Any:
+    """For a function under `register_jitable`, whose type is `kind`, the same under `njit`. Otherwise None."""
+    templates = [own for own in kind.templates if hasattr(own, "_overload_func")]
+    is_jitable = len(templates) == 1 and templates[0]._overload_func.__qualname__.startswith("register_jitable.")
+    return _jit(function, **templates[0]._jit_options) if is_jitable else None
+
+
+@cache
+def _jit(function: Any, **options: Any) -> Any:
+    return numba.jit(**options)(function)
+
+
 def _signature(found: Any) -> Signature:
     return Signature(tuple(found.args), found.return_type)
 
@@ -154,7 +173,7 @@ def _typing(purpose: str) -> Iterator[None]:
             yield
     except NumbaError as error:
         without_colours = re.sub(r"\x1b\[[\d;]*m", "", str(error))
-        raise ProgramError(f"Numba cannot compile {purpose}: {without_colours.strip()}") from None
+        raise NumbaRefusal(f"Numba cannot compile {purpose}: {without_colours.strip()}") from None
 
 
 def resolve_call(function: Any, arguments: Sequence[Any]) -> Signature:
@@ -164,7 +183,7 @@ def resolve_call(function: Any, arguments: Sequence[Any]) -> Signature:
         context.refresh()
         found = context.resolve_function_type(context.resolve_value_type(function), tuple(arguments), {})
     if found is None:
-        raise ProgramError(f"Numba has no signature for {purpose}.")
+        raise NumbaRefusal(f"Numba has no signature for {purpose}.")
     return _signature(found)
 
 
@@ -179,7 +198,7 @@ def ufunc_signature(ufunc: np.ufunc, arguments: Sequence[Any], result: Any = Non
     """Of the loop that Numba picks for elements of these types."""
     loop: Any = ufunc_find_matching_loop(ufunc, (*arguments, *(() if result is None else (result,) * ufunc.nout)))
     if loop is None:
-        raise ProgramError(f"{ufunc.__name__} has no signature for ({', '.join(map(str, arguments))}).")
+        raise NumbaRefusal(f"{ufunc.__name__} has no signature for ({', '.join(map(str, arguments))}).")
     return Signature(tuple(loop.inputs), loop.outputs[0])
 
 
@@ -221,8 +240,27 @@ def infer_types(function: Jitted, signature: Signature) -> TypedFunction:
         ]
         for number, block in state.func_ir.blocks.items()
     }
+    blocks = {number: list(_without_handlers(own, blocks)) for number, own in blocks.items()}
     raises = flags.error_model == "python" and not function.is_elementwise
     return TypedFunction(blocks, dict(state.typemap), state.return_type, raises, flags.auto_parallel.enabled)
+
+
+def _without_handlers(block: list[Instruction], blocks: Mapping[int, list[Instruction]]) -> Iterator[Instruction]:
+    """Python puts a comprehension in a `try` that only raises again. Any other handler is refused."""
+    markers: dict[Any, Any] = {}
+    for step in block:
+        first = step.operands[0] if step.operands else None
+        if isinstance(first, Literal) and any(first.value is own for own in _HANDLER_MARKERS):
+            markers[step.target] = first.value
+        elif isinstance(first, str) and first in markers and step.op == "call":
+            markers[step.target] = markers[first]
+        elif isinstance(first, str) and first in markers:
+            handler = blocks[step.detail[0]][-1]
+            if handler.op != "raise" or "RERAISE" not in handler.detail:
+                yield Instruction("unknown", "", (), step.place, "a try statement")
+            yield Instruction("jump", "", (), step.place, step.detail[1:])
+        else:
+            yield step
 
 
 def _operand(value: Any) -> str | Literal:

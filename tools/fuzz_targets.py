@@ -92,6 +92,10 @@ def _documents(suffix: str) -> Callable[[Path], Iterator[bytes]]:
     def seeds(folder: Path) -> Iterator[bytes]:
         yield from _fixtures(f"formats/*/objects{suffix}", f"tvm/*{suffix}")
         yield from _saved_as(suffix, folder)
+        # The body of a jitted function has the statements of the loop language.
+        bodies = read_bundle(FIXTURES / "numba/kernels.repro.zip").functions
+        rk.save(next(body for key, body in bodies.items() if "peaks" in key), folder / f"seed{suffix}")
+        yield (folder / f"seed{suffix}").read_bytes()
         rk.save(rk.load(_written(next(_onnx_seeds(folder)), folder / "seed.onnx")), folder / f"seed{suffix}")
         yield (folder / f"seed{suffix}").read_bytes()
 

@@ -74,7 +74,7 @@ m.shape[0], m.size, m.ndim, len(m), len(m[0]), x.itemsize, len(m.shape), np.shap
 np.zeros(3), np.ones((2, n), np.int8), np.full(n, 7), np.full((2, 2), s), np.zeros(m.shape, dtype=k.dtype), np.zeros(k[0]), np.ones((k[0], k[3]))
 np.zeros_like(m), np.ones_like(k, np.float32), np.full_like(k, 2.7), np.eye(3), np.eye(2, n, 1), np.identity(n), np.zeros(m.shape[:1] + (2,))
 np.arange(5), np.arange(1, n), np.arange(9, 0, -2), np.arange(0.0, 1.0, 0.3), np.arange(k[0]), np.arange(n, dtype=np.float32), np.linspace(0, 1, 5)
-np.array([1, 2]), np.array([[1.0, s], [n, 2]]), np.array((k[0], k[1])), np.asarray(x), np.array([v * 2 for v in k]), x.astype(np.int32), np.copy(m)
+np.array([1, 2]), np.array([[1.0, s], [n * 1.0, 2.0]]), np.array((k[0], k[1])), np.asarray(x), np.array([v * 2 for v in k]), x.astype(np.int32), np.copy(m)
 m.reshape(2, 6), m.reshape((-1, 3)), cube.reshape(-1), m.T.ravel(), m.flatten(), cube.transpose(2, 0, 1), np.swapaxes(cube, 0, 2), m.reshape(n, -1)
 np.expand_dims(x, 0), np.moveaxis(cube, 0, 2), np.flip(m), np.fliplr(m), np.broadcast_to(x, (2, 7)), np.ascontiguousarray(m.T), np.diag(m), np.diag(k)
 np.concatenate((x, y)), np.concatenate((m, m), 1), np.stack((x, x), 1), np.hstack((m, m)), np.vstack((x, y)), np.column_stack((x, x)), np.append(k, 1.5)
@@ -84,9 +84,10 @@ y.sum(), np.sum(u), m.sum(axis=0), m.sum(1), cube.sum(axis=1), np.prod(y), k.pro
 odd.min(), x.max(), np.min(u), odd.argmax(), m.argmin(), np.argmax(m, 1), np.argmin(m, axis=0), k.all(), np.any(k > 5), np.count_nonzero(k), np.ptp(x)
 np.cumsum(y), u.cumsum(), np.cumprod(m), np.cumsum(m, 0), np.median(long), np.median(y), np.unique(long), np.bincount(u), np.bincount(np.abs(k), x)
 np.sort(long), np.sort(odd[:3]), np.sort(m), np.argsort(long, kind="mergesort"), np.searchsorted(np.sort(x), y), np.searchsorted(np.sort(k), 2, side="right")
+np.nansum(odd[:1]), np.nanmean(odd[:1]), np.nanmean(y), np.nanmin(odd), np.nanmax(odd), np.isclose(odd, odd), np.allclose(x, x * 1.1), s.view(np.int32)
 ~ m @ w, np.dot(x, x), m @ w[:, 0].copy(), np.dot(m[0], w), wide @ wide.T, np.dot(wide[0], wide[1]), wide @ wide[0], np.linalg.norm(x), x[: k[0]] @ x[: k[0]]
 m + w[:, 0], m[:, :1] * m[0], x[:n] + x[-n:], x[: k[0]] * x[: k[0] - 2], m - m.mean(), (m - m[0]).T
-~ abs(complex(x[0], x[1]) ** 2 / (1 + 2j)), (complex(s, n).conjugate() * 1j - 2).imag, complex(n) == 4, (-complex(1, s)).real
+~ abs(complex(x[0], x[1]) ** 2 / (1 + 2j)), (complex(s, n).conjugate() * 1j - 2).imag, complex(n) == 4, (-complex(1, s)).real, np.exp(1j * s).imag
 """
 # Each paragraph is a function's body.
 BODIES = """
@@ -280,6 +281,15 @@ for start in range(0, 7, 3):
         for j in range(max(0, i - 2), min(7, i + 3)):
             out[i, j] = out[j, i] = x[i] - x[j]
 return out
+
+stack, seen = [n], []
+while stack:
+    top = stack.pop()
+    seen.append(top * s)
+    for child in range(top):
+        stack.append(child)
+seen[-1] = len(seen)
+return np.array(seen), seen[2], sum([v * v for v in x]), max([abs(v) for v in k]), np.array([i for i in range(n * 2000) if i % 3])
 
 ~ total = 0.0
 for i in range(len(long)):

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from reprokit import loops
 from reprokit.ir.types import boolean, float64, int64
@@ -17,7 +18,7 @@ from reprokit.tracing.jitted import indexing
 from reprokit.tracing.jitted.calls import Call, translates
 from reprokit.tracing.jitted.indexing import broadcast_shape, element_at, flat, from_items, indexed, require_shape
 from reprokit.tracing.jitted.scalars import greater_of, lesser_of, rounded
-from reprokit.tracing.jitted.values import Shape, Untranslatable, View, as_int, cast, fixed, simple
+from reprokit.tracing.jitted.values import Shape, Untranslatable, View, as_int, cast, converted, fixed, simple
 
 _EVERYTHING = slice(None)
 
@@ -358,3 +359,24 @@ def _nan_to_num(call: Call, x: Any, nan: Any = None, posinf: Any = None, neginf:
 def _outer(call: Call, a: View, b: View) -> View:
     left, right = flat(a), flat(b)
     return View.of([left.size, right.size], lambda i, j: cast(call.dtype, left.at(i)) * cast(call.dtype, right.at(j)))
+
+
+@translates(np.isclose)
+def is_close(call: Call, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    relative, absolute = (converted(own, types.float64) for own in (rtol, atol))
+
+    def test(first: Expr, second: Expr) -> Expr:
+        x, y = cast(float64, first), cast(float64, second)
+        is_near = (abs(x - y) <= absolute + relative * abs(y)) & ~loops.isinf(y)
+        return is_near | (x == y) | (loops.isnan(x) & loops.isnan(y) & equal_nan)
+
+    return elementwise(call, test, a, b)
+
+
+@translates("view")
+def _reinterpreted(call: Call, a: Any, dtype: Any) -> Any:
+    if isinstance(a, View):
+        raise Untranslatable(
+            "A view of an array as another dtype", "View each element: np.float32(x[i]).view(np.int32)."
+        )
+    return loops.bitcast(call.dtype, a)

@@ -105,6 +105,18 @@ class Flow:
                 found.add(own)
         return found
 
+    def is_changed_list(self, name: str) -> bool:
+        """Whether a list may be changed or passed on, as opposed to one that is only read like a tuple."""
+        for _, instruction in self.instructions():
+            is_method, is_store = instruction.op == "attribute", operator_of(instruction) is operator.setitem
+            is_passed = instruction.op == "call" and isinstance(
+                self.types.get(str(instruction.operands[0])), types.Dispatcher
+            )
+            used = names_in(instruction)[: None if is_passed else 1] if is_method or is_store or is_passed else ()
+            if any(name in self.origins(own) for own in used):
+                return True
+        return False
+
     def _is_array(self, operand: str | Literal) -> bool:
         return isinstance(operand, str) and isinstance(self.types[operand], types.Array)
 

@@ -18,7 +18,7 @@ _MASK_MISFIT = "a mask does not have the shape of its array"
 
 def position(emit: Emitter, index: Any, extent: Expr) -> Expr:
     """A negative index counts from the end."""
-    given = as_expression(index)
+    given = as_expression(int(index) if isinstance(index, int) else index)
     kept = emit.kept(as_int(given) if given.dtype.is_signed or given.dtype is boolean else simple(as_index(given)))
     wrapped = simple(Select(kept < 0, kept + extent, kept))
     emit.fail_if((wrapped < 0) | (wrapped >= extent), "an index is out of range")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +24,7 @@ from reprokit.numba_internals import (
     Signature,
     as_jitted,
     elementwise_signature,
+    jitted_form,
     resolve_call,
     ufunc_of,
 )
@@ -31,6 +33,7 @@ from reprokit.tracing.jitted.arrays import elementwise, transposed
 from reprokit.tracing.jitted.calls import LIBRARY, Call
 from reprokit.tracing.jitted.emitter import Emitter
 from reprokit.tracing.jitted.flow import IN_PLACE_OPERATORS, Flow
+from reprokit.tracing.jitted.lists import LIST_REMEDY, NumberList
 from reprokit.tracing.jitted.python_functions import items_of
 from reprokit.tracing.jitted.values import (
     Complex,
@@ -48,7 +51,7 @@ _OPERATORS = {
     *IN_PLACE_OPERATORS.values(), operator.neg, operator.pos, operator.invert, operator.not_, operator.truth,
     operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge, abs, pow, divmod,
 }  # fmt: skip
-_LIST_REMEDY = "Allocate an array that is large enough, count what you store, and return array[:count]."
+_READERS_OF_LISTS = (operator.setitem, len, sum, min, max, enumerate, zip, np.array, np.asarray)
 Inline = Callable[..., Any]
 """`Translator.inline`."""
 
@@ -83,11 +86,19 @@ def evaluate(scope: Scope, instruction: Instruction) -> Any:
         case "copy":
             return values[0]
         case "tuple":
+            kind = call.result
+            is_of_numbers = isinstance(kind, types.List) and isinstance(
+                kind.dtype, types.Integer | types.Float | types.Boolean
+            )
+            if is_of_numbers and scope.flow.is_changed_list(instruction.target):
+                return NumberList(emit, dtype_of(kind.dtype), tuple(values))
             return tuple(values)
         case "unpack":
             return _unpacked(emit, values[0], detail)
         case "iterate":
-            return items_of(emit, values[0])
+            return items_of(
+                emit, values[0].view(is_looped_over=True) if isinstance(values[0], NumberList) else values[0]
+            )
         case "attribute":
             return _attribute(call, values[0], kinds[0], detail)
         case "fused":
@@ -99,9 +110,22 @@ def evaluate(scope: Scope, instruction: Instruction) -> Any:
     arguments += keywords.pop("*", ())
     if isinstance(kinds[0], types.NamedTupleClass):
         return tuple(function(*arguments, **keywords))
-    if function is operator.setitem and isinstance(kinds[1], types.List):
-        raise Untranslatable("Changing a list", "Use an array.")
+    if not isinstance(function, Method) and not as_jitted(function):
+        arguments = [_as_array(own, function) for own in arguments]
+    if isinstance(kinds[0], types.Function) and (plain := jitted_form(function, kinds[0])):
+        function = plain
     return _call(scope.inline, call._replace(layout=layout), function, arguments, keywords, instruction.signature)
+
+
+def _as_array(value: Any, function: Any) -> Any:
+    """Library functions see a list as an array of the items that it has now."""
+    if not isinstance(value, NumberList):
+        return value
+    if function is bool:
+        return value.view().size > 0
+    if function is operator.getitem or function in _READERS_OF_LISTS:
+        return replace(value.view(function in (enumerate, zip)), is_lazy=function in (operator.getitem, np.asarray))
+    raise Untranslatable(f"{_name_of(function)} of a list", "Make it an array with np.array first.")
 
 
 def library_call(emit: Emitter, inline: Inline, result: Any, raises: bool) -> Call:
@@ -122,8 +146,10 @@ def _unpacked(emit: Emitter, value: Any, count: int) -> tuple[Any, ...]:
 def _attribute(call: Call, value: Any, kind: Any, name: str) -> Any:
     if isinstance(kind, types.BaseNamedTuple) and name in kind.fields:
         return value[kind.fields.index(name)]
+    if isinstance(value, NumberList) and f"list.{name}" in LIBRARY:
+        return Method(value, f"list.{name}")
     if isinstance(kind, types.List):
-        raise Untranslatable(f"A list's {name}", _LIST_REMEDY)
+        raise Untranslatable(f"A list's {name}", LIST_REMEDY)
     if not isinstance(value, View | Expr | Complex | tuple | Items | slice):
         found = getattr(value, name, None)
         return call.emit.constant(found) if isinstance(found, np.ndarray) else found
@@ -179,6 +205,8 @@ def _call(
     function = IN_PLACE_OPERATORS.get(function, function)
     if function in _OPERATORS or function in (operator.is_, operator.is_not, operator.contains):
         return _operator(inline, call, function, arguments, signature)
+    if function is cmath.exp:
+        return scalars.ufunc(call, np.exp, [converted(arguments[0], call.result)])
     if getattr(function, "__module__", None) == "math" and not any(isinstance(own, Complex) for own in arguments):
         return scalars.math_function(call, function, arguments)
     return _library_function(call, STAND_INS.get(function, function), arguments, keywords)
@@ -191,7 +219,7 @@ def _library_function(call: Call, key: Any, arguments: Sequence[Any], keywords: 
             raise Untranslatable(name, "Draw the numbers before the call, and pass them as an array.")
         if inspect.isfunction(key) and not name.startswith(("numpy.", "numba.")):
             raise Untranslatable(f"The function {name}", "Decorate it with numba.njit.")
-        raise Untranslatable(name, _LIST_REMEDY) if key is list else Untranslatable(name)
+        raise Untranslatable(name, LIST_REMEDY) if key is list else Untranslatable(name)
     try:
         inspect.signature(LIBRARY[key]).bind(call, *arguments, **keywords)
     except TypeError as error:
@@ -208,6 +236,8 @@ def _item(call: Call, container: Any, key: Any) -> Any:
         return indexing.tuple_item(call.emit, container, key)
     if not isinstance(container, View):
         raise Untranslatable("An item of anything but an array or a tuple")
+    if isinstance(call.result, types.List):
+        raise Untranslatable("A slice of a list", "Make it an array with np.array first.")
     view = indexing.indexed(call.emit, container, key)
     if not isinstance(call.result, types.Array):
         return view.at()

@@ -14,9 +14,9 @@ from reprokit.errors import ProgramError, UnsupportedError
 from reprokit.ir.types import int64
 from reprokit.loops import Buffer, Expr, LoopOp, Placeholder, Tensor, Var, compute, define
 from reprokit.loops.statements import Labeled, Procedure, sequence, with_buffers_replaced
-from reprokit.numba_internals import Jitted, Place, Signature, resolve_call
+from reprokit.numba_internals import Jitted, NumbaRefusal, Place, Signature, resolve_call
 from reprokit.ops.lowering import DEFINITION
-from reprokit.ops.rules import placeholders, type_of
+from reprokit.ops.rules import MISUSE, placeholders, type_of
 from reprokit.tracing.array import Array, builder
 from reprokit.tracing.control import while_loop
 from reprokit.tracing.jitted.emitter import Emitter
@@ -72,9 +72,17 @@ def translate(function: Jitted, operands: Sequence[Array], keywords: Mapping[str
         except VaryingExtent:
             continue
         except Untranslatable as error:
-            file, line = translation.emit.place
-            source = linecache.getline(file, line).strip()
-            raise UnsupportedError(f"{file}:{line}: {error}" + f"\n    line {line}: {source}" * bool(source)) from None
+            raise _refusal(translation.emit.place, error) from None
+        except MISUSE as error:
+            if isinstance(error, NumbaRefusal):
+                raise
+            # Numba has accepted the line, so it uses a known function in a way that is not foreseen.
+            raise _refusal(translation.emit.place, Untranslatable(f"This form ({error})")) from error
+
+
+def _refusal(place: Place, error: Untranslatable) -> UnsupportedError:
+    source = linecache.getline(*place).strip()
+    return UnsupportedError(f"{place.file}:{place.line}: {error}" + f"\n    line {place.line}: {source}" * bool(source))
 
 
 class _Translation:
@@ -195,7 +203,7 @@ def _elementwise_types(function: Jitted, values: Sequence[Any]) -> Sequence[Any]
     try:
         chosen = function.ufunc.resolve_dtypes((*given, None))
     except TypeError as error:
-        raise ProgramError(f"{function.python.__name__} has no signature for these operands: {error}") from None
+        raise NumbaRefusal(f"{function.python.__name__} has no signature for these operands: {error}") from None
     return [numba_type(own.type()) for own in chosen[:-1]]
 
 

@@ -13,7 +13,7 @@ from reprokit.ir.types import DType, boolean, float64, int64
 from reprokit.loops import Expr, Select, constant
 from reprokit.loops.simplify import integer
 from reprokit.tracing.jitted import routines
-from reprokit.tracing.jitted.arrays import as_view, axis_of, elementwise, permuted
+from reprokit.tracing.jitted.arrays import as_view, axis_of, elementwise, is_close, permuted
 from reprokit.tracing.jitted.calls import Call, translates
 from reprokit.tracing.jitted.finishing import plain
 from reprokit.tracing.jitted.indexing import flat, require_shape, true_positions
@@ -149,6 +149,22 @@ translates(np.max, np.amax, "max")(partial(_extreme, operator.gt))
 translates(np.argmin, "argmin")(partial(_position_of_extreme, operator.lt))
 translates(np.argmax, "argmax")(partial(_position_of_extreme, operator.gt))
 translates(np.ptp)(lambda call, a: _extreme(operator.gt, call, a) - _extreme(operator.lt, call, a))
+
+
+def _without_nan(view: View, replacement: float) -> View:
+    return view.mapped(lambda x: Select(loops.isnan(x), replacement, x)) if view.dtype.is_float else view
+
+
+@translates(np.nanmean)
+def _nan_mean(call: Call, a: View) -> Expr:
+    count = _total(call, a.mapped(lambda element: ~loops.isnan(element)), int64)
+    return _total(call, _without_nan(a, 0), float64) / cast(float64, count)
+
+
+translates(np.nansum)(lambda call, a: _total(call, _without_nan(a, 0), call.dtype))
+translates(np.nanmin)(lambda call, a: _fold(call, a, _first_element(call, a), UFUNCS["fmin"]))
+translates(np.nanmax)(lambda call, a: _fold(call, a, _first_element(call, a), UFUNCS["fmax"]))
+translates(np.allclose)(lambda call, *given, **named: _truth(operator.and_, call, is_close(call, *given, **named)))
 
 
 def _scan(name: str, call: Call, a: View, axis: Any = None, dtype: Any = None) -> View:

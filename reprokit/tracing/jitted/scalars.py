@@ -111,6 +111,9 @@ def ufunc(call: Call, function: np.ufunc, operands: Sequence[Any], output: Any =
     """`output` is the type of the array that the result is stored to, if one is given."""
     name = function.__name__
     if any(isinstance(operand, Complex) for operand in operands):
+        if name == "exp":
+            size, angle = loops.exp(operands[0].real), operands[0].imag
+            return Complex(size * loops.cos(angle), Select(angle == 0, angle, size * loops.sin(angle)))
         if name not in ("absolute", "conjugate"):
             raise Untranslatable(f"numpy.{name} of a complex number", "Write it on the real and imaginary parts.")
         return _complex_operator(call, abs, operands) if name == "absolute" else conjugate(operands[0])

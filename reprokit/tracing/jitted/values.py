@@ -178,6 +178,8 @@ def converted(value: Any, kind: Any) -> Any:
         return None if value is None else converted(value, kind.type)
     if isinstance(kind, types.Omitted):
         return converted(value, numba.typeof(kind.value))
+    if isinstance(kind, types.IntEnumMember):
+        return converted(value if isinstance(value, Expr) else int(value), kind.dtype)
     if isinstance(kind, types.Complex):
         parts = (value, 0.0) if isinstance(value, Expr) else (value.real, value.imag)
         return Complex(*(converted(part, kind.underlying_float) for part in parts))

@@ -115,9 +115,11 @@ def test_a_refusal_gives_the_file_the_line_and_a_remedy():
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("found = [0]\nfound.append(n)\nreturn len(found)", r":3: A list's append .* return array\[:count\]"),
+        ("found = [x]\nfound.append(x)\nreturn len(found)", r":3: A list's append .* return array\[:count\]"),
+        ("queue = [n]\nfor v in queue:\n    if v: queue.append(v - 1)\nreturn len(queue)", ":4: Resizing a list"),
         ("print(n)\nreturn n", ":2: A call of print .* host=True"),
         ("if n > 2:\n    return n", "None on some paths"),
+        ("try:\n    return 1 / n\nexcept Exception:\n    return 0.0", ":3: A try statement"),
         ("return complex(n)", "Return real numbers"),
         ("a, b = x.copy(), x.copy()\nc = a if n else b\nc[0] = 1\nreturn a", ":4: A write to an array that two"),
         (
