@@ -84,7 +84,7 @@ y.sum(), np.sum(u), m.sum(axis=0), m.sum(1), cube.sum(axis=1), np.prod(y), k.pro
 odd.min(), x.max(), np.min(u), odd.argmax(), m.argmin(), np.argmax(m, 1), np.argmin(m, axis=0), k.all(), np.any(k > 5), np.count_nonzero(k), np.ptp(x)
 np.cumsum(y), u.cumsum(), np.cumprod(m), np.cumsum(m, 0), np.median(long), np.median(y), np.unique(long), np.bincount(u), np.bincount(np.abs(k), x)
 np.sort(long), np.sort(odd[:3]), np.sort(m), np.argsort(long, kind="mergesort"), np.searchsorted(np.sort(x), y), np.searchsorted(np.sort(k), 2, side="right")
-np.nansum(odd[:1]), np.nanmean(odd[:1]), np.nanmean(y), np.nanmin(odd), np.nanmax(odd), np.isclose(odd, odd), np.allclose(x, x * 1.1), s.view(np.int32)
+np.nansum(odd[:1]), np.nanmean(odd[:1]), np.nanmean(y), np.nanmin(odd), np.nanmax(odd), np.isclose(odd, odd), np.allclose(x, x * 1.1), np.float32(s).view(np.int32)
 ~ m @ w, np.dot(x, x), m @ w[:, 0].copy(), np.dot(m[0], w), wide @ wide.T, np.dot(wide[0], wide[1]), wide @ wide[0], np.linalg.norm(x), x[: k[0]] @ x[: k[0]]
 m + w[:, 0], m[:, :1] * m[0], x[:n] + x[-n:], x[: k[0]] * x[: k[0] - 2], m - m.mean(), (m - m[0]).T
 ~ abs(complex(x[0], x[1]) ** 2 / (1 + 2j)), (complex(s, n).conjugate() * 1j - 2).imag, complex(n) == 4, (-complex(1, s)).real, np.exp(1j * s).imag
