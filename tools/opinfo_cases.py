@@ -78,7 +78,7 @@ def listing_of_rules():
 def _write_page(names, version):
     """The page's text up to its figures is kept."""
     rows = {
-        PASSES: "Pass on every sample",
+        PASSES: "Pass on every sample whose result PyTorch defines",
         OPEN: "Run, but give random numbers or new memory, so only dtypes and shapes are compared",
         REFUSED: "Are refused by name, in at least one sample",
         NOT_EXPORTED: "Have no sample that `torch.export` saves with a tensor as its result",

@@ -47,6 +47,12 @@ class Graph(graph.Graph):
     def copy(self, x: Item) -> Item:
         return self.op("clone", x)
 
+    def finite(self, x: Item, name: str) -> Item:
+        """For the op `name`, whose result beside an infinity PyTorch leaves open."""
+        self.require_admitted(name)
+        with self.scaffolding():
+            return self.op("nan_to_num", x, posinf=9.0, neginf=-9.0)
+
     def write_back(self, view: Op, updated: Item) -> Item:
         with self.scaffolding():
             return self.add("write_back", aliasing.write_back(view, 0, updated.value))

@@ -97,11 +97,7 @@ def resize(graph: Graph, x: Item) -> None:
     draw, name = graph.draw, graph.draw.choice(_RESIZES)
     size = [draw.choice([extent, 2 * extent, draw.randint(1, 2 * extent)]) for extent in x.shape[2:]]
     corners = {"align_corners": draw.flip()} if "bilinear" in name else {}
-    if corners:
-        graph.require_admitted(name)
-        # PyTorch leaves open what a neighbour that is not finite does to an interpolation.
-        with graph.scaffolding():
-            x = graph.op("nan_to_num", x, posinf=9.0, neginf=-9.0)
+    x = graph.finite(x, name) if corners else x
     graph.op(f"{name}.vec", None, input=x, output_size=size, **corners, scale_factors=None)
 
 

@@ -100,6 +100,7 @@ def reduce(graph: Graph, x: Item) -> None:
     overload = name + overloads.get(name, ".dim" * (name in ("max", "min", "any", "all")))
     is_along_one = name in ("prod", "argmax", "argmin", "max", "min", "any", "all")
     results = 2 if name in ("max", "min") else 1
+    x = graph.finite(x, name) if name == "prod" else x
     graph.op(overload, x, results, dim=axes[0] if is_along_one else axes, keepdim=draw.flip(0.6))
 
 
@@ -203,6 +204,7 @@ def order(graph: Graph, x: Item) -> None:
     if name == "sort":
         graph.op("sort.stable", x, 2, stable=True, dim=axis, descending=draw.flip())
     else:
+        x = graph.finite(x, name) if name == "cumprod" else x
         graph.op(name, x, 2 if name == "cummax" else 1, dim=axis)
 
 

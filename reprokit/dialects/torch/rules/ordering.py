@@ -17,7 +17,7 @@ from reprokit.dialects.torch.rules.promotion import Operand, Scalar, as_tensor, 
 from reprokit.dialects.torch.rules.rearranging import concatenate, roll
 from reprokit.dialects.torch.rules.reductions import accumulated, sum_
 from reprokit.dialects.torch.rules.registration import aten
-from reprokit.dialects.torch.rules.traits import ARITHMETIC, Arguments, undefined_by
+from reprokit.dialects.torch.rules.traits import ARITHMETIC, PRODUCT, Arguments, undefined_by
 from reprokit.ir.graph import Op
 from reprokit.ir.types import DType, ShapeError, as_dtype, boolean, int32, int64
 from reprokit.loops import Cast, Select, Tensor, compute
@@ -39,7 +39,7 @@ def cumulative_sum(x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     return _scan(accumulated(x, dtype), dim, add_or_either)
 
 
-@aten("cumprod{,_}", ARITHMETIC)
+@aten("cumprod{,_}", PRODUCT)
 def cumulative_product(x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     return _scan(accumulated(x, dtype), dim, multiply_or_both)
 

@@ -11,7 +11,7 @@ from reprokit.dialects.torch.rules.axes import Dims, flat, listed_axes, reduced_
 from reprokit.dialects.torch.rules.creation import Size
 from reprokit.dialects.torch.rules.promotion import Scalar, cast, computing_type, declared_float, float_type
 from reprokit.dialects.torch.rules.registration import aten
-from reprokit.dialects.torch.rules.traits import ARITHMETIC
+from reprokit.dialects.torch.rules.traits import ARITHMETIC, PRODUCT
 from reprokit.errors import UnsupportedError
 from reprokit.ir.types import DType, ShapeError, boolean, int64, uint8
 from reprokit.loops import Cast, Select, Tensor
@@ -33,7 +33,7 @@ def sum_(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | None
     return cast(total(data, axes=reduced_axes(x, dim), keepdims=keepdim), data.dtype)
 
 
-@aten("prod prod.dim_int", ARITHMETIC)
+@aten("prod prod.dim_int", PRODUCT)
 def product(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Tensor:
     data = accumulated(x, dtype)
     total = reduction.all_ if data.dtype is boolean else reduction.prod

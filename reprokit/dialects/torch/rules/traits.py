@@ -56,6 +56,26 @@ def _signed_overflow(op: Op, operands: Values, results: Values) -> Undefined | N
     return undefined.integer_overflow()(op._replace(attributes=attributes), operands, results)
 
 
+def _product_out_of_range(op: Op, operands: Values, results: Values) -> Undefined | None:
+    """Whether a partial product overflows or vanishes depends on the order of the factors, and on the accumulator."""
+    arguments, y = arguments_of(op, operands), results[0]
+    if not as_dtype(y.dtype).is_float:
+        return _signed_overflow(op, operands, results)
+    import ml_dtypes
+
+    sizes, limits = np.atleast_1d(np.log2(abs(arguments["x"].astype(np.float64)))), ml_dtypes.finfo(y.dtype)
+    add_up = np.cumsum if y.size == sizes.size and arguments.get("dim") is not None else np.sum
+
+    def total(terms: np.ndarray) -> np.ndarray:
+        return np.reshape(add_up(terms, axis=arguments.get("dim")), y.shape)
+
+    finite, whole = np.where(np.isfinite(sizes), sizes, 0), total(sizes)
+    may_vanish = (total(np.minimum(finite, 0)) < limits.minexp) & (whole > limits.minexp)
+    may_overflow = (total(np.maximum(finite, 0)) > limits.maxexp) & (whole < limits.maxexp)
+    return Undefined("a product that overflows or vanishes on the way", [may_vanish | may_overflow])
+
+
+PRODUCT = Traits(undefined=_product_out_of_range)
 ARITHMETIC = Traits(undefined=_signed_overflow)
 DIVISION = _on_arguments(undefined.DIVISION, "x", "other")
 CAST = _on_arguments(undefined.CAST, "x")

@@ -134,6 +134,18 @@ def test_the_attention_kernels_of_the_gpu_give_what_the_plain_op_does():
         ("aten.remainder.Tensor", {"self": np.int32([1, 1]), "other": np.int32([2, 0])}, "by zero", [[False, True]]),
         ("aten._to_copy.default", {"self": np.float32([1, 1e10]), "dtype": int32}, "cannot hold", [[False, True]]),
         (
+            "aten.cumprod.default",
+            {"self": np.float32([1e-30, 1e-30, np.inf]), "dim": 0},
+            "vanishes",
+            [[False, False, True]],
+        ),
+        (
+            "aten.prod.dim_int",
+            {"self": np.float32([[1e30, 1e30, 0], [1e30, 1e30, 1]]), "dim": 1},
+            "overflows",
+            [[True, False]],
+        ),
+        (
             "aten.topk.default",
             {"self": np.float32([1, 3, 1]), "k": 2, "results": 2},
             "equal elements",
