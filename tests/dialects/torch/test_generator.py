@@ -24,7 +24,7 @@ def test_a_program_runs_and_survives_its_file_format(seed, tmp_path):
 
 def test_a_seed_keeps_its_program_and_inputs():
     assert (
-        structural_digest([tuple(generate(seed, portable=True)) for seed in range(10)])[:8].hex() == "fad212a8bdabf5e2"
+        structural_digest([tuple(generate(seed, portable=True)) for seed in range(10)])[:8].hex() == "86ffcc035c3269de"
     )
 
 
@@ -40,8 +40,9 @@ def test_eager_pytorch_takes_the_programs_and_agrees(tmp_path):
     assert (report.compared, report.findings) == (40, {})
 
 
-def test_the_known_failures_of_inductor_hold_on_our_side():
-    assert rk.replay(KNOWN_FAILURES, "reference").counts == {"passed": len(list(KNOWN_FAILURES.iterdir()))}
+@pytest.mark.parametrize("folder", [KNOWN_FAILURES, FIXTURES / "known-failures-torch"], ids=["inductor", "torch"])
+def test_the_known_failures_hold_on_our_side(folder):
+    assert rk.replay(folder, "reference").counts == {"passed": len(list(folder.iterdir()))}
 
 
 @pytest.mark.outside_runtime

@@ -53,7 +53,9 @@ def _number(graph: Graph, x: Item) -> Any:
 
 
 def unary(graph: Graph, x: Item) -> None:
-    graph.op(graph.name_from(_UNARY, x), x)
+    name = graph.name_from(_UNARY, x)
+    # By default an infinity would become the largest number, on which later sums overflow in some orders only.
+    graph.op(name, x, **({"posinf": 1e3, "neginf": -1e3} if name == "nan_to_num" else {}))
 
 
 def binary(graph: Graph, x: Item) -> None:
