@@ -64,7 +64,7 @@ def _product_out_of_range(op: Op, operands: Values, results: Values) -> Undefine
     import ml_dtypes
 
     sizes, limits = np.atleast_1d(np.log2(abs(arguments["x"].astype(np.float64)))), ml_dtypes.finfo(y.dtype)
-    add_up = np.cumsum if y.size == sizes.size and arguments.get("dim") is not None else np.sum
+    add_up: Any = np.cumsum if y.size == sizes.size and arguments.get("dim") is not None else np.sum
 
     def total(terms: np.ndarray) -> np.ndarray:
         return np.reshape(add_up(terms, axis=arguments.get("dim")), y.shape)
