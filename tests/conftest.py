@@ -31,6 +31,8 @@ def pytest_runtest_setup(item):
         pytest.skip(reason)
     if item.get_closest_marker("posix") and sys.platform == "win32":
         pytest.skip("it needs POSIX")
+    if "cuda-emulated" in item.name and not has_cuda_extra():
+        pytest.skip("the cuda extra is not installed")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from reprokit.backends import cache, own_backend, renderer
+from reprokit.backends import cache, renderer
 from reprokit.backends.cpu import building, plan_compiler
 from reprokit.backends.cpu.target import current_target
 from reprokit.backends.cuda import compiler
@@ -66,7 +66,6 @@ def test_a_gpu_gives_those_bits():
 @pytest.mark.parametrize(("backend", "module"), [("cpu", plan_compiler), ("cuda-emulated", compiler)])
 def test_they_reach_every_schedule_and_primitive(backend, module, monkeypatch):
     """If a new schedule fails this, add a program for it to `selfcheck/schedules.py`."""
-    own_backend(backend)  # Without the cuda extra, this skips the test.
     rendered, render = set(), renderer.Renderer._render
 
     def noting(self, node):
