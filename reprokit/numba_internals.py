@@ -143,7 +143,8 @@ def as_jitted(function: Any) -> Jitted | None:
         return Jitted(function, vars(function)["__wrapped__"], {"nopython": True, "locals": {}}, True, declared)
     if not isinstance(function, Dispatcher | DUFunc):
         return None
-    inner, is_elementwise = getattr(function, "_dispatcher", function), isinstance(function, DUFunc)
+    inner: Any = getattr(function, "_dispatcher", function)
+    is_elementwise = isinstance(function, DUFunc)
     is_fixed = function._frozen if isinstance(function, DUFunc) else not inner._can_compile
     signatures = tuple(_signature(own.signature) for own in inner.overloads.values()) if is_fixed else ()
     return Jitted(function, inner.py_func, {**inner.targetoptions, "locals": inner.locals}, is_elementwise, signatures)
