@@ -27,7 +27,7 @@ _KEPT_BYTES = 64 << 20
 _TINY_BYTES = 4096
 _MOST_GROWTH = 8
 """A weight of 4 bits grows this much as it is unpacked. A constant that grows more is made again for each use."""
-_SHAPE_BYTES = 64
+_SHAPE_BYTES, _LEAST_FILTER_SIZE = 64, 1024
 _Compiled = Callable[[list[Any], int | None], Iterable[Any]]
 _FIRST_BATCH, _LARGEST_BATCH = 4, 128
 
@@ -90,7 +90,7 @@ def _is_like_shape(value: Any) -> bool:
 
 
 class OwnEngine:
-    """One of our backends, one op at a time. Weights are operands like any other, so equal layers share a plan."""
+    """One of our backends, one op at a time. Matrices of weights are operands, so equal layers share a plan."""
 
     def __init__(self, graph: Graph, oracle: Oracle, backend: str = "cpu") -> None:
         """An op that we cannot run is left to the oracle's runtime, if that is an outside one."""
@@ -144,6 +144,8 @@ class OwnEngine:
             tuple(result in wanted for result in op.results),
             *map(_type_key, operands.values()),
         )
+        if self._filters(operands):
+            key += (position,)
         if position in self._seeds or not all(map(_is_like_shape, operands.values())):
             return self._compute(op, operands, wanted, key)
         if (known := (key, *(x.tobytes() for x in operands.values()))) in self._shapes:
@@ -152,6 +154,11 @@ class OwnEngine:
         if all(map(_is_like_shape, results.values())):
             self._shapes[known] = list(results.values())
         return results
+
+    def _filters(self, operands: Values) -> list[Value]:
+        """A convolution's weights are part of its plan, since some are quick only with weights that are known."""
+        weights = [x for x in operands if x in self._constants and isinstance(operands[x], np.ndarray)]
+        return [x for x in weights if operands[x].ndim > 2 and operands[x].size >= _LEAST_FILTER_SIZE]
 
     def _compute(self, op: Op, operands: Values, wanted: list[Value], key: Hashable) -> dict[Value, Any]:
         if key not in self._compiled:
@@ -167,9 +174,10 @@ class OwnEngine:
             raise
 
     def _compile(self, op: Op, operands: Values, wanted: list[Value]) -> _Compiled | None:
-        program = surgery.assemble(self.graph.program, [op], wanted, operands).program
+        fixed = self._filters(operands)
+        program = surgery.assemble(self.graph.program, [op], wanted, operands, fixed).program
         free = surgery.free_values(program.body._replace(arguments=(), ops=(op,), results=tuple(wanted)))
-        places = [list(operands).index(value) for value in free]
+        places = [list(operands).index(value) for value in free if value not in fixed]
         try:
             run = Executable(program, self._backend, self._oracle.seed, Functions(self._oracle.functions))
         except UnsupportedError:
