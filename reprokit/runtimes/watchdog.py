@@ -59,7 +59,7 @@ class Watchdog:
             stdout=subprocess.DEVNULL,
             bufsize=0,
             start_new_session=True,
-            creationflags=subprocess.CREATE_NEW_PROCESS_GROUP if sys.platform == "win32" else 0,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         assert self._process.stdin is not None
         self._pipe = self._process.stdin
