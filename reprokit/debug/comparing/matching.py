@@ -193,7 +193,9 @@ class _Matcher:
         distances = self._distances[result] = _Versions(*(by_identity[id(own)] for own in versions))
         forced, local = match.as_right(want, versions.free), versions.forced
         if distances.forced > (rounding := rounding_distance(versions.free.dtype)):
-            if _HEALING_FACTOR * distances.free < distances.forced:
+            # If giving up only the latest matches brings it closer still, those further back show a real change.
+            is_local = _HEALING_FACTOR * distances.doubted + rounding < distances.free
+            if _HEALING_FACTOR * distances.free < distances.forced and not is_local:
                 self._withdraw_before(op, _HEALING_FACTOR * distances.free + rounding, "free")
                 local, distances = versions.free, distances._replace(forced=distances.free)
             elif _HEALING_FACTOR * distances.doubted < distances.forced:

@@ -56,6 +56,17 @@ def test_a_tensor_that_only_resembles_one_of_a_fused_op_is_not_matched(factor):
         assert [own.right for own in found.tensors] == ["a", "sum", "y"]
 
 
+def test_a_small_change_keeps_its_tensor_when_a_later_op_is_fused_on_one_side():
+    """The product resembles the fused op's result, and what B has inherited by then is less than the bias."""
+    is_first, start, last = np.arange(16) == 0, node("Mul", "x factor", "a"), node("Tanh", "sum", "y")
+    constants = {"w": np.where(is_first[:, None], W / 10, W), "bias": BIAS}
+    fused = model(start, node("Gemm", "a w bias", "sum"), last, factor=np.ones(16, np.float32), **constants)
+    parts = node("MatMul", "a w", "product"), node("Add", "product bias", "sum")
+    found = rk.compare(fused, model(start, *parts, last, factor=np.float32(1 + is_first / 20), **constants), X)
+    assert [(source.name, source.ops) for source in found.sources] == [("a", ["a"])]
+    assert [own.right for own in found.tensors] == ["a", "sum", "y"]
+
+
 def test_a_scale_that_was_moved_past_other_ops_is_no_difference():
     shared = node("MatMul", "x w", "product"), node("Relu", "product", "positive"), node("Neg", "positive", "negative")
     late = model(*shared, node("Mul", "negative two", "scaled"), node("Exp", "scaled", "y"), w=W, two=np.float32(2))
