@@ -12,7 +12,6 @@ from reprokit.api.execution import gather_feeds
 from reprokit.api.loading import load_with_bundle, with_inputs
 from reprokit.bundles.bundle import Bundle
 from reprokit.bundles.policy import Policy
-from reprokit.debug.comparing.comparing import compare_programs
 from reprokit.debug.comparing.interfaces import checked_feed
 from reprokit.debug.comparing.result import ModelComparison
 from reprokit.debug.oracle import Oracle
@@ -65,6 +64,9 @@ def compare(
     One `backend` runs both, and of two the first runs `a`. Without `b`, `a` is compared with itself on two backends,
     the first of which is `cpu` if only one is given. `weights` belongs to `a`. `budget` is in seconds.
     """
+    # This loads the compiler, which importing the package for a replay must not.
+    from reprokit.debug.comparing.comparing import compare_programs
+
     modules, notes = import_user_modules(as_names(imports)), list[str]()
     runtimes = [BackendSpec.parse(name, threads, options) for name in _backend_names(backend, b is not None)]
     for runtime in runtimes:

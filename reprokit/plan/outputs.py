@@ -53,16 +53,17 @@ def with_canonical_stores(statement: Statement, buffer: Buffer) -> Statement:
     return map_statement(statement, lambda part: part, lambda inner: with_canonical_stores(inner, buffer))
 
 
-def canonical_pass(buffer: Buffer) -> Kernel:
+def canonical_pass(buffer: Buffer, has_vectors: bool) -> Kernel:
     """For a buffer that its loops read back, where a test in each store would lengthen every chain of updates.
 
-    It writes only the blocks that hold a NaN.
+    It writes only the blocks that hold a NaN. Without vectors to search a block with, each element is its own block.
     """
-    block, has_nan = Var("block", -(-buffer.size // _BLOCK)), Buffer(boolean, [1])
-    length = rewrite(minimum(buffer.size - block * _BLOCK, _BLOCK), {})
+    size = _BLOCK if has_vectors else 1
+    block, has_nan = Var("block", -(-buffer.size // size)), Buffer(boolean, [1])
+    length = rewrite(minimum(buffer.size - block * size, size), {})
 
     def place(offset: Expr) -> Expr:
-        return inside(rewrite(block * _BLOCK + offset, {}), buffer.size)
+        return inside(rewrite(block * size + offset, {}), buffer.size)
 
     search = For(length, lambda i: Store(has_nan, 0, has_nan[0] | isnan(buffer[place(i)])))
     repair = For(length, lambda i: Store(buffer, place(i), canonical(buffer[place(i)])))

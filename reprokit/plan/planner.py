@@ -242,7 +242,7 @@ class _Planner:
                 if is_only_written(procedure, position):
                     body = with_canonical_stores(body, buffer)
                 else:
-                    last_passes.append(canonical_pass(in_place.output))
+                    last_passes.append(canonical_pass(in_place.output, self._options.has_vectors))
         final = Procedure(procedure.buffers, body, procedure.initial, procedure.is_checked)
         self._actions += [*procedure_actions(final, self._placements.__getitem__, self._options), *last_passes]
 

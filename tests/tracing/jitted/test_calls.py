@@ -89,9 +89,9 @@ def test_declared_signatures_convert_arguments_and_results():
 
 
 def test_a_changed_kernel_has_another_fingerprint():
-    rk.register_func("test.changing", numba.njit(lambda x: math.sin(x)))
-    saved = rk.save_json(rk.EnvFunc.get("test.changing"))
-    rk.register_func("test.changing", numba.njit(lambda x: math.cos(x)), override=True)
+    rk.register_func("test.changing_kernel", numba.njit(lambda x: math.sin(x)))
+    saved = rk.save_json(rk.EnvFunc.get("test.changing_kernel"))
+    rk.register_func("test.changing_kernel", numba.njit(lambda x: math.cos(x)), override=True)
     with pytest.warns(rk.FingerprintWarning):
         rk.load_json(saved)
 

@@ -46,6 +46,8 @@ _HEADER = re.compile(r"^\s*\.(?:version|target|address_size 64).*$", re.M)
 _ARRAY = re.compile(r"\.(shared|local)\s+\.align \d+ \.b8\s+([\w$]+)\[(\d+)\]")
 _REGISTERS = re.compile(r"\.reg\s+\.(pred|[bfsu](\d+))\s+(.*)")
 _INSTRUCTION = re.compile(r"(?:@(!?%\w+)\s+)?([a-z][\w.]*)\s*(.*)", re.S)
+# These only guide the assembler. The mask says which bytes of the next load are used.
+_HINT = re.compile(r'\.pragma "(?:nounroll|used_bytes_mask \w+)"')
 _TOKEN = re.compile(r"\s*(?:([\w$]+):|[{}]|([^;]+);)")
 
 
@@ -83,5 +85,5 @@ def _add_statement(module: Module, text: str) -> None:
         name, *modifiers = instruction[2].split(".")
         operands = [operand.strip() for operand in re.findall(r"\s*(\{[^}]*\}|[^,]+)", instruction[3])]
         module.body.append(Instruction(instruction[1] or "", name, modifiers, operands, " ".join(text.split())))
-    elif text != '.pragma "nounroll"':
+    elif not _HINT.fullmatch(text):
         raise EmulationError(f"The emulator does not model {text!r}.")
