@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from reprokit.bundles.bundle import Bundle
@@ -119,7 +118,7 @@ def _value_tables(tensors: Iterable[np.ndarray]) -> str:
     """For each type that NumPy lacks, the number that each pattern of bits stands for."""
     tables = {}
     for dtype in {x.dtype for x in tensors if is_beyond_numpy(x.dtype)}:
-        if dtype == ml_dtypes.bfloat16:
+        if dtype.name == "bfloat16":
             tables[dtype.name] = '(np.arange(65536, dtype="uint32") << 16).view("float32")'
         elif dtype.itemsize == 1:
             tables[dtype.name] = literal(np.arange(256, dtype=np.uint8).view(dtype).astype(np.float32))
