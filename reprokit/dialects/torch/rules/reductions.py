@@ -9,6 +9,7 @@ from reprokit.dialects.torch.rules import views
 from reprokit.dialects.torch.rules.arithmetic import add, clamp, divide, multiply, raised, subtract
 from reprokit.dialects.torch.rules.axes import Dims, flat, listed_axes, reduced_axes
 from reprokit.dialects.torch.rules.creation import Size
+from reprokit.dialects.torch.rules.narrow_steps import with_narrow_steps
 from reprokit.dialects.torch.rules.promotion import Scalar, cast, computing_type, declared_float, float_type
 from reprokit.dialects.torch.rules.registration import aten
 from reprokit.dialects.torch.rules.traits import ARITHMETIC, PRODUCT
@@ -110,8 +111,11 @@ aten("aminmax")(lambda x, dim=None, keepdim=False: (amin(x, dim, keepdim), amax(
 
 @aten("logsumexp special_logsumexp")
 def log_sum_exp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
-    data = cast(x, float_type(x))
-    return cast(reduction.log_sum_exp(data, axes=reduced_axes(x, dim), keepdims=keepdim), data.dtype)
+    data, axes = cast(x, float_type(x)), reduced_axes(x, dim)
+    result = reduction.log_sum_exp(data, axes=axes, keepdims=keepdim)
+    # Eager rounds the sum and its logarithm to the narrow type before it adds the maximum, which may cancel them.
+    size = 1 + math.log(max(math.prod(x.shape[axis] for axis in axes), 1))
+    return cast(with_narrow_steps(result, data.dtype, lambda: size), data.dtype)
 
 
 def _spread(is_root: bool, with_mean: bool) -> Callable[..., Any]:

@@ -2,8 +2,10 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
+import reprokit as rk
 from reprokit.ir.registry import find_op, registered_ops
 from tools import opinfo_cases
 from tools.aten_verdicts import PASSES, REFUSED
@@ -74,3 +76,17 @@ def test_layers_and_gradients_outside_the_suite_pass():
     calls = aten_cases.recorded_calls(aten_cases.own_sources())
     assert {"aten.lstm.input", "aten._foreach_add_.List", "aten._upsample_bicubic2d_aa_backward.default"} <= set(calls)
     assert [kind for kind, own in calls.items() if own and verdict(*own[0])[0] == WRONG] == []
+
+
+def test_a_half_logsumexp_that_cancels_passes_on_eager_and_can_still_fail(tmp_path):
+    import torch
+
+    def function(x):
+        return torch.logsumexp(x, 1)
+
+    x = torch.log_softmax(torch.randn(200, 2, generator=torch.Generator().manual_seed(0)), 1).half()
+    for error, holds in ((0, True), (0.05, False)):
+        path = tmp_path / f"{holds}.repro.zip"
+        np.save(tmp_path / "expected.npy", (function(x) + error).numpy())
+        rk.record(function, (x,), path, expect=tmp_path / "expected.npy")
+        assert rk.replay(path, "cpu").ok == holds
