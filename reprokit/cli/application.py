@@ -21,7 +21,7 @@ COMMANDS = {
 
 
 def application_for(arguments: Sequence[str]) -> typer.Typer:
-    """Only the command that comes first is declared, if one does, since declaring all takes a tenth of a replay."""
+    """Only the command that comes first is declared, if one does, since Typer builds a validator for every option."""
     # Plain help keeps brackets, as in [OUTPUT=]X, which Rich would take for markup.
     application = typer.Typer(
         rich_markup_mode=None, pretty_exceptions_enable=False, context_settings={"max_content_width": 120}
